@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS Cargo.toml version_line REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(rcgate VERSION ${version} LANGUAGES C CXX)
+
+include(cmake/Library.cmake)
+
+option(RCGATE_PROGRAMS "Build the examples, tests and benchmarks" ${rcgate_IS_TOP_LEVEL})
+if(RCGATE_PROGRAMS)
+  enable_testing()
+  include(cmake/Programs.cmake)
+  add_subdirectory(c-examples)
+  add_subdirectory(tests)
+  add_subdirectory(benches)
+endif()

@@ -1,0 +1,1 @@
+rcgate_folder(bench)

@@ -1,0 +1,73 @@
+//! An open device.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::owned::Poisoned;
+use super::{Backend, DeviceInfo, Kind, soft, verbs};
+use crate::base::{Result, error};
+
+/// The software device's name. `soft@ADDRESS` puts it on an address other than 127.0.0.1.
+pub const SOFT: &str = "soft";
+
+/// The names of the host's RDMA devices. The software device is never among them.
+pub fn hardware_names() -> Result<Vec<String>> {
+    verbs::names()
+}
+
+/// Opens the back end of the device with this name.
+pub fn open_backend(name: &str) -> Result<Box<dyn Backend>> {
+    let (kind, address) = name.split_once('@').unwrap_or((name, "127.0.0.1"));
+    if !kind.trim().eq_ignore_ascii_case(SOFT) {
+        return verbs::open(name);
+    }
+    let address = address.trim().parse();
+    soft::open(address.map_err(|_| error!(Arg, "device {name:?} needs an IP address after the @"))?)
+}
+
+/// How many objects of each kind a device holds for us, poisoned ones included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    /// Protection domains.
+    pub pds: u32,
+    /// Registered regions.
+    pub mrs: u32,
+    /// Completion queues.
+    pub cqs: u32,
+    /// Queue pairs.
+    pub qps: u32,
+}
+
+/// An open device. It closes when it and all its objects are gone.
+pub struct Device {
+    backend: Box<dyn Backend>,
+    live: [AtomicU32; 4],
+    pub(super) poisoned: Poisoned,
+}
+
+impl Device {
+    /// Takes charge of a back end.
+    pub fn new(backend: Box<dyn Backend>) -> Arc<Self> {
+        Arc::new(Self { backend, live: Default::default(), poisoned: Poisoned::default() })
+    }
+
+    /// Its fixed attributes.
+    pub fn info(&self) -> &DeviceInfo {
+        self.backend.info()
+    }
+
+    /// For ports and events.
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    /// What it holds for us now.
+    pub fn census(&self) -> Census {
+        let [pds, mrs, cqs, qps] = self.live.each_ref().map(|count| count.load(Relaxed));
+        Census { pds, mrs, cqs, qps }
+    }
+
+    pub(super) fn live(&self, kind: Kind) -> &AtomicU32 {
+        &self.live[kind as usize]
+    }
+}

@@ -1,0 +1,33 @@
+//! One interface over two back ends: libibverbs, and a software device on TCP.
+//!
+//! [`Backend`] is the raw interface. [`Device`], [`Pd`], [`Mr`], [`Cq`] and [`Qp`] own its objects
+//! safely: a child keeps its parents alive, and an object that will not be destroyed is poisoned
+//! along with whatever it holds, to be retried.
+
+mod attributes;
+mod backend;
+mod context;
+mod cq;
+mod mr;
+mod owned;
+mod pd;
+mod qp;
+mod soft;
+mod verbs;
+mod work;
+
+pub use attributes::{
+    DeviceInfo, Driver, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState,
+};
+pub use backend::{
+    Access, Backend, Event, Kind, Memory, Path, QpShape, Raw, Registration, Retries, Transition,
+};
+pub use context::{Census, Device, SOFT, hardware_names, open_backend};
+pub use cq::Cq;
+pub use mr::{Mr, Pinnable};
+pub use owned::Keepsake;
+pub use pd::Pd;
+pub use qp::Qp;
+pub use work::{
+    Completion, Completions, Opcode, Payload, RecvWork, Remote, SendOp, SendWork, Sge, WorkStatus,
+};

@@ -1,0 +1,67 @@
+//! A registered region.
+
+use std::sync::Arc;
+
+use super::owned::Owned;
+use super::{Access, Keepsake, Kind, Memory, Pd, Remote, Sge};
+use crate::base::{Lkey, Result, Rkey, bail};
+
+/// Memory that a device may be given.
+///
+/// # Safety
+///
+/// What [`Self::memory`] describes stays valid while the value lives, and Rust relies on nothing
+/// about its contents, which a device may change.
+pub unsafe trait Pinnable: Send + Sync + 'static {
+    /// Where it is.
+    fn memory(&self) -> Memory;
+}
+
+/// A registered region. It keeps its memory alive until the device has let go of it.
+pub struct Mr {
+    owned: Owned,
+    base: u64,
+    lkey: Lkey,
+    rkey: Rkey,
+}
+
+impl Mr {
+    /// Registers all of `owner`'s memory in `pd`.
+    pub fn new<M: Pinnable>(pd: &Arc<Pd>, owner: &Arc<M>, access: Access) -> Result<Self> {
+        let (device, memory) = (pd.device(), owner.memory());
+        let (info, size) = (device.info(), memory.size());
+        if size as u64 > info.limits.mr_bytes {
+            let (name, most) = (&info.name, info.limits.mr_bytes);
+            bail!(Arg, "{name} registers at most {most} bytes as one region, not {size}");
+        }
+        let keepsakes: [Keepsake; 2] = [pd.clone(), owner.clone()];
+        // SAFETY: `pd` is live, and the new object keeps both it and the memory.
+        let (made, owned) = unsafe {
+            let made = device.backend().register(pd.raw, memory, access)?;
+            (made, Owned::new(device, Kind::Mr, made.raw, keepsakes))
+        };
+        Ok(Self { owned, base: memory.base(), lkey: made.lkey, rkey: made.rkey })
+    }
+
+    /// A piece of it, for our own work requests. The device checks the bounds.
+    #[inline]
+    pub fn sge(&self, offset: u64, len: u32) -> Sge {
+        Sge { addr: self.base + offset, len, lkey: self.lkey }
+    }
+
+    /// A place in it, for the peer's work requests.
+    #[inline]
+    pub fn remote(&self, offset: u64) -> Remote {
+        Remote { addr: self.base + offset, rkey: self.rkey }
+    }
+
+    /// Whether [`Self::deregister`] has yet to succeed.
+    pub fn is_registered(&self) -> bool {
+        self.owned.raw().is_some()
+    }
+
+    /// Deregisters now rather than on drop, to learn whether it worked. A failure can be retried.
+    pub fn deregister(&mut self) -> Result<()> {
+        self.owned.destroy()
+    }
+}

@@ -1,0 +1,113 @@
+//! Ownership of a device object, and what happens when the device will not destroy it.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Device, Kind, Raw, Transition};
+use crate::base::{Error, Result};
+
+/// Anything that must outlive a device object: its parents, or memory that it may touch.
+pub type Keepsake = Arc<dyn Send + Sync>;
+
+/// One live object, destroyed on drop. Its keepsakes are dropped only after that has worked.
+pub(super) struct Owned {
+    kind: Kind,
+    raw: Option<Raw>,
+    keepsakes: SmallVec<[Keepsake; 2]>,
+    device: Arc<Device>,
+}
+
+impl Owned {
+    /// # Safety
+    ///
+    /// `raw` is a new object of `device`, of this kind, and `keepsakes` holds its parents.
+    pub unsafe fn new(
+        device: &Arc<Device>,
+        kind: Kind,
+        raw: Raw,
+        keepsakes: impl IntoIterator<Item = Keepsake>,
+    ) -> Self {
+        device.live(kind).fetch_add(1, Relaxed);
+        let keepsakes = keepsakes.into_iter().collect();
+        Self { kind, raw: Some(raw), keepsakes, device: device.clone() }
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// `None` once it has been destroyed.
+    pub fn raw(&self) -> Option<Raw> {
+        self.raw
+    }
+
+    pub fn keep(&mut self, keepsake: Keepsake) {
+        if self.raw.is_some() {
+            self.keepsakes.push(keepsake);
+        }
+    }
+
+    pub fn destroy(&mut self) -> Result<()> {
+        let Some(raw) = self.raw else { return Ok(()) };
+        let backend = self.device.backend();
+        // SAFETY: `raw` is live, and has no children, since each would be keeping `self` shared.
+        if let Err(failure) = unsafe { backend.destroy(self.kind, raw) } {
+            if self.kind == Kind::Qp {
+                // SAFETY: it is still live. If this works, it at least stops serving its peer.
+                let _ = unsafe { backend.modify_qp(raw, &Transition::Error) };
+            }
+            return Err(failure);
+        }
+        self.raw = None;
+        self.device.live(self.kind).fetch_sub(1, Relaxed);
+        self.keepsakes.clear();
+        Ok(())
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        let Err(failure) = self.destroy() else { return };
+        let (raw, keepsakes) = (self.raw.take(), mem::take(&mut self.keepsakes));
+        let survivor = Self { kind: self.kind, raw, keepsakes, device: self.device.clone() };
+        self.device.poisoned.objects.lock().push(survivor);
+        if let Some(notify) = self.device.poisoned.notify.get() {
+            notify(&failure);
+        }
+    }
+}
+
+type Notify = Box<dyn Fn(&Error) + Send + Sync>;
+
+/// Objects that failed to be destroyed. Each keeps its device open, so one that never goes is
+/// leaked with its memory rather than freed under the NIC.
+#[derive(Default)]
+pub(super) struct Poisoned {
+    objects: Mutex<Vec<Owned>>,
+    notify: OnceLock<Notify>,
+}
+
+impl Device {
+    /// Sets, once, what to call when an object is poisoned, so that a retry can be arranged.
+    pub fn on_poison(&self, notify: impl Fn(&Error) + Send + Sync + 'static) {
+        let _ = self.poisoned.notify.set(Box::new(notify));
+    }
+
+    /// How many objects are waiting for a retry.
+    pub fn poisoned(&self) -> usize {
+        self.poisoned.objects.lock().len()
+    }
+
+    /// Tries again to destroy each poisoned object, and says how many are left.
+    pub fn retry_poisoned(&self) -> usize {
+        let mut objects = mem::take(&mut *self.poisoned.objects.lock());
+        objects.retain_mut(|object| object.destroy().is_err());
+        let mut left = self.poisoned.objects.lock();
+        left.append(&mut objects);
+        left.len()
+    }
+}

@@ -1,0 +1,79 @@
+//! A queue pair.
+
+use std::sync::Arc;
+
+use super::owned::Owned;
+use super::{Backend, Cq, Keepsake, Kind, Pd, QpShape, Raw, RecvWork, SendWork, Transition};
+use crate::base::{Qpn, Result, error};
+
+/// A reliable-connection queue pair.
+///
+/// Posting is safe because the device checks every piece against a live region of this QP's
+/// protection domain, and a region keeps its memory.
+pub struct Qp {
+    owned: Owned,
+    number: Qpn,
+}
+
+impl Qp {
+    /// Makes one, in RESET, whose two queues complete on `cq`.
+    pub fn new(pd: &Arc<Pd>, cq: &Arc<Cq>, shape: QpShape) -> Result<Self> {
+        let device = pd.device();
+        assert!(Arc::ptr_eq(device, cq.device()), "a QP's parents are on one device");
+        let keepsakes: [Keepsake; 2] = [pd.clone(), cq.clone()];
+        // SAFETY: both parents are live objects of `device`, and the new object keeps them.
+        unsafe {
+            let (raw, number) = device.backend().create_qp(pd.raw, cq.raw, shape)?;
+            Ok(Self { owned: Owned::new(device, Kind::Qp, raw, keepsakes), number })
+        }
+    }
+
+    /// The number by which a peer addresses it.
+    pub fn number(&self) -> Qpn {
+        self.number
+    }
+
+    /// Changes its state.
+    pub fn modify(&mut self, transition: &Transition) -> Result<()> {
+        let (backend, raw) = self.live()?;
+        // SAFETY: it is live, and `&mut self` keeps other callers out.
+        unsafe { backend.modify_qp(raw, transition) }
+    }
+
+    /// Posts to the send queue. After a failure some may be posted, so stop the QP.
+    #[inline]
+    pub fn post_send(&mut self, work: &[SendWork<'_>]) -> Result<()> {
+        let (backend, raw) = self.live()?;
+        // SAFETY: it is live, and `&mut self` keeps other callers out.
+        unsafe { backend.post_send(raw, work) }
+    }
+
+    /// Posts to the receive queue. After a failure some may be posted, so stop the QP.
+    #[inline]
+    pub fn post_recv(&mut self, work: &[RecvWork<'_>]) -> Result<()> {
+        let (backend, raw) = self.live()?;
+        // SAFETY: it is live, and `&mut self` keeps other callers out.
+        unsafe { backend.post_recv(raw, work) }
+    }
+
+    /// Holds `keepsake` until this QP is really gone, however many retries that takes.
+    pub fn keep(&mut self, keepsake: Keepsake) {
+        self.owned.keep(keepsake);
+    }
+
+    /// Destroys it now rather than on drop. After success it touches no memory.
+    pub fn destroy(&mut self) -> Result<()> {
+        self.owned.destroy()
+    }
+
+    /// Whether [`Self::destroy`] has succeeded.
+    pub fn is_destroyed(&self) -> bool {
+        self.owned.raw().is_none()
+    }
+
+    #[inline]
+    fn live(&self) -> Result<(&dyn Backend, Raw)> {
+        let raw = self.owned.raw().ok_or_else(|| error!(Wire, "the queue pair was stopped"))?;
+        Ok((self.owned.device().backend(), raw))
+    }
+}

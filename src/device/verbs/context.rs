@@ -1,0 +1,133 @@
+//! Finding and opening a device, and fetching its events.
+
+use std::ffi::{CStr, c_int};
+use std::os::fd::BorrowedFd;
+use std::ptr::null_mut;
+use std::{io, slice};
+
+use super::failure::{Explain, check, made};
+use super::library::{Verbs, load};
+use super::sys::*;
+use crate::base::{Result, bail};
+use crate::device::Event;
+
+/// The host's devices, valid until dropped.
+pub struct DeviceList {
+    verbs: &'static Verbs,
+    list: *mut *mut ibv_device,
+    count: usize,
+}
+
+impl DeviceList {
+    /// Fails if there is no library or no device, saying which.
+    pub fn get() -> Result<Self> {
+        let verbs = load()?;
+        let mut count: c_int = 0;
+        // SAFETY: it has no preconditions.
+        let list = unsafe { (verbs.ibv_get_device_list)(&mut count) };
+        // Null means that the kernel has no RDMA support loaded.
+        let found = (!list.is_null()).then(|| Self { verbs, list, count: count as usize });
+        match found {
+            Some(found) if found.count > 0 => Ok(found),
+            _ => bail!(
+                Internal,
+                "no RDMA device was found: check the driver, ibverbs-providers and \
+                 /dev/infiniband, or use the device \"soft\""
+            ),
+        }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        // SAFETY: each device is valid while the list is, and so is its name.
+        let name = |&device| unsafe { CStr::from_ptr((self.verbs.ibv_get_device_name)(device)) };
+        self.devices().iter().map(|device| name(device).to_string_lossy().into()).collect()
+    }
+
+    /// Opens the device at this place in [`Self::names`].
+    pub fn open(&self, place: usize, name: &str) -> Result<Context> {
+        let verbs = self.verbs;
+        // SAFETY: the device is valid while the list is.
+        let raw = made(unsafe { (verbs.ibv_open_device)(self.devices()[place]) });
+        let raw = raw.explain("ibv_open_device", name)?;
+        let mut context = Context { verbs, raw, channel: null_mut() };
+        // SAFETY: the context is open.
+        context.channel = made(unsafe { (verbs.ibv_create_comp_channel)(raw) })
+            .explain("ibv_create_comp_channel", name)?;
+        for fd in context.event_fds() {
+            rustix::io::ioctl_fionbio(fd, true)
+                .map_err(io::Error::from)
+                .explain("FIONBIO", name)?;
+        }
+        Ok(context)
+    }
+
+    fn devices(&self) -> &[*mut ibv_device] {
+        // SAFETY: the list has `count` entries.
+        unsafe { slice::from_raw_parts(self.list, self.count) }
+    }
+}
+
+impl Drop for DeviceList {
+    fn drop(&mut self) {
+        // SAFETY: it is freed once, and open devices do not depend on it.
+        unsafe { (self.verbs.ibv_free_device_list)(self.list) }
+    }
+}
+
+/// An open device, with the one completion channel that all its queues share.
+pub struct Context {
+    pub verbs: &'static Verbs,
+    pub raw: *mut ibv_context,
+    pub channel: *mut ibv_comp_channel,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// The completion channel's, then the asynchronous events'.
+    pub fn event_fds(&self) -> [BorrowedFd<'_>; 2] {
+        // SAFETY: both stay open until `self` is dropped.
+        unsafe { [(*self.channel).fd, (*self.raw).async_fd].map(|fd| BorrowedFd::borrow_raw(fd)) }
+    }
+
+    /// Acknowledged at once, because destroying a queue waits for that.
+    pub fn next_completion_event(&self) -> io::Result<Option<Event>> {
+        let (mut cq, mut tag) = (null_mut(), null_mut());
+        // SAFETY: the channel is open, and the queue cannot go before the acknowledgement.
+        unsafe {
+            check((self.verbs.ibv_get_cq_event)(self.channel, &mut cq, &mut tag))?;
+            (self.verbs.ibv_ack_cq_events)(cq, 1);
+        }
+        Ok(Some(Event::Completion(tag as u64)))
+    }
+
+    /// `None` for an event about a queue, whose fault also shows in its completions.
+    pub fn next_async_event(&self) -> io::Result<Option<Event>> {
+        let mut event = AsyncEvent::default();
+        // SAFETY: the context is open, and the event is acknowledged once.
+        unsafe {
+            check((self.verbs.ibv_get_async_event)(self.raw, &mut event))?;
+            (self.verbs.ibv_ack_async_event)(&mut event);
+        }
+        Ok(match event.kind {
+            EVENT_DEVICE_FATAL => Some(Event::Lost),
+            kind if PORT_EVENTS.contains(&kind) => Some(Event::Port(event.port as u8)),
+            _ => None,
+        })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: every object keeps its device alive, so none is left.
+        unsafe {
+            if !self.channel.is_null() {
+                (self.verbs.ibv_destroy_comp_channel)(self.channel);
+            }
+            (self.verbs.ibv_close_device)(self.raw);
+        }
+    }
+}

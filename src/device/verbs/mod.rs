@@ -1,0 +1,180 @@
+//! The back end on libibverbs.
+
+mod context;
+mod failure;
+mod library;
+mod query;
+mod queues;
+mod sys;
+mod transition;
+
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+
+use context::{Context, DeviceList};
+use failure::{Explain, check, made};
+use sys::*;
+
+use super::{
+    Access, Backend, Completions, DeviceInfo, Event, Kind, Memory, PortInfo, QpShape, Raw,
+    RecvWork, Registration, SendWork, Transition,
+};
+use crate::base::{Lkey, Qpn, Result, Rkey, bail};
+
+pub(super) fn names() -> Result<Vec<String>> {
+    Ok(DeviceList::get()?.names())
+}
+
+pub(super) fn open(wanted: &str) -> Result<Box<dyn Backend>> {
+    let list = DeviceList::get()?;
+    let names = list.names();
+    let exact = names.iter().position(|name| name == wanted);
+    let similar = || names.iter().position(|name| name.eq_ignore_ascii_case(wanted));
+    let Some(place) = exact.or_else(similar) else {
+        bail!(Internal, "no RDMA device is named {wanted:?}; this host has {}", names.join(", "));
+    };
+    let context = list.open(place, &names[place])?;
+    Ok(Box::new(Nic { info: context.device_info(&names[place])?, context }))
+}
+
+struct Nic {
+    context: Context,
+    info: DeviceInfo,
+}
+
+fn pointer<T>(raw: Raw) -> *mut T {
+    raw.0 as *mut T
+}
+
+impl Backend for Nic {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn query_port(&self, port: u8) -> Result<PortInfo> {
+        self.context.port_info(&self.info, port)
+    }
+
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        self.context.event_fds().into()
+    }
+
+    fn take_events(&self, source: usize, deliver: &mut dyn FnMut(Event)) {
+        let next = [Context::next_completion_event, Context::next_async_event][source];
+        loop {
+            match next(&self.context) {
+                Ok(event) => event.into_iter().for_each(&mut *deliver),
+                Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => return,
+                Err(_) => return deliver(Event::Lost),
+            }
+        }
+    }
+
+    fn alloc_pd(&self) -> Result<Raw> {
+        // SAFETY: the context is open.
+        let pd = unsafe { (self.context.verbs.ibv_alloc_pd)(self.context.raw) };
+        Ok(Raw(made(pd).explain("ibv_alloc_pd", &self.info.name)? as usize))
+    }
+
+    unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration> {
+        let (verbs, name) = (self.context.verbs, &self.info.name);
+        let flags = transition::access_flags(access) as i32;
+        let mr = match (memory, verbs.ibv_reg_dmabuf_mr) {
+            (Memory::Host { addr, len }, _) => {
+                // SAFETY: the caller vouches for `pd` and the memory.
+                made(unsafe { (verbs.ibv_reg_mr)(pointer(pd), addr as *mut _, len, flags) })
+                    .explain(format_args!("ibv_reg_mr of {len} bytes"), name)?
+            }
+            (Memory::DmaBuf { fd, offset, len }, Some(register)) => {
+                // SAFETY: the caller vouches for `pd`; the kernel checks the descriptor.
+                made(unsafe { register(pointer(pd), offset, len, offset, fd, flags) }).explain(
+                    "ibv_reg_dmabuf_mr, which needs a driver with dma-buf support,",
+                    name,
+                )?
+            }
+            (Memory::DmaBuf { .. }, None) => {
+                bail!(Internal, "registering a dma-buf needs rdma-core 34 or later")
+            }
+        };
+        // SAFETY: it was just made.
+        let (lkey, rkey) = unsafe { ((*mr).lkey, (*mr).rkey) };
+        Ok(Registration { raw: Raw(mr as usize), lkey: Lkey(lkey), rkey: Rkey(rkey) })
+    }
+
+    fn create_cq(&self, depth: u32, tag: u64) -> Result<Raw> {
+        let Context { verbs, raw, channel } = self.context;
+        let depth = i32::try_from(depth).unwrap_or(i32::MAX);
+        // SAFETY: the context and its channel are open; the tag is only handed back.
+        let cq = unsafe {
+            // Spreads interrupts over the device's vectors.
+            let vector = tag % (*raw).num_comp_vectors.max(1) as u64;
+            (verbs.ibv_create_cq)(raw, depth, tag as *mut _, channel, vector as i32)
+        };
+        let verb = format_args!("ibv_create_cq of {depth} entries");
+        Ok(Raw(made(cq).explain(verb, &self.info.name)? as usize))
+    }
+
+    unsafe fn create_qp(&self, pd: Raw, cq: Raw, shape: QpShape) -> Result<(Raw, Qpn)> {
+        let mut wanted = ibv_qp_init_attr::blank();
+        wanted.qp_type = ibv_qp_type::IBV_QPT_RC;
+        (wanted.send_cq, wanted.recv_cq) = (pointer(cq), pointer(cq));
+        wanted.cap.max_send_wr = shape.send_depth;
+        wanted.cap.max_recv_wr = shape.recv_depth;
+        wanted.cap.max_send_sge = shape.send_sges;
+        wanted.cap.max_recv_sge = shape.recv_sges;
+        wanted.cap.max_inline_data = shape.inline_bytes;
+        // SAFETY: the caller vouches for `pd` and `cq`.
+        let qp = made(unsafe { (self.context.verbs.ibv_create_qp)(pointer(pd), &mut wanted) });
+        let qp = qp.explain("ibv_create_qp", &self.info.name)?;
+        // SAFETY: it was just made.
+        Ok((Raw(qp as usize), Qpn::new(unsafe { (*qp).qp_num })?))
+    }
+
+    unsafe fn destroy(&self, kind: Kind, object: Raw) -> Result<()> {
+        let verbs = self.context.verbs;
+        // SAFETY: the caller vouches for the object and its kind.
+        let (verb, code) = unsafe {
+            match kind {
+                Kind::Pd => ("ibv_dealloc_pd", (verbs.ibv_dealloc_pd)(pointer(object))),
+                Kind::Mr => ("ibv_dereg_mr", (verbs.ibv_dereg_mr)(pointer(object))),
+                Kind::Cq => ("ibv_destroy_cq", (verbs.ibv_destroy_cq)(pointer(object))),
+                Kind::Qp => ("ibv_destroy_qp", (verbs.ibv_destroy_qp)(pointer(object))),
+            }
+        };
+        // EIO is the kernel's word that the device is gone, and all its objects with it.
+        let gone = |cause: io::Error| match cause.raw_os_error() {
+            Some(libc::EIO) => Ok(()),
+            _ => Err(cause),
+        };
+        check(code).or_else(gone).explain(verb, &self.info.name)
+    }
+
+    unsafe fn modify_qp(&self, qp: Raw, transition: &Transition) -> Result<()> {
+        let (mut attributes, mask) = transition::encode(transition);
+        // SAFETY: the caller vouches for `qp`.
+        check(unsafe { (self.context.verbs.ibv_modify_qp)(pointer(qp), &mut attributes, mask) })
+            .explain(transition::Described(transition), &self.info.name)
+    }
+
+    unsafe fn post_send(&self, qp: Raw, work: &[SendWork<'_>]) -> Result<()> {
+        // SAFETY: the caller vouches for `qp`.
+        unsafe { queues::post_send(pointer(qp), work) }.explain("ibv_post_send", &self.info.name)
+    }
+
+    unsafe fn post_recv(&self, qp: Raw, work: &[RecvWork<'_>]) -> Result<()> {
+        // SAFETY: the caller vouches for `qp`.
+        unsafe { queues::post_recv(pointer(qp), work) }.explain("ibv_post_recv", &self.info.name)
+    }
+
+    unsafe fn poll_cq(&self, cq: Raw, out: &mut Completions) -> Result<()> {
+        // SAFETY: the caller vouches for `cq`.
+        unsafe { queues::poll(pointer(cq), out) }.explain("ibv_poll_cq", &self.info.name)
+    }
+
+    unsafe fn arm_cq(&self, cq: Raw) -> Result<()> {
+        // SAFETY: the caller vouches for `cq`.
+        check(unsafe { ibv_req_notify_cq(pointer(cq), 0) })
+            .explain("ibv_req_notify_cq", &self.info.name)
+    }
+}

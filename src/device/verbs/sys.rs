@@ -1,0 +1,49 @@
+//! The types and constants of `verbs.h`: the one place that names `rdma-sys`.
+
+use std::ffi::c_int;
+
+pub use rdma_sys::{
+    ibv_access_flags, ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_device_attr,
+    ibv_gid_entry, ibv_mr, ibv_pd, ibv_poll_cq, ibv_port_attr, ibv_port_state, ibv_post_recv,
+    ibv_post_send, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask, ibv_qp_init_attr, ibv_qp_state,
+    ibv_qp_type, ibv_recv_wr, ibv_req_notify_cq, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wc,
+    ibv_wc_flags, ibv_wc_opcode, ibv_wr_opcode,
+};
+
+pub const LINK_LAYER_ETHERNET: u8 = 2;
+pub const PORT_FLAG_GRH_REQUIRED: u8 = 1;
+pub const GID_TYPE_ROCE_V1: u32 = 1;
+pub const GID_TYPE_ROCE_V2: u32 = 2;
+
+pub const EVENT_DEVICE_FATAL: u32 = 8;
+/// Port active, port error, LID change, pkey change, SM change, client reregister, GID change.
+pub const PORT_EVENTS: [u32; 7] = [9, 10, 11, 12, 13, 17, 18];
+
+/// `ibv_async_event` with its type as an integer: the enum in `rdma-sys` lacks newer values.
+#[repr(C, align(8))]
+#[derive(Default)]
+pub struct AsyncEvent {
+    /// For other than port events, this and the next field are a pointer.
+    pub port: c_int,
+    _rest_of_element: c_int,
+    pub kind: u32,
+}
+
+/// The C structs for which all zeros is the starting value.
+pub trait Blank: Sized {
+    fn blank() -> Self;
+}
+
+macro_rules! blank {
+    ($($plain:ty),*) => {$(
+        impl Blank for $plain {
+            #[inline]
+            fn blank() -> Self {
+                // SAFETY: it holds only integers and raw pointers.
+                unsafe { std::mem::zeroed() }
+            }
+        }
+    )*};
+}
+
+blank!(ibv_device_attr, ibv_port_attr, ibv_gid_entry, ibv_qp_init_attr, ibv_qp_attr, ibv_send_wr);

@@ -1,0 +1,165 @@
+//! Every cast and null check between C's pointers and Rust's values.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
+
+use super::contract::rc_str_in;
+use super::status::guard;
+use crate::base::{Result, bail, error};
+
+/// A handle or an input.
+#[inline]
+pub(super) unsafe fn input<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+    pointer.as_ref().ok_or_else(|| error!(Arg, "{name} is null"))
+}
+
+/// An output. Take it before the work and write it after, so that it changes only on success.
+#[inline]
+pub(super) unsafe fn output<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut MaybeUninit<T>> {
+    pointer.cast::<MaybeUninit<T>>().as_mut().ok_or_else(|| error!(Arg, "{name} is null"))
+}
+
+/// An array of inputs, which may be null if it is empty.
+#[inline]
+pub(super) unsafe fn inputs<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    check_array::<T>(count, name)?;
+    input(first, name)?;
+    Ok(slice::from_raw_parts(first, count))
+}
+
+/// An array of outputs, which may be null if it is empty.
+#[inline]
+pub(super) unsafe fn outputs<'a, T>(
+    first: *mut T,
+    count: usize,
+    name: &str,
+) -> Result<&'a mut [MaybeUninit<T>]> {
+    if count == 0 {
+        return Ok(&mut []);
+    }
+    check_array::<T>(count, name)?;
+    output(first, name)?;
+    Ok(slice::from_raw_parts_mut(first.cast(), count))
+}
+
+#[inline]
+fn check_array<T>(count: usize, name: &str) -> Result<()> {
+    if count > isize::MAX as usize / size_of::<T>() {
+        bail!(Arg, "{name} cannot have {count} elements");
+    }
+    Ok(())
+}
+
+/// A string that ends in NUL, without the white space around it. Null reads as empty.
+pub(super) unsafe fn c_text(text: *const c_char) -> String {
+    let text = if text.is_null() { c"" } else { CStr::from_ptr(text) };
+    text.to_string_lossy().trim().into()
+}
+
+impl rc_str_in {
+    /// The string's bytes, for the length of the call.
+    #[inline]
+    pub(super) unsafe fn bytes<'a>(self, name: &str) -> Result<&'a [u8]> {
+        inputs(self.ptr.cast(), self.len as usize, name)
+    }
+}
+
+/// A text field holding as much of `text` as fits, padded with NULs.
+#[inline]
+pub(super) fn text_field<const N: usize>(text: &[u8]) -> [c_char; N] {
+    let mut field = [0; N];
+    field.iter_mut().zip(text).for_each(|(to, &byte)| *to = byte as c_char);
+    field
+}
+
+/// A struct that can grow.
+///
+/// # Safety
+///
+/// It is `repr(C)`, starts with `struct_size: usize`, and is valid and means "the defaults" when
+/// all zeros.
+pub(super) unsafe trait Growable: Copy {
+    /// Its size in the first release that had it.
+    const FIRST_SIZE: usize = size_of::<Self>();
+}
+
+unsafe fn declared_size<T: Growable>(pointer: *const T, name: &str) -> Result<usize> {
+    let size = *input(pointer.cast::<usize>(), name)?;
+    if !(T::FIRST_SIZE..=1 << 16).contains(&size) {
+        bail!(Arg, "{name}->struct_size is {size}; set it to sizeof the struct");
+    }
+    Ok(size)
+}
+
+/// Reads a struct that can grow. Null gives the defaults, as do the fields that an older caller
+/// lacks. A newer caller is refused only if it sets a field that we lack.
+pub(super) unsafe fn read_growable<T: Growable>(pointer: *const T, name: &str) -> Result<T> {
+    let mut value = MaybeUninit::<T>::zeroed();
+    if !pointer.is_null() {
+        let size = declared_size(pointer, name)?;
+        let (bytes, known) = (pointer.cast::<u8>(), size.min(size_of::<T>()));
+        if slice::from_raw_parts(bytes.add(known), size - known).iter().any(|&byte| byte != 0) {
+            bail!(Arg, "{name} sets a field that this version of rcgate does not have");
+        }
+        ptr::copy_nonoverlapping(bytes, value.as_mut_ptr().cast(), known);
+    }
+    Ok(value.assume_init())
+}
+
+/// Fills as much of a struct that can grow as both sides know, and zeros the rest. The caller's
+/// `struct_size` stays.
+pub(super) unsafe fn write_growable<T: Growable>(
+    pointer: *mut T,
+    name: &str,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<()> {
+    let size = declared_size(pointer, name)?;
+    let (value, bytes, known) = (make()?, pointer.cast::<u8>(), size.min(size_of::<T>()));
+    ptr::copy_nonoverlapping((&raw const value).cast(), bytes, known);
+    bytes.add(known).write_bytes(0, size - known);
+    pointer.cast::<usize>().write(size);
+    Ok(())
+}
+
+/// Makes a handle that C owns until it goes to [`free_handle`].
+pub(super) unsafe fn new_handle<T>(
+    out: *mut *mut T,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<()> {
+    let out = output(out, "out")?;
+    out.write(Box::into_raw(Box::new(make()?)));
+    Ok(())
+}
+
+/// Drops a handle from [`new_handle`]. Null is ignored.
+pub(super) unsafe fn free_handle<T>(handle: *mut T) {
+    guard(|| {
+        if !handle.is_null() {
+            drop(Box::from_raw(handle));
+        }
+        Ok(())
+    });
+}
+
+/// A pointer of the caller's that we only ever hand back.
+#[derive(Clone, Copy)]
+pub(super) struct Opaque(*mut c_void);
+
+// SAFETY: we never read through it, and the header says which threads see it.
+unsafe impl Send for Opaque {}
+// SAFETY: as above.
+unsafe impl Sync for Opaque {}
+
+impl Opaque {
+    pub fn new(pointer: *mut c_void) -> Self {
+        Self(pointer)
+    }
+
+    pub fn get(self) -> *mut c_void {
+        self.0
+    }
+}

@@ -1,0 +1,1 @@
+//! The hipobj-rc-v2 protocol as pure functions: tokens, headers, targets and the checksum.

@@ -1,0 +1,5 @@
+# Each C or C++ file here is a test that needs no device. Those that move bytes are in transfer/.
+rcgate_folder(test)
+foreach(program ${programs})
+  add_test(NAME ${program} COMMAND ${program})
+endforeach()

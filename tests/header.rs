@@ -1,0 +1,23 @@
+//! The committed header is what cbindgen makes of `src/ffi`.
+
+use std::path::Path;
+use std::{env, fs};
+
+fn generate(root: &Path) -> String {
+    let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
+    let builder =
+        cbindgen::Builder::new().with_config(config).with_src(root.join("src/ffi/mod.rs"));
+    let mut header = Vec::new();
+    builder.generate().unwrap().write(&mut header);
+    String::from_utf8(header).unwrap()
+}
+
+#[test]
+fn the_header_is_current() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let (path, current) = (root.join("include/rcgate.h"), generate(root));
+    if env::var_os("WRITE_HEADER").is_some() {
+        fs::write(&path, &current).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == current, "stale header: run scripts/header");
+}
