@@ -1,1 +1,9 @@
 //! The session state machine, the session table and the retired ring. No I/O; time is passed in.
+
+mod ring;
+mod state;
+mod table;
+
+pub use ring::{Reservation, Ring, Run};
+pub use state::{Bytes, SEND_TIMEOUT_MS, Session, State};
+pub use table::Table;

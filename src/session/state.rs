@@ -1,0 +1,317 @@
+//! One session and its transitions. A refused transition changes nothing, unless it says so.
+
+use smallvec::SmallVec;
+use subtle::ConstantTimeEq;
+
+use crate::base::{Moment, Op, Result, Status, bail, error};
+
+/// How long a response may take to send.
+pub const SEND_TIMEOUT_MS: u64 = 5000;
+
+/// A byte string that needs no allocation up to 32 bytes.
+pub type Bytes = SmallVec<[u8; 32]>;
+
+/// Where a session is in its life. The values are the C API's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Waiting for READY.
+    Prepared = 0,
+    /// PREPARE's response is being sent.
+    Publishing = 1,
+    /// The bytes are moving.
+    Transferring = 2,
+    /// The bytes have moved, and the last response is being sent.
+    Completing = 3,
+    /// Ended, and waiting to be torn down.
+    Reaping = 4,
+}
+
+/// How far the teardown has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Destroy {
+    Unclaimed,
+    UnderWay,
+    /// The last attempt failed, so another may be claimed.
+    Poisoned,
+    /// Another attempt is under way.
+    Retrying,
+}
+
+/// One transfer, from PREPARE to teardown. `T` is whatever else its user keeps with it.
+pub struct Session<T> {
+    /// Which way the object moves.
+    pub op: Op,
+    /// How many bytes move.
+    pub size: u64,
+    /// Where in the object they start.
+    pub offset: u64,
+    /// The object's name.
+    pub target: Bytes,
+    /// Who may use the session.
+    pub owner: Bytes,
+    /// The client's secret, which READY must repeat.
+    pub cookie: u32,
+    /// Whether READY is allowed.
+    pub published: bool,
+    /// The user's own.
+    pub payload: T,
+    /// The state, or once reaping the last one before it.
+    last_state: State,
+    reaping: bool,
+    destroy: Destroy,
+    io_count: u32,
+    client_deadline: Moment,
+    send_deadline: Moment,
+}
+
+impl<T> Session<T> {
+    /// Prepared and unpublished, with no deadline and one I/O reference that the caller owns.
+    /// The size, offset and cookie are 0 and the target is empty.
+    #[inline]
+    pub fn new(op: Op, owner: &[u8], payload: T) -> Self {
+        Self {
+            op,
+            size: 0,
+            offset: 0,
+            target: Bytes::new(),
+            owner: Bytes::from_slice(owner),
+            cookie: 0,
+            published: false,
+            payload,
+            last_state: State::Prepared,
+            reaping: false,
+            destroy: Destroy::Unclaimed,
+            io_count: 1,
+            client_deadline: Moment::NEVER,
+            send_deadline: Moment::NEVER,
+        }
+    }
+
+    /// The state.
+    pub fn state(&self) -> State {
+        if self.reaping { State::Reaping } else { self.last_state }
+    }
+
+    /// The state, or for a Reaping session the one it had before.
+    pub fn last_state(&self) -> State {
+        self.last_state
+    }
+
+    /// How many I/O references keep it from being torn down.
+    pub fn io_count(&self) -> u32 {
+        self.io_count
+    }
+
+    /// Whether it is Reaping with no I/O reference left.
+    pub fn is_finished(&self) -> bool {
+        self.reaping && self.io_count == 0
+    }
+
+    /// Whether a destroy is under way.
+    pub fn is_destroy_claimed(&self) -> bool {
+        matches!(self.destroy, Destroy::UnderWay | Destroy::Retrying)
+    }
+
+    /// Whether a destroy has failed.
+    pub fn is_poisoned(&self) -> bool {
+        matches!(self.destroy, Destroy::Poisoned | Destroy::Retrying)
+    }
+
+    /// When a Prepared or Transferring session expires.
+    pub fn client_deadline(&self) -> Moment {
+        self.client_deadline
+    }
+
+    /// Moves that deadline.
+    pub fn set_client_deadline(&mut self, deadline: Moment) {
+        self.client_deadline = deadline;
+    }
+
+    /// When the response being sent is overdue.
+    pub fn send_deadline(&self) -> Moment {
+        self.send_deadline
+    }
+
+    /// Prepared to Publishing.
+    #[inline]
+    pub fn begin_publishing(&mut self, now: Moment) -> Result<()> {
+        self.step(State::Prepared, State::Publishing)?;
+        self.send_deadline = now.after(SEND_TIMEOUT_MS);
+        Ok(())
+    }
+
+    /// Publishing to Prepared and published. The client has `prepare_ms` to send READY.
+    #[inline]
+    pub fn finish_publishing(&mut self, now: Moment, prepare_ms: u64) -> Result<()> {
+        self.step(State::Publishing, State::Prepared)?;
+        self.published = true;
+        self.client_deadline = now.after(prepare_ms);
+        self.send_deadline = Moment::NEVER;
+        Ok(())
+    }
+
+    /// Prepared to Transferring, with `execute_ms` to finish. Past its deadline the session goes
+    /// to Reaping instead, and the call is refused.
+    #[inline]
+    pub fn begin_transferring(&mut self, now: Moment, execute_ms: u64) -> Result<()> {
+        self.require(State::Prepared)?;
+        self.check_deadline(now).inspect_err(|_| self.reaping = true)?;
+        self.last_state = State::Transferring;
+        self.client_deadline = now.after(execute_ms);
+        Ok(())
+    }
+
+    /// Transferring to Completing, which never expires: its I/O reference guards live data.
+    #[inline]
+    pub fn begin_completing(&mut self, now: Moment) -> Result<()> {
+        self.step(State::Transferring, State::Completing)?;
+        self.send_deadline = now.after(SEND_TIMEOUT_MS);
+        Ok(())
+    }
+
+    /// Transferring to Prepared. The client has `prepare_ms` to send READY again.
+    pub fn return_to_prepared(&mut self, now: Moment, prepare_ms: u64) -> Result<()> {
+        self.step(State::Transferring, State::Prepared)?;
+        self.client_deadline = now.after(prepare_ms);
+        Ok(())
+    }
+
+    /// Ends the session. False if it had ended already.
+    pub fn to_reaping(&mut self) -> bool {
+        !std::mem::replace(&mut self.reaping, true)
+    }
+
+    /// Takes an I/O reference.
+    #[inline]
+    pub fn acquire_io(&mut self) -> Result<()> {
+        let count = self.io_count.checked_add(1);
+        self.io_count = count.ok_or_else(|| error!(Limit, "the session's I/O count is full"))?;
+        Ok(())
+    }
+
+    /// Returns an I/O reference, and gives the number left.
+    #[inline]
+    pub fn release_io(&mut self) -> Result<u32> {
+        let count = self.io_count.checked_sub(1);
+        self.io_count = count.ok_or_else(|| error!(State, "the session has no I/O reference"))?;
+        Ok(self.io_count)
+    }
+
+    /// Makes the caller the only one to tear down a finished session.
+    #[inline]
+    pub fn claim_destroy(&mut self) -> Result<()> {
+        self.require(State::Reaping)?;
+        if self.io_count > 0 {
+            bail!(State, "the session's I/O count is {}, not 0", self.io_count);
+        }
+        self.destroy = match self.destroy {
+            Destroy::Unclaimed => Destroy::UnderWay,
+            Destroy::Poisoned => Destroy::Retrying,
+            _ => bail!(Double, "another caller is destroying the session"),
+        };
+        Ok(())
+    }
+
+    /// Ends a claimed destroy that failed, so that it can be claimed again.
+    pub fn poison(&mut self) {
+        self.destroy = Destroy::Poisoned;
+    }
+
+    /// Refuses anyone but the owner.
+    #[inline]
+    pub fn check_owner(&self, owner: &[u8]) -> Result<()> {
+        if self.owner.as_slice() != owner {
+            bail!(Session, "the session belongs to another owner");
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::claim_ready`] would succeed.
+    #[inline]
+    pub fn check_ready(&self, owner: &[u8], cookie: u32, now: Moment) -> Result<()> {
+        self.check_owner(owner)?;
+        if matches!(self.last_state, State::Transferring | State::Completing) {
+            bail!(State, "the session has had its READY already");
+        }
+        if !self.published || self.last_state == State::Publishing {
+            bail!(State, "READY came before the session's PREPARE was finished");
+        }
+        self.require(State::Prepared)?;
+        self.check_deadline(now)?;
+        if !self.has_cookie(cookie) {
+            bail!(Session, "READY's cookie is not the one that PREPARE gave");
+        }
+        Ok(())
+    }
+
+    /// Checks a READY and begins transferring. It takes no I/O reference. A READY whose only
+    /// fault is being late also sends the session to Reaping.
+    #[inline]
+    pub fn claim_ready(
+        &mut self,
+        owner: &[u8],
+        cookie: u32,
+        now: Moment,
+        execute_ms: u64,
+    ) -> Result<()> {
+        match self.check_ready(owner, cookie, now) {
+            Err(refusal) if refusal.status != Status::Stale || !self.has_cookie(cookie) => {
+                Err(refusal)
+            }
+            _ => self.begin_transferring(now, execute_ms),
+        }
+    }
+
+    /// When [`Self::expire`] has work to do.
+    #[inline]
+    pub fn due(&self) -> Moment {
+        match (self.last_state, self.reaping) {
+            (State::Prepared | State::Transferring, false) => self.client_deadline,
+            (State::Publishing, _) if !self.is_finished() => self.send_deadline,
+            _ => Moment::NEVER,
+        }
+    }
+
+    /// Ends a session that is due. An overdue publisher also loses its I/O reference, but only
+    /// once that is the last: its late release could otherwise spend another holder's.
+    pub(super) fn expire(&mut self, now: Moment) {
+        self.reaping = true;
+        if self.last_state == State::Publishing {
+            if self.io_count > 1 {
+                self.send_deadline = now.after(SEND_TIMEOUT_MS);
+            } else {
+                self.io_count = 0;
+                self.send_deadline = Moment::NEVER;
+            }
+        }
+    }
+
+    #[inline]
+    fn has_cookie(&self, cookie: u32) -> bool {
+        self.cookie.ct_eq(&cookie).into()
+    }
+
+    #[inline]
+    fn check_deadline(&self, now: Moment) -> Result<()> {
+        if now >= self.client_deadline {
+            bail!(Stale, "the session expired {} ms ago", now.since(self.client_deadline));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn require(&self, wanted: State) -> Result<()> {
+        match self.state() {
+            state if state == wanted => Ok(()),
+            State::Reaping => bail!(Stale, "the session has been cancelled, finished or expired"),
+            state => bail!(State, "the session is {state:?}, not {wanted:?}"),
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, from: State, to: State) -> Result<()> {
+        self.require(from)?;
+        self.last_state = to;
+        Ok(())
+    }
+}
