@@ -127,6 +127,240 @@
 #define RC_SNAPSHOT_REAP_PENDING 128
 
 /**
+ * The result of `rc_prepare_start`, in `detail.prepared`.
+ */
+#define RC_EVENT_PREPARED 1
+
+/**
+ * The result of `rc_ready_start`, in `detail.ready`.
+ */
+#define RC_EVENT_READY 2
+
+/**
+ * A session has ended and its source ranges are free, in `detail.ended`.
+ */
+#define RC_EVENT_SESSION_ENDED 3
+
+/**
+ * The bytes arrived and the gateway finished the session.
+ */
+#define RC_END_DONE 0
+
+/**
+ * It was cancelled, or the gateway gave it up.
+ */
+#define RC_END_CANCELLED 1
+
+/**
+ * No READY came in time.
+ */
+#define RC_END_EXPIRED 2
+
+/**
+ * The server was drained or destroyed.
+ */
+#define RC_END_SHUT_DOWN 3
+
+/**
+ * The transfer ran out of time.
+ */
+#define RC_END_TIMED_OUT 4
+
+/**
+ * The client's write had the wrong cookie or length.
+ */
+#define RC_END_VERIFY_FAILED 5
+
+/**
+ * A verb or a completion failed.
+ */
+#define RC_END_WIRE_FAILED 6
+
+/**
+ * Nothing will be written to the memory, so it may be a read-only mapping.
+ */
+#define RC_REGION_READ_ONLY 1
+
+/**
+ * Settings for `rc_device_create`.
+ */
+typedef struct rc_config rc_config;
+
+/**
+ * One or more RDMA ports, or the software device, with the threads and pools that servers,
+ * clients and links on it share.
+ */
+typedef struct rc_device rc_device;
+
+/**
+ * Tagged events behind one file descriptor. Give each event loop its own.
+ */
+typedef struct rc_queue rc_queue;
+
+/**
+ * Memory of yours that transfers can use with no copy. No peer can reach it unless a client or a
+ * link exposes it.
+ */
+typedef struct rc_region rc_region;
+
+/**
+ * Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
+ */
+typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
+
+/**
+ * The reply to a PREPARE.
+ */
+typedef struct rc_prepare_resp {
+  /**
+   * 32 lowercase hex digits and a NUL.
+   */
+  char session_id[33];
+  /**
+   * 32.
+   */
+  uint32_t session_len;
+  /**
+   * The server's queue pair.
+   */
+  uint32_t server_qpn;
+  /**
+   * The PSN of the server's first packet.
+   */
+  uint32_t server_psn;
+  /**
+   * Where a PUT is written; 0 for a GET.
+   */
+  uint64_t staging_addr;
+  /**
+   * The key for that; 0 for a GET.
+   */
+  uint32_t staging_rkey;
+  /**
+   * The server's address, with no NUL.
+   */
+  char reply_token[88];
+  /**
+   * 88.
+   */
+  uint32_t reply_len;
+} rc_prepare_resp;
+
+/**
+ * The reply to a READY, called FINAL.
+ */
+typedef struct rc_ready_resp {
+  /**
+   * The session's size, or 0 if the outcome is BUSY.
+   */
+  uint64_t bytes_transferred;
+  /**
+   * The session's cookie.
+   */
+  uint32_t cookie_echo;
+  /**
+   * `RC_READY_OK` or `RC_READY_BUSY`.
+   */
+  int32_t outcome;
+  /**
+   * As staged, with a NUL.
+   */
+  char etag[128];
+  /**
+   * Its length.
+   */
+  uint32_t etag_len;
+  /**
+   * As staged, with a NUL.
+   */
+  char version_id[128];
+  /**
+   * Its length.
+   */
+  uint32_t version_len;
+} rc_ready_resp;
+
+/**
+ * Who a request is for: any 32 bytes that the gateway derives from its credentials.
+ */
+typedef struct rc_principal_id {
+  /**
+   * Compared whole, and never logged.
+   */
+  uint8_t id[32];
+} rc_principal_id;
+
+/**
+ * How a session ended.
+ */
+typedef struct rc_session_end {
+  /**
+   * 32 hex digits and a NUL.
+   */
+  char session_id[33];
+  /**
+   * Its owner.
+   */
+  struct rc_principal_id principal;
+  /**
+   * `RC_OP_GET` or `RC_OP_PUT`.
+   */
+  uint8_t op;
+  /**
+   * An `RC_END_*` value.
+   */
+  uint32_t reason;
+  /**
+   * The bytes transferred.
+   */
+  uint64_t bytes;
+} rc_session_end;
+
+/**
+ * The member that an event's kind names.
+ */
+typedef union rc_event_detail {
+  /**
+   * NULL unless the status is RC_OK.
+   */
+  const struct rc_prepare_resp *prepared;
+  /**
+   * NULL unless the status is RC_OK.
+   */
+  const struct rc_ready_resp *ready;
+  /**
+   * Never NULL.
+   */
+  const struct rc_session_end *ended;
+} rc_event_detail;
+
+/**
+ * Something that has happened. What it points to lasts until the queue's next wait.
+ */
+typedef struct rc_event {
+  /**
+   * An `RC_EVENT_*` value.
+   */
+  uint32_t kind;
+  /**
+   * What the blocking form of the call would have returned.
+   */
+  int status;
+  /**
+   * Yours, as you gave it.
+   */
+  uint64_t tag;
+  /**
+   * What `rc_last_error` would have said, or "".
+   */
+  const char *message;
+  /**
+   * Chosen by `kind`.
+   */
+  union rc_event_detail detail;
+} rc_event;
+
+/**
  * One session, for an operator's listing.
  */
 typedef struct rc_session_snapshot {
@@ -170,6 +404,95 @@ extern "C" {
  * and lasts until the thread's next failing call.
  */
 const char *rc_last_error(void);
+
+/**
+ * Makes a config with the default settings.
+ */
+int rc_config_create(struct rc_config **out);
+
+/**
+ * Changes one setting, such as "devices" to "mlx5_0, mlx5_1"; docs/settings.md lists them. An
+ * unknown name or a value out of range gives RC_E_ARG and changes nothing.
+ */
+int rc_config_set(struct rc_config *config, const char *name, const char *value);
+
+/**
+ * Frees a config. Devices made from it have their own copy.
+ */
+void rc_config_destroy(struct rc_config *config);
+
+/**
+ * Opens the ports that `config` names. With NULL, or no "devices" setting, it takes the first
+ * device with an active port. `RCGATE_*` variables override the config.
+ */
+int rc_device_create(const struct rc_config *config, struct rc_device **out);
+
+/**
+ * Sends the device's log lines to `sink`, or to standard error if it is NULL. `ctx` must last
+ * until the device and everything made from it are destroyed.
+ */
+int rc_device_set_log_sink(struct rc_device *device, rc_log_fn sink, void *ctx);
+
+/**
+ * Gives up the handle. The ports close when everything made from it has been destroyed too.
+ */
+void rc_device_destroy(struct rc_device *device);
+
+/**
+ * Makes an empty queue. It can serve any number of devices.
+ */
+int rc_queue_create(struct rc_queue **out);
+
+/**
+ * A descriptor that is readable while events wait. Watch it, but do not read or close it.
+ */
+int rc_queue_fd(struct rc_queue *queue, int *fd);
+
+/**
+ * Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
+ * a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
+ *
+ * What the events point to lasts until the next wait, so only one thread at a time may wait;
+ * another gets RC_E_STATE.
+ */
+int rc_queue_wait(struct rc_queue *queue,
+                  int timeout_ms,
+                  struct rc_event *events,
+                  size_t capacity,
+                  size_t *count);
+
+/**
+ * Frees a queue. Operations that were started with it go on, and their events are dropped.
+ */
+void rc_queue_destroy(struct rc_queue *queue);
+
+/**
+ * Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
+ * and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
+ * every page, so do it once, and not on an event loop.
+ */
+int rc_region_create(struct rc_device *device,
+                     void *start,
+                     size_t len,
+                     uint32_t flags,
+                     struct rc_region **out);
+
+/**
+ * As `rc_region_create`, for `len` bytes at `offset` in a dma-buf, such as GPU memory. The region
+ * keeps its own copy of `fd`.
+ */
+int rc_region_create_dmabuf(struct rc_device *device,
+                            int fd,
+                            uint64_t offset,
+                            size_t len,
+                            uint32_t flags,
+                            struct rc_region **out);
+
+/**
+ * Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
+ * session, client, link or operation uses it. After any failure the handle is still yours.
+ */
+int rc_region_destroy(struct rc_region *region);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -3,7 +3,10 @@
 pub mod base;
 #[allow(unsafe_code)]
 pub mod device;
+pub mod engine;
 #[allow(unsafe_code)]
 pub mod ffi;
+#[allow(unsafe_code)]
+pub mod memory;
 pub mod session;
 pub mod wire;

@@ -1,9 +1,11 @@
-//! The vocabulary of every layer: errors, time, identifiers and logging.
+//! The vocabulary of every layer: errors, time, identifiers, logging and threads.
 
 mod clock;
 mod error;
 mod ids;
 mod logger;
+mod random;
+mod threads;
 
 pub use clock::Moment;
 pub use error::{Error, Result, Status};
@@ -11,3 +13,5 @@ pub(crate) use error::{bail, error};
 pub use ids::{Gid, Lkey, Op, Principal, Psn, Qpn, Rkey, SessionId};
 pub(crate) use logger::report;
 pub use logger::{LogLine, LogSink, Logger};
+pub use random::Random;
+pub use threads::spawn_thread;

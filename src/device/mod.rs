@@ -4,6 +4,7 @@
 //! safely: a child keeps its parents alive, and an object that will not be destroyed is poisoned
 //! along with whatever it holds, to be retried.
 
+mod address;
 mod attributes;
 mod backend;
 mod context;
@@ -16,6 +17,7 @@ mod soft;
 mod verbs;
 mod work;
 
+pub use address::{GidChoice, GidRule, choose_gid, matches_hint};
 pub use attributes::{
     DeviceInfo, Driver, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState,
 };

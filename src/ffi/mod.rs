@@ -13,3 +13,9 @@ pub mod status;
 
 pub mod contract;
 mod pointers;
+
+pub mod config;
+pub mod device;
+pub mod event;
+pub mod queue;
+pub mod region;

@@ -60,6 +60,11 @@ pub(super) unsafe fn c_text(text: *const c_char) -> String {
     text.to_string_lossy().trim().into()
 }
 
+/// The same, but null is refused.
+pub(super) unsafe fn required_text(text: *const c_char, name: &str) -> Result<String> {
+    input(text, name).map(|_| c_text(text))
+}
+
 impl rc_str_in {
     /// The string's bytes, for the length of the call.
     #[inline]

@@ -1,0 +1,193 @@
+//! Settings by name, from the host's code or from `RCGATE_*` variables.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::{env, fmt};
+
+use ipnet::IpNet;
+
+use crate::base::{Result, bail, error};
+use crate::device::{GidRule, Mtu, Retries};
+use crate::session::Ring;
+
+/// One port of one device, written `name` or `name/port`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PortName {
+    /// The device.
+    pub device: String,
+    /// From 1.
+    pub port: u8,
+}
+
+impl fmt::Display for PortName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.device, self.port)
+    }
+}
+
+/// Everything about a device that can be set. `docs/settings.md` describes each setting.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "each field is the setting of the same name")]
+pub struct Config {
+    /// If empty, one device is picked by `gid_hint` and `port`.
+    pub devices: Vec<PortName>,
+    pub gid_hint: String,
+    pub port: u8,
+    /// The `gid` and `gid_index` settings.
+    pub gid: GidRule,
+    pub peer_networks: Vec<IpNet>,
+    pub traffic_class: u8,
+    pub service_level: u8,
+    pub hop_limit: u8,
+    pub pkey: Option<u16>,
+    pub path_mtu: Option<Mtu>,
+    /// The `ack_timeout`, `retry_count` and `rnr_retry` settings.
+    pub retries: Retries,
+    pub rnr_timer: u8,
+    pub spin_us: u32,
+    pub pool_size: usize,
+    pub pool_warm: usize,
+    pub pool_idle_ms: u64,
+    pub ring_size: usize,
+    pub split_gets: bool,
+    pub cautious_verbs: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            devices: Vec::new(),
+            gid_hint: String::new(),
+            port: 1,
+            gid: GidRule::Automatic,
+            peer_networks: Vec::new(),
+            traffic_class: 0,
+            service_level: 0,
+            hop_limit: 64,
+            pkey: None,
+            path_mtu: None,
+            // Soft-RoCE takes a count of 7 to mean for ever.
+            retries: Retries { ack_timeout: 14, count: 6, rnr_count: 7 },
+            rnr_timer: 12,
+            spin_us: 200,
+            pool_size: 1024,
+            pool_warm: 16,
+            pool_idle_ms: 30_000,
+            ring_size: Ring::DEFAULT_CAPACITY,
+            split_gets: false,
+            cautious_verbs: false,
+        }
+    }
+}
+
+/// Fails with what the value should have been.
+type Setter = fn(&mut Config, &str) -> Result<(), String>;
+
+macro_rules! setters {
+    ($($name:literal => $($field:ident).+ = |$text:ident| $value:expr,)*) => {
+        [$(($name, |config, $text| {
+            config.$($field).+ = $value;
+            Ok(())
+        })),*]
+    };
+}
+
+const SETTERS: &[(&str, Setter)] = &setters! {
+    "devices" => devices = |text| list(text, port_name)?,
+    "gid_index" => gid = |text| match number(text, 0..=255)? {
+        0 => GidRule::Automatic,
+        index => GidRule::Index(index),
+    },
+    "gid" => gid = |text| {
+        GidRule::Exactly(text.parse::<IpAddr>().or(Err("an IP address or a GID"))?.into())
+    },
+    "peer_networks" => peer_networks = |text| list(text, network)?,
+    "traffic_class" => traffic_class = |text| number(text, 0..=255)?,
+    "service_level" => service_level = |text| number(text, 0..=15)?,
+    "hop_limit" => hop_limit = |text| number(text, 1..=255)?,
+    "pkey" => pkey = |text| Some(number(text, 1..=0xffff)?),
+    "path_mtu" => path_mtu = |text| {
+        let mtu = number(text, 256..=4096).ok().and_then(Mtu::new);
+        Some(mtu.ok_or("256, 512, 1024, 2048 or 4096")?)
+    },
+    "ack_timeout" => retries.ack_timeout = |text| number(text, 1..=31)?,
+    "retry_count" => retries.count = |text| number(text, 0..=7)?,
+    "rnr_retry" => retries.rnr_count = |text| number(text, 0..=7)?,
+    "rnr_timer" => rnr_timer = |text| number(text, 0..=31)?,
+    "spin_us" => spin_us = |text| number(text, 0..=1_000_000)?,
+    "pool_size" => pool_size = |text| number(text, 0..=1 << 20)?,
+    "pool_warm" => pool_warm = |text| number(text, 0..=1 << 20)?,
+    "pool_idle_ms" => pool_idle_ms = |text| number(text, 1..=86_400_000)?,
+    "ring_size" => ring_size = |text| number(text, 2..=1 << 30)?,
+    "split_gets" => split_gets = |text| switch(text)?,
+    "cautious_verbs" => cautious_verbs = |text| switch(text)?,
+};
+
+impl Config {
+    /// The settings' names.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        SETTERS.iter().map(|(name, _)| *name)
+    }
+
+    /// Changes one setting, or refuses and changes nothing.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let clean_name = name.trim().to_ascii_lowercase().replace('-', "_");
+        let Some((name, set)) = SETTERS.iter().find(|(known, _)| *known == clean_name) else {
+            let names = Self::names().collect::<Vec<_>>().join(", ");
+            bail!(Arg, "there is no setting {name:?}; there are {names}");
+        };
+        set(self, value.trim())
+            .map_err(|wanted| error!(Arg, "{name} must be {wanted}, not {value:?}"))
+    }
+
+    /// Applies each `RCGATE_NAME` variable that is set and not empty. They win over the host's
+    /// code, since they are the operator's only way in.
+    pub fn with_environment(mut self) -> Result<Self> {
+        for name in Self::names() {
+            let variable = format!("RCGATE_{}", name.to_ascii_uppercase());
+            let value = env::var_os(&variable).unwrap_or_default();
+            if !value.to_string_lossy().trim().is_empty() {
+                self.set(name, &value.to_string_lossy())
+                    .map_err(|failure| error!(Arg, "{variable}: {failure}"))?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn number<T: TryFrom<u64>>(text: &str, range: RangeInclusive<u64>) -> Result<T, String> {
+    let parsed = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16),
+        None => text.parse(),
+    };
+    let fitting = parsed.ok().filter(|value| range.contains(value));
+    fitting
+        .and_then(|value| value.try_into().ok())
+        .ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "on" | "yes" | "true" | "1" => Ok(true),
+        "off" | "no" | "false" | "0" => Ok(false),
+        _ => Err("on or off".into()),
+    }
+}
+
+fn list<T>(text: &str, item: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    let is_separator = |character: char| character == ',' || character.is_whitespace();
+    text.split(is_separator).filter(|word| !word.is_empty()).map(item).collect()
+}
+
+fn port_name(text: &str) -> Result<PortName, String> {
+    // NCCL and UCX write `name:port`. After an @, a colon belongs to an IPv6 address.
+    let separators: &[char] = if text.contains('@') { &['/'] } else { &['/', ':'] };
+    let (device, port) = text.split_once(separators).unwrap_or((text, "1"));
+    let port = number(port, 1..=255).or(Err("a list such as \"mlx5_0, mlx5_1/2\""))?;
+    Ok(PortName { device: device.into(), port })
+}
+
+fn network(text: &str) -> Result<IpNet, String> {
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.or(Err("a list such as \"10.1.0.0/16, fd00::/8\"".into()))
+}

@@ -1,0 +1,175 @@
+//! One open device: its events, its ports' latest attributes and its poisoned objects.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::retired::Retired;
+use super::watched_cq::Signals;
+use crate::base::{Error, Moment, Result, bail, report};
+use crate::device::{Device, Driver, Event, Pd, PortInfo};
+use crate::engine::{Chore, Config, Runtime, Watch};
+
+const FIRST_RETRY_MS: u64 = 10;
+const LONGEST_RETRY_MS: u64 = 5000;
+const RETRIES_AT_CLOSE: usize = 3;
+
+/// A device in use.
+pub struct Adapter {
+    /// The device.
+    pub device: Arc<Device>,
+    /// The domain of everything that only we read and write. It never holds a region that a peer
+    /// can reach, since some drivers ignore a queue pair's access flags.
+    pub pd: Arc<Pd>,
+    /// The engine's settings.
+    pub config: Arc<Config>,
+    /// The engine's threads.
+    pub runtime: Arc<Runtime>,
+    pub(in crate::engine) retired: Arc<Retired>,
+    pub(super) signals: Signals,
+    pub(super) ports: Vec<(u8, RwLock<PortInfo>)>,
+    lost: AtomicBool,
+    watches: Mutex<Vec<Watch>>,
+    port_refresh: Chore,
+    poison_retry: Chore,
+    retry_ms: AtomicU64,
+}
+
+impl Adapter {
+    pub(super) fn new(
+        device: Arc<Device>,
+        ports: &[u8],
+        config: &Arc<Config>,
+        runtime: &Arc<Runtime>,
+    ) -> Result<Arc<Self>> {
+        let info = device.info();
+        if let Some(port) = ports.iter().find(|&&port| port > info.ports) {
+            bail!(Internal, "{} has no port {port}; it has {}", info.name, info.ports);
+        }
+        let query = |&port: &u8| Ok((port, RwLock::new(device.backend().query_port(port)?)));
+        let (ports, pd) = (ports.iter().map(query).collect::<Result<_>>()?, Pd::new(&device)?);
+        let adapter = Arc::new_cyclic(|adapter| Self {
+            retired: Retired::new(config.ring_size, &info.limits, runtime),
+            device: device.clone(),
+            pd,
+            config: config.clone(),
+            runtime: runtime.clone(),
+            signals: Signals::default(),
+            ports,
+            lost: AtomicBool::new(false),
+            watches: Mutex::default(),
+            port_refresh: runtime.chore(adapter, Self::refresh_ports),
+            poison_retry: runtime.chore(adapter, Self::retry_poisoned),
+            retry_ms: AtomicU64::new(FIRST_RETRY_MS),
+        });
+        let weak = Arc::downgrade(&adapter);
+        device.on_poison(move |failure| _ = weak.upgrade().map(|it| it.note_poison(failure)));
+        for (source, fd) in device.backend().event_fds().into_iter().enumerate() {
+            let weak: Weak<Self> = Arc::downgrade(&adapter);
+            let watch =
+                runtime.watch(fd, move || _ = weak.upgrade().map(|it| it.take_events(source)));
+            adapter.watches.lock().push(watch?);
+        }
+        Ok(adapter)
+    }
+
+    /// The device's name.
+    pub fn name(&self) -> &str {
+        &self.device.info().name
+    }
+
+    /// Whether the driver is known to reuse a queue pair after RESET and to stop remote writes
+    /// when its access flags are cleared.
+    pub fn has_known_driver(&self) -> bool {
+        self.device.info().driver != Driver::Other && !self.config.cautious_verbs
+    }
+
+    /// Whether the device has failed or been removed.
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(SeqCst)
+    }
+
+    /// How many runs of PSNs the retired ring holds.
+    pub fn retired_runs(&self) -> usize {
+        self.retired.recorded()
+    }
+
+    /// Has the ports read again shortly. Not every change raises an event: a new MTU need not.
+    pub fn doubt_ports(&self) {
+        self.port_refresh.run_by(Moment::now().after(50));
+    }
+
+    pub(super) fn make_room(&self) {
+        self.retired.release_ballast();
+        self.device.retry_poisoned();
+    }
+
+    pub(super) fn close(&self) {
+        if (0..RETRIES_AT_CLOSE).all(|_| self.device.retry_poisoned() > 0) {
+            let (name, count) = (self.name(), self.device.poisoned());
+            report!(
+                self.runtime.logger,
+                Error,
+                "{name} kept {count} objects; their memory is leaked"
+            );
+        }
+    }
+
+    fn take_events(&self, source: usize) {
+        self.device.backend().take_events(source, &mut |event| match event {
+            Event::Completion(tag) => self.signals.raise(tag),
+            Event::Port(port) if self.ports.iter().all(|(ours, _)| *ours != port) => {}
+            Event::Port(_) => self.port_refresh.run_soon(),
+            Event::Lost => self.give_up(),
+        });
+    }
+
+    fn give_up(&self) {
+        if !self.lost.swap(true, SeqCst) {
+            report!(self.runtime.logger, Error, "{} has failed or been removed", self.name());
+            self.watches.lock().clear();
+            self.signals.raise_all();
+        }
+    }
+
+    fn refresh_ports(self: &Arc<Self>) -> Moment {
+        let (logger, name) = (&self.runtime.logger, self.name());
+        let mut next = Moment::NEVER;
+        for (port, known) in self.ports.iter().filter(|_| !self.is_lost()) {
+            match self.device.backend().query_port(*port) {
+                Ok(info) => {
+                    let state = info.state;
+                    let before = std::mem::replace(&mut *known.write(), info).state;
+                    if before != state {
+                        report!(logger, Warn, "port {name}/{port} is now {state:?}");
+                    }
+                }
+                Err(failure) => {
+                    report!(logger, Warn, "{failure}");
+                    next = Moment::now().after(1000);
+                }
+            }
+        }
+        next
+    }
+
+    fn note_poison(&self, failure: &Error) {
+        // From the reactor, since whoever dropped the object may be holding a lock.
+        let (logger, failure) = (self.runtime.logger.clone(), failure.clone());
+        self.runtime.errand(move || {
+            report!(logger, Error, "{failure}; it keeps its memory until a retry works");
+        });
+        self.poison_retry.run_by(Moment::now().after(self.retry_ms.load(SeqCst)));
+    }
+
+    fn retry_poisoned(self: &Arc<Self>) -> Moment {
+        if self.device.retry_poisoned() == 0 {
+            self.retry_ms.store(FIRST_RETRY_MS, SeqCst);
+            return Moment::NEVER;
+        }
+        let wait = (2 * self.retry_ms.load(SeqCst)).min(LONGEST_RETRY_MS);
+        self.retry_ms.store(wait, SeqCst);
+        Moment::now().after(wait)
+    }
+}

@@ -1,0 +1,89 @@
+//! One port in use.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use parking_lot::RwLockReadGuard;
+
+use super::Adapter;
+use crate::base::{Result, bail, error};
+use crate::device::{Access, GidRule, PortInfo, PortState, Transition, choose_gid};
+
+/// The top bit of a partition key says only whether membership is full.
+const PARTITION: u16 = 0x7fff;
+
+/// A port of an adapter.
+pub struct Rail {
+    /// Its place among the fabric's rails.
+    pub index: usize,
+    /// The device it is on.
+    pub adapter: Arc<Adapter>,
+    /// Its number on that device.
+    pub port: u8,
+    /// How many routes go through it.
+    pub(super) load: AtomicU32,
+}
+
+impl Rail {
+    /// Refuses an active port that the settings cannot work on. One that is down may yet be mended.
+    pub(super) fn new(index: usize, adapter: &Arc<Adapter>, port: u8) -> Result<Arc<Self>> {
+        let rail = Self { index, adapter: adapter.clone(), port, load: AtomicU32::new(0) };
+        if rail.is_up() {
+            rail.check_settings()?;
+        }
+        Ok(Arc::new(rail))
+    }
+
+    /// Its latest attributes.
+    pub fn info(&self) -> RwLockReadGuard<'_, PortInfo> {
+        let port = self.adapter.ports.iter().find(|(port, _)| *port == self.port);
+        port.expect("an adapter knows its rails' ports").1.read()
+    }
+
+    /// Whether it carries traffic.
+    pub fn is_up(&self) -> bool {
+        self.info().state == PortState::Active && !self.adapter.is_lost()
+    }
+
+    /// Takes a queue pair from RESET to INIT on this port.
+    pub fn init(&self, access: Access) -> Result<Transition> {
+        Ok(Transition::Init { port: self.port, pkey_index: self.pkey_index()?, access })
+    }
+
+    fn pkey_index(&self) -> Result<u16> {
+        let Some(wanted) = self.adapter.config.pkey else { return Ok(0) };
+        let index = self.info().pkeys.iter().position(|key| (key ^ wanted) & PARTITION == 0);
+        let index = index.and_then(|index| index.try_into().ok());
+        index.ok_or_else(|| error!(Internal, "pkey {wanted:#x} is not in the table of {self}"))
+    }
+
+    fn check_settings(&self) -> Result<()> {
+        self.pkey_index()?;
+        let (info, config) = (self.info(), &self.adapter.config);
+        if let Some(mtu) = config.path_mtu.filter(|&mtu| mtu > info.mtu) {
+            let (wanted, active) = (mtu.bytes(), info.mtu.bytes());
+            bail!(Internal, "path_mtu is {wanted}, but the active MTU of {self} is {active}");
+        }
+        // An exact GID can be on only one of several ports.
+        let optional = matches!(config.gid, GidRule::Exactly(_)) && config.devices.len() > 1;
+        match (choose_gid(&info, config.gid, None), config.gid) {
+            (Some(_), _) => Ok(()),
+            _ if optional => Ok(()),
+            (None, GidRule::Index(index)) => {
+                bail!(Internal, "gid_index {index} is empty on {self}")
+            }
+            (None, GidRule::Exactly(gid)) => bail!(Internal, "gid {gid} is not on {self}"),
+            (None, GidRule::Automatic) => bail!(
+                Internal,
+                "{self} has no GID: give its network interface an address, in this network namespace"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Rail {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.adapter.name(), self.port)
+    }
+}

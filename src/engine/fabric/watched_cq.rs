@@ -1,0 +1,206 @@
+//! Waiting for completions: a short spin, then sleep on the adapter's shared channel.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use atomic_waker::AtomicWaker;
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::Adapter;
+use crate::base::{Error, Result, error};
+use crate::device::{Completions, Cq, Driver};
+
+/// The precise clock is slow in some virtual machines, so a spin seldom reads it.
+const POLLS_BETWEEN_CLOCK_READS: usize = 16;
+
+/// Whose thread is waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// The caller's, which has nothing else to do: it spins first.
+    Spin,
+    /// One of ours, with other work waiting.
+    Yield,
+}
+
+/// Ends a wait from another thread.
+#[derive(Default)]
+pub struct Interrupt {
+    raised: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Interrupt {
+    /// Ends the wait, now or as soon as it starts.
+    pub fn raise(&self) {
+        self.raised.store(true, SeqCst);
+        self.waker.wake();
+    }
+
+    /// Whether it has been raised.
+    pub fn is_raised(&self) -> bool {
+        self.raised.load(SeqCst)
+    }
+}
+
+#[derive(Default)]
+struct Signal {
+    armed: AtomicBool,
+    failure: Mutex<Option<Error>>,
+    waker: AtomicWaker,
+}
+
+impl Signal {
+    fn raise(&self) {
+        self.armed.store(false, SeqCst);
+        self.waker.wake();
+    }
+}
+
+/// An adapter's queues by tag.
+pub(super) struct Signals {
+    by_tag: Mutex<HashMap<u64, Arc<Signal>>>,
+    next_tag: AtomicU64,
+    /// One core is always left for the threads that a spinner is waiting on.
+    free_spinners: AtomicUsize,
+}
+
+impl Default for Signals {
+    fn default() -> Self {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        Self { by_tag: Mutex::default(), next_tag: 0.into(), free_spinners: (cores - 1).into() }
+    }
+}
+
+impl Signals {
+    pub fn raise(&self, tag: u64) {
+        let signal = self.by_tag.lock().get(&tag).cloned();
+        signal.inspect(|signal| signal.raise());
+    }
+
+    pub fn raise_all(&self) {
+        let signals: Vec<_> = self.by_tag.lock().values().cloned().collect();
+        signals.iter().for_each(|signal| signal.raise());
+    }
+}
+
+/// A completion queue that one task at a time can wait on.
+pub struct WatchedCq {
+    cq: Arc<Cq>,
+    tag: u64,
+    signal: Arc<Signal>,
+    adapter: Arc<Adapter>,
+}
+
+impl WatchedCq {
+    /// Makes one of at least `depth` entries.
+    pub fn new(adapter: &Arc<Adapter>, depth: u32) -> Result<Self> {
+        let tag = adapter.signals.next_tag.fetch_add(1, SeqCst);
+        let (cq, signal) = (Cq::new(&adapter.device, depth, tag)?, Arc::<Signal>::default());
+        adapter.signals.by_tag.lock().insert(tag, signal.clone());
+        Ok(Self { cq, tag, signal, adapter: adapter.clone() })
+    }
+
+    /// The queue itself.
+    pub fn cq(&self) -> &Arc<Cq> {
+        &self.cq
+    }
+
+    /// Waits until the empty `out` has completions, or leaves it empty if interrupted.
+    pub async fn wait(
+        &self,
+        out: &mut Completions,
+        patience: Patience,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        self.cq.poll(out)?;
+        if out.is_empty() && patience == Patience::Spin {
+            self.spin(out, interrupt)?;
+        }
+        poll_fn(|context| {
+            if !out.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            interrupt.waker.register(context.waker());
+            if interrupt.is_raised() {
+                return Poll::Ready(Ok(()));
+            }
+            self.poll_or_sleep(context, out, patience)
+        })
+        .await
+    }
+
+    /// Fills the empty `out`, or has the task woken when it can.
+    pub fn poll_or_sleep(
+        &self,
+        context: &mut Context<'_>,
+        out: &mut Completions,
+        patience: Patience,
+    ) -> Poll<Result<()>> {
+        self.signal.waker.register(context.waker());
+        self.cq.poll(out)?;
+        if out.is_empty() && !self.signal.armed.swap(true, SeqCst) {
+            self.arm(patience);
+            self.cq.poll(out)?;
+        }
+        if !out.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        if self.adapter.is_lost() {
+            return Poll::Ready(Err(error!(Wire, "{} has failed or gone", self.adapter.name())));
+        }
+        self.signal.failure.lock().take().map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
+    }
+
+    fn arm(&self, patience: Patience) {
+        fn arm(cq: &Cq, signal: &Signal) {
+            if let Err(failure) = cq.arm() {
+                signal.armed.store(false, SeqCst);
+                *signal.failure.lock() = Some(failure);
+            }
+        }
+        // On Soft-RoCE arming is a kernel call, which a request's thread leaves to the reactor.
+        if patience == Patience::Yield || self.adapter.device.info().driver != Driver::Rxe {
+            return arm(&self.cq, &self.signal);
+        }
+        let (cq, signal) = (self.cq.clone(), self.signal.clone());
+        self.adapter.runtime.errand(move || {
+            arm(&cq, &signal);
+            signal.waker.wake();
+        });
+    }
+
+    fn spin(&self, out: &mut Completions, interrupt: &Interrupt) -> Result<()> {
+        let limit = Duration::from_micros(self.adapter.config.spin_us.into());
+        let spinners = &self.adapter.signals.free_spinners;
+        if limit.is_zero() || spinners.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_err() {
+            return Ok(());
+        }
+        let (mut started, mut polled) = (None, Ok(()));
+        for polls in 1.. {
+            hint::spin_loop();
+            polled = self.cq.poll(out);
+            if polled.is_err() || !out.is_empty() || interrupt.is_raised() {
+                break;
+            }
+            if polls % POLLS_BETWEEN_CLOCK_READS == 0 {
+                let now = Instant::now();
+                if now - *started.get_or_insert(now) >= limit {
+                    break;
+                }
+            }
+        }
+        spinners.fetch_add(1, SeqCst);
+        polled
+    }
+}
+
+impl Drop for WatchedCq {
+    fn drop(&mut self) {
+        let _signal = self.adapter.signals.by_tag.lock().remove(&self.tag);
+    }
+}

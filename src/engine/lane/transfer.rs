@@ -1,0 +1,108 @@
+//! The one write of a transfer, from either end.
+
+use super::{Lane, Stage};
+use crate::base::{Error, Psn, Result, error};
+use crate::device::{
+    Access, Completion, Completions, Opcode, Payload, Remote, SendOp, SendWork, Sge, WorkStatus,
+};
+use crate::engine::{Interrupt, Patience};
+
+/// How a write went wrong.
+#[derive(Debug)]
+pub enum Fault {
+    /// The wait was interrupted.
+    Interrupted,
+    /// The peer never took the write.
+    Unanswered(Error),
+    /// The peer's write was not the one agreed.
+    Mismatch(Error),
+    /// A verb or a completion failed.
+    Failed(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(failure: Error) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl Lane {
+    /// Lets a paired sender write, starting at `psn`.
+    pub fn start_sending(&mut self, psn: Psn) -> Result<()> {
+        self.settle(psn, None)
+    }
+
+    /// Takes a paired receiver's peer's right to write, on a driver that is known to allow that.
+    /// The peer is still acknowledged if it repeats what it has sent.
+    pub fn seal(&mut self, psn: Psn) -> Result<()> {
+        self.settle(psn, Some(Access::NONE))
+    }
+
+    /// Posts a write. Its pieces are in use until [`Self::written`] succeeds or the lane is stopped.
+    pub fn write(&mut self, pieces: &[Sge], to: Remote, immediate: Option<u32>) -> Result<()> {
+        self.stage = Stage::Writing;
+        let (op, payload) = (SendOp::Write { to, immediate }, Payload::Gather(pieces));
+        self.qp.post_send(&[SendWork { id: 0, op, payload, signalled: true }])
+    }
+
+    /// Waits until the peer has acknowledged the write.
+    pub async fn written(
+        &mut self,
+        patience: Patience,
+        interrupt: &Interrupt,
+    ) -> Result<(), Fault> {
+        self.completion(patience, interrupt).await?;
+        self.stage = Stage::Settled;
+        Ok(())
+    }
+
+    /// Waits for the peer's write with `cookie` as its immediate, and gives its length.
+    pub async fn received(
+        &mut self,
+        cookie: u32,
+        patience: Patience,
+        interrupt: &Interrupt,
+    ) -> Result<u32, Fault> {
+        let done = self.completion(patience, interrupt).await?;
+        let wrong = match done.opcode {
+            Opcode::RecvWrite if done.immediate == Some(cookie) => return Ok(done.len),
+            Opcode::RecvWrite => "a write whose immediate is not the cookie",
+            _ => "something other than a write with immediate",
+        };
+        Err(Fault::Mismatch(error!(Wire, "the peer sent {wrong}")))
+    }
+
+    fn settle(&mut self, psn: Psn, access: Option<Access>) -> Result<()> {
+        self.stage = Stage::Failed;
+        self.qp.modify(&self.rail.ready_to_send(psn, 0, access))?;
+        self.stage = Stage::Settled;
+        Ok(())
+    }
+
+    async fn completion(
+        &mut self,
+        patience: Patience,
+        interrupt: &Interrupt,
+    ) -> Result<Completion, Fault> {
+        let mut done = Completions::new();
+        self.cq.wait(&mut done, patience, interrupt).await?;
+        let done = *done.first().ok_or(Fault::Interrupted)?;
+        if done.status == WorkStatus::SUCCESS {
+            return Ok(done);
+        }
+        self.stage = Stage::Failed;
+        let hint = match done.status {
+            WorkStatus::RETRIES_EXCEEDED => {
+                ": is the peer connected and reachable, at the same MTU?"
+            }
+            WorkStatus::RNR_RETRIES_EXCEEDED => ": the peer posted no receive",
+            WorkStatus::REMOTE_ACCESS => ": the peer refused that address, length or rkey",
+            WorkStatus::FLUSHED | WorkStatus::LOCAL_ACCESS => ": did the peer write out of bounds?",
+            _ => "",
+        };
+        let failure = error!(Wire, "the write on {} ended with {}{hint}", self.rail, done.status);
+        Err(if done.status.ran_out_of_retries() { Fault::Unanswered } else { Fault::Failed }(
+            failure,
+        ))
+    }
+}

@@ -1,0 +1,62 @@
+//! Upkeep that runs on request or at a set time, and never twice at once.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+use super::{Alarm, Runtime, Workers};
+use crate::base::Moment;
+
+/// A worker has it, queued or running.
+const TAKEN: u8 = 1;
+/// It has been asked for since the work last started.
+const WANTED: u8 = 2;
+
+/// Requests that come while it is queued are served by the one run.
+pub struct Chore(Arc<Shared>);
+
+struct Shared {
+    state: AtomicU8,
+    work: Box<dyn Fn() -> Moment + Send + Sync>,
+    alarm: Alarm,
+    workers: Arc<Workers>,
+}
+
+impl Chore {
+    pub(super) fn new(runtime: &Runtime, work: Box<dyn Fn() -> Moment + Send + Sync>) -> Self {
+        Self(Arc::new_cyclic(|shared: &std::sync::Weak<Shared>| {
+            let shared = shared.clone();
+            let alarm = runtime.alarm(move || shared.upgrade().iter().for_each(Shared::request));
+            Shared { state: AtomicU8::new(0), work, alarm, workers: runtime.chores.clone() }
+        }))
+    }
+
+    /// Has it run as soon as a worker can.
+    pub fn run_soon(&self) {
+        self.0.request();
+    }
+
+    /// Has it run no later than `when`.
+    #[inline]
+    pub fn run_by(&self, when: Moment) {
+        self.0.alarm.ring_by(when);
+    }
+}
+
+impl Shared {
+    fn request(self: &Arc<Self>) {
+        if self.state.swap(TAKEN | WANTED, SeqCst) == 0 {
+            let shared = self.clone();
+            self.workers.push(Box::new(move || shared.run()));
+        }
+    }
+
+    fn run(self: Arc<Self>) {
+        self.state.store(TAKEN, SeqCst);
+        let next = catch_unwind(AssertUnwindSafe(&self.work));
+        self.alarm.ring_by(next.unwrap_or_else(|_| Moment::now().after(1000)));
+        if self.state.swap(0, SeqCst) & WANTED != 0 {
+            self.request();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Our threads: a reactor that only ever waits, and workers for whatever may block.
+
+mod alarm;
+mod bell;
+mod blocking;
+mod chore;
+mod reactor;
+mod workers;
+
+use std::sync::{Arc, Weak};
+
+pub use alarm::Alarm;
+pub(super) use bell::Bell;
+pub use blocking::{block_on, block_until};
+pub use chore::Chore;
+use reactor::Reactor;
+pub use reactor::Watch;
+use workers::Workers;
+
+use crate::base::{Logger, Moment, Random, Result};
+
+/// Enough that requests stuck resolving unreachable peers leave some for everyone else.
+const REQUEST_THREADS: usize = 32;
+const CHORE_THREADS: usize = 4;
+
+/// The threads of one engine, and what all its parts need at hand.
+pub struct Runtime {
+    /// Where the engine's own log lines go.
+    pub logger: Arc<Logger>,
+    /// For ids, cookies and PSNs.
+    pub random: Random,
+    reactor: Arc<Reactor>,
+    requests: Arc<Workers>,
+    /// Apart from `requests`, so that load cannot delay a deadline or the recycling that serves it.
+    chores: Arc<Workers>,
+}
+
+impl Runtime {
+    pub(super) fn start(logger: Arc<Logger>) -> Result<Arc<Self>> {
+        let runtime = Arc::new(Self {
+            logger,
+            random: Random::new()?,
+            reactor: Reactor::new()?,
+            requests: Workers::new("rcgate-request", REQUEST_THREADS),
+            chores: Workers::new("rcgate-chore", CHORE_THREADS),
+        });
+        let started = (runtime.reactor.start())
+            .and_then(|()| runtime.requests.start())
+            .and_then(|()| runtime.chores.start());
+        started.inspect_err(|_| runtime.stop())?;
+        Ok(runtime)
+    }
+
+    /// Finishes the jobs that are queued and joins every thread.
+    pub(super) fn stop(&self) {
+        self.requests.stop();
+        self.chores.stop();
+        self.reactor.stop();
+    }
+
+    /// Runs a job that may block on a worker.
+    pub fn run(&self, job: impl FnOnce() + Send + 'static) {
+        self.requests.push(Box::new(job));
+    }
+
+    /// Runs a task on the workers. It may block, and holds no thread while it is pending.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let workers = self.requests.clone();
+        let (runnable, task) = async_task::spawn(task, move |runnable: async_task::Runnable| {
+            workers.push(Box::new(move || _ = runnable.run()));
+        });
+        task.detach();
+        runnable.schedule();
+    }
+
+    /// Runs a short job on the reactor.
+    pub fn errand(&self, job: impl FnOnce() + Send + 'static) {
+        self.reactor.errand(Box::new(job));
+    }
+
+    /// Calls `on_ready` on the reactor whenever `fd` is readable. It must not block.
+    pub fn watch(
+        &self,
+        fd: std::os::fd::BorrowedFd<'_>,
+        on_ready: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Watch> {
+        self.reactor.watch(fd, Arc::new(on_ready))
+    }
+
+    /// An alarm that calls `on_ring` on the reactor. It must not block.
+    pub fn alarm(&self, on_ring: impl Fn() + Send + Sync + 'static) -> Alarm {
+        Alarm::new(&self.reactor.alarms, Box::new(on_ring))
+    }
+
+    /// Upkeep for `owner`, for as long as it lives. `work` says when it should next run.
+    pub fn chore<T: Send + Sync + 'static>(
+        &self,
+        owner: &Weak<T>,
+        work: fn(&Arc<T>) -> Moment,
+    ) -> Chore {
+        let owner = owner.clone();
+        Chore::new(self, Box::new(move || owner.upgrade().map_or(Moment::NEVER, |it| work(&it))))
+    }
+}

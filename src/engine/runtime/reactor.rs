@@ -1,0 +1,129 @@
+//! The one thread that sleeps on file descriptors and timers.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread::JoinHandle;
+
+use crossbeam::queue::SegQueue;
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+
+use super::Bell;
+use super::alarm::Alarms;
+use super::workers::{Job, join};
+use crate::base::{Error, Result, error, spawn_thread};
+
+const BELL: u64 = 0;
+const TIMER: u64 = 1;
+
+type Callback = Arc<dyn Fn() + Send + Sync>;
+
+pub struct Reactor {
+    pub(super) alarms: Arc<Alarms>,
+    epoll: OwnedFd,
+    bell: Bell,
+    errands: SegQueue<Job>,
+    /// Keys are never reused, so a late event cannot reach a newer watch.
+    watches: Mutex<HashMap<u64, Callback>>,
+    next_key: AtomicU64,
+    stopping: AtomicBool,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// A descriptor that is watched until this is dropped. Its callback may run once more after that.
+pub struct Watch {
+    reactor: Arc<Reactor>,
+    /// A copy, so that the order in which the owner closes things does not matter.
+    fd: OwnedFd,
+    key: u64,
+}
+
+fn failure(cause: impl std::fmt::Display) -> Error {
+    error!(Internal, "cannot watch a file descriptor: {cause}; check `ulimit -n`")
+}
+
+impl Reactor {
+    pub fn new() -> Result<Arc<Self>> {
+        let reactor = Self {
+            alarms: Alarms::new().map_err(failure)?,
+            epoll: epoll::create(CreateFlags::CLOEXEC).map_err(failure)?,
+            bell: Bell::new()?,
+            errands: SegQueue::new(),
+            watches: Mutex::default(),
+            next_key: AtomicU64::new(TIMER + 1),
+            stopping: AtomicBool::new(false),
+            thread: Mutex::default(),
+        };
+        reactor.add(reactor.bell.as_fd(), BELL)?;
+        reactor.add(reactor.alarms.fd(), TIMER)?;
+        Ok(Arc::new(reactor))
+    }
+
+    pub fn start(self: &Arc<Self>) -> Result<()> {
+        let reactor = self.clone();
+        *self.thread.lock() = Some(spawn_thread("rcgate-reactor", move || reactor.serve())?);
+        Ok(())
+    }
+
+    pub fn stop(&self) {
+        self.stopping.store(true, SeqCst);
+        self.bell.ring();
+        self.thread.lock().take().into_iter().for_each(join);
+        while self.errands.pop().is_some() {}
+    }
+
+    pub fn errand(&self, job: Job) {
+        self.errands.push(job);
+        self.bell.ring();
+    }
+
+    pub fn watch(self: &Arc<Self>, fd: BorrowedFd<'_>, on_ready: Callback) -> Result<Watch> {
+        let (fd, key) =
+            (fd.try_clone_to_owned().map_err(failure)?, self.next_key.fetch_add(1, SeqCst));
+        self.watches.lock().insert(key, on_ready);
+        let watch = Watch { reactor: self.clone(), fd, key };
+        self.add(watch.fd.as_fd(), key)?;
+        Ok(watch)
+    }
+
+    fn add(&self, fd: BorrowedFd<'_>, key: u64) -> Result<()> {
+        epoll::add(&self.epoll, fd, EventData::new_u64(key), EventFlags::IN).map_err(failure)
+    }
+
+    fn serve(&self) {
+        let mut room = [MaybeUninit::uninit(); 64];
+        while !self.stopping.load(SeqCst) {
+            // It fails only when interrupted.
+            let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, None) else { continue };
+            for event in events {
+                let _ = catch_unwind(AssertUnwindSafe(|| self.dispatch(event.data.u64())));
+            }
+        }
+    }
+
+    fn dispatch(&self, key: u64) {
+        match key {
+            BELL => {
+                self.bell.silence();
+                std::iter::from_fn(|| self.errands.pop()).for_each(|job| job());
+            }
+            TIMER => self.alarms.ring_due(),
+            _ => {
+                let on_ready = self.watches.lock().get(&key).cloned();
+                on_ready.inspect(|on_ready| on_ready());
+            }
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let _ = epoll::delete(&self.reactor.epoll, &self.fd);
+        // Bound, so that the callback is dropped after the lock is released.
+        let _callback = self.reactor.watches.lock().remove(&self.key);
+    }
+}

@@ -1,0 +1,102 @@
+//! `rc_queue`: results and events for an event loop.
+
+use std::ffi::{CString, c_char, c_int};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::event::{Detail, rc_event};
+use super::pointers::{free_handle, input, new_handle, output, outputs};
+use super::status::{RC_OK, c_string, guard};
+use crate::base::{Error, bail, error};
+use crate::engine::Queue;
+
+/// Tagged events behind one file descriptor. Give each event loop its own.
+pub struct rc_queue {
+    pub(super) queue: Arc<Queue<Delivery>>,
+    /// What the events from the latest wait point into.
+    lent: Mutex<Vec<Delivery>>,
+}
+
+/// An event that owns what it will point to.
+pub(super) struct Delivery {
+    tag: u64,
+    failure: Option<(c_int, CString)>,
+    detail: Detail,
+}
+
+impl Delivery {
+    pub fn new(tag: u64, failure: Option<Error>, detail: Detail) -> Self {
+        let failure = failure.map(|failure| (failure.status as c_int, c_string(failure.message)));
+        Self { tag, failure, detail }
+    }
+
+    fn lend(&self) -> rc_event {
+        let (status, message): (c_int, *const c_char) = match &self.failure {
+            Some((status, message)) => (*status, message.as_ptr()),
+            None => (RC_OK, c"".as_ptr()),
+        };
+        let (kind, detail) = self.detail.lend();
+        rc_event { kind, status, tag: self.tag, message, detail }
+    }
+}
+
+/// Makes an empty queue. It can serve any number of devices.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_queue_create(out: *mut *mut rc_queue) -> c_int {
+    guard(|| {
+        new_handle(out, || Ok(rc_queue { queue: Arc::new(Queue::new()?), lent: Mutex::default() }))
+    })
+}
+
+/// A descriptor that is readable while events wait. Watch it, but do not read or close it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_queue_fd(queue: *mut rc_queue, fd: *mut c_int) -> c_int {
+    guard(|| {
+        let queue = input(queue, "queue")?;
+        output(fd, "fd")?.write(queue.queue.fd().as_raw_fd());
+        Ok(())
+    })
+}
+
+/// Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
+/// a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
+///
+/// What the events point to lasts until the next wait, so only one thread at a time may wait;
+/// another gets RC_E_STATE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_queue_wait(
+    queue: *mut rc_queue,
+    timeout_ms: c_int,
+    events: *mut rc_event,
+    capacity: usize,
+    count: *mut usize,
+) -> c_int {
+    guard(|| {
+        let (queue, count) = (input(queue, "queue")?, output(count, "count")?);
+        let events = outputs(events, capacity, "events")?;
+        if events.is_empty() {
+            bail!(Arg, "capacity is 0");
+        }
+        let lent = queue.lent.try_lock();
+        let mut lent =
+            lent.ok_or_else(|| error!(State, "another thread is waiting on the queue"))?;
+        lent.clear();
+        let timeout = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
+        queue.queue.collect(capacity, timeout, &mut lent);
+        events
+            .iter_mut()
+            .zip(&*lent)
+            .for_each(|(event, delivery)| _ = event.write(delivery.lend()));
+        count.write(lent.len());
+        Ok(())
+    })
+}
+
+/// Frees a queue. Operations that were started with it go on, and their events are dropped.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_queue_destroy(queue: *mut rc_queue) {
+    free_handle(queue);
+}

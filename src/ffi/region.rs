@@ -1,0 +1,115 @@
+//! `rc_region`: the caller's memory, registered once.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::device::rc_device;
+use super::pointers::{input, new_handle};
+use super::status::guard;
+use crate::base::{Result, bail, error};
+use crate::engine::Engine;
+use crate::memory::{Area, Range, Region};
+
+/// Nothing will be written to the memory, so it may be a read-only mapping.
+pub const RC_REGION_READ_ONLY: u32 = 1;
+
+/// Memory of yours that transfers can use with no copy. No peer can reach it unless a client or a
+/// link exposes it.
+pub struct rc_region {
+    region: RwLock<Arc<Region>>,
+    /// Its threads retry the registrations of a region that is dropped while poisoned.
+    _engine: Arc<Engine>,
+}
+
+/// Part of a region.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_range {
+    /// The region.
+    pub region: *mut rc_region,
+    /// Bytes from its start.
+    pub offset: u64,
+    /// How many bytes.
+    pub len: u64,
+}
+
+impl rc_region {
+    pub(super) fn shared(&self) -> Arc<Region> {
+        self.region.read().clone()
+    }
+
+    fn new(device: &rc_device, area: Arc<Area>) -> Result<Self> {
+        Ok(Self { region: RwLock::new(device.0.register(area)?), _engine: device.0.clone() })
+    }
+}
+
+impl rc_range {
+    #[inline]
+    pub(super) unsafe fn checked(&self) -> Result<Range> {
+        Range::new(&input(self.region, "a range's region")?.region.read(), self.offset, self.len)
+    }
+}
+
+fn is_writable(flags: u32) -> Result<bool> {
+    if flags & !RC_REGION_READ_ONLY != 0 {
+        bail!(Arg, "flags {flags:#x} has bits other than RC_REGION_READ_ONLY");
+    }
+    Ok(flags == 0)
+}
+
+/// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
+/// and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
+/// every page, so do it once, and not on an event loop.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_region_create(
+    device: *mut rc_device,
+    start: *mut c_void,
+    len: usize,
+    flags: u32,
+    out: *mut *mut rc_region,
+) -> c_int {
+    guard(|| {
+        let (device, area) =
+            (input(device, "device")?, Area::of_caller(start, len, is_writable(flags)?)?);
+        new_handle(out, || rc_region::new(device, area))
+    })
+}
+
+/// As `rc_region_create`, for `len` bytes at `offset` in a dma-buf, such as GPU memory. The region
+/// keeps its own copy of `fd`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_region_create_dmabuf(
+    device: *mut rc_device,
+    fd: c_int,
+    offset: u64,
+    len: usize,
+    flags: u32,
+    out: *mut *mut rc_region,
+) -> c_int {
+    guard(|| {
+        let device = input(device, "device")?;
+        if fd < 0 {
+            bail!(Arg, "fd is {fd}");
+        }
+        let copy = BorrowedFd::borrow_raw(fd).try_clone_to_owned();
+        let copy = copy.map_err(|cause| error!(Arg, "cannot use fd {fd}: {cause}"))?;
+        let area = Area::of_dma_buf(copy, offset, len, is_writable(flags)?)?;
+        new_handle(out, || rc_region::new(device, area))
+    })
+}
+
+/// Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
+/// session, client, link or operation uses it. After any failure the handle is still yours.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_region_destroy(region: *mut rc_region) -> c_int {
+    guard(|| {
+        if let Some(handle) = region.as_ref() {
+            handle.region.write().deregister()?;
+            drop(Box::from_raw(region));
+        }
+        Ok(())
+    })
+}

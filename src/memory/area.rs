@@ -1,0 +1,171 @@
+//! A run of bytes that a device may be given, and the only code that reads or writes one.
+
+use std::ffi::c_void;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+use rustix::param::page_size;
+
+use super::Charge;
+use crate::base::{Result, bail, error};
+use crate::device::{Memory, Pinnable};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// The size of buffer that holds `size` bytes: whole pages, in four steps for each doubling, so
+/// that rounding adds at most a quarter and a page.
+pub fn size_class(size: usize) -> usize {
+    let step = (1 << size.max(1).ilog2()) / 4;
+    size.max(1).next_multiple_of(page_size().max(step))
+}
+
+enum Backing {
+    Ours { _charge: Option<Charge> },
+    Callers,
+    DmaBuf { _fd: OwnedFd },
+}
+
+/// Bytes shared with a device.
+///
+/// Who may touch which bytes when is settled above this type, by pins and completions. If a peer
+/// breaks that order, a reader sees mixed bytes; it never sees freed memory.
+pub struct Area {
+    memory: Memory,
+    writable: bool,
+    backing: Backing,
+}
+
+// SAFETY: our own mapping lasts until drop, the caller's by `Area::of_caller`'s contract, and a
+// dma-buf while its descriptor is open.
+unsafe impl Pinnable for Area {
+    fn memory(&self) -> Memory {
+        self.memory
+    }
+}
+
+impl Area {
+    /// Maps zeroed pages that a forked child does not inherit, near `numa_node` if it is known.
+    /// `charge` is held until they are unmapped.
+    pub fn map(len: usize, numa_node: Option<u32>, charge: Option<Charge>) -> Result<Arc<Self>> {
+        let len = len.max(1).next_multiple_of(page_size());
+        let refused = |cause| error!(Internal, "cannot map a buffer of {len} bytes: {cause}");
+        let start = map_aligned(len, if len >= HUGE_PAGE { HUGE_PAGE } else { page_size() });
+        let start = start.map_err(refused)?;
+        let memory = Memory::Host { addr: start as usize, len };
+        let area = Self { memory, writable: true, backing: Backing::Ours { _charge: charge } };
+        // SAFETY: the range is the mapping just made, and no advice changes its contents.
+        unsafe {
+            madvise(start, len, Advice::LinuxDontFork).map_err(refused)?;
+            // The rest is for speed, where the host allows it.
+            if len >= HUGE_PAGE {
+                let _ = madvise(start, len, Advice::LinuxHugepage);
+            }
+            if let Some(node) = numa_node.filter(|&node| node < u64::BITS) {
+                let (nodes, bits) = (1u64 << node, u64::BITS as usize + 1);
+                libc::syscall(libc::SYS_mbind, start, len, libc::MPOL_PREFERRED, &nodes, bits, 0);
+            }
+        }
+        Ok(Arc::new(area))
+    }
+
+    /// Wraps the caller's host memory.
+    ///
+    /// # Safety
+    ///
+    /// If a device accepts it, it stays mapped, and writable if `writable`, while the area lives.
+    pub unsafe fn of_caller(start: *mut c_void, len: usize, writable: bool) -> Result<Arc<Self>> {
+        if start.is_null() || len == 0 || (start as usize).checked_add(len).is_none() {
+            bail!(Arg, "{len} bytes at {start:?} is not memory that can be registered");
+        }
+        let memory = Memory::Host { addr: start as usize, len };
+        Ok(Arc::new(Self { memory, writable, backing: Backing::Callers }))
+    }
+
+    /// Wraps part of a dma-buf, which only a device can read or write.
+    pub fn of_dma_buf(fd: OwnedFd, offset: u64, len: usize, writable: bool) -> Result<Arc<Self>> {
+        if len == 0 || offset.checked_add(len as u64).is_none() {
+            bail!(Arg, "{len} bytes at offset {offset} is not a part of a dma-buf");
+        }
+        let memory = Memory::DmaBuf { fd: fd.as_raw_fd(), offset, len };
+        Ok(Arc::new(Self { memory, writable, backing: Backing::DmaBuf { _fd: fd } }))
+    }
+
+    /// How many bytes it has.
+    pub fn size(&self) -> usize {
+        self.memory.size()
+    }
+
+    /// Whether anything may be written to it.
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// The address of `len` bytes at `offset`, for handing to C.
+    #[inline]
+    pub fn pointer(&self, offset: usize, len: usize) -> Result<*mut u8> {
+        let Memory::Host { addr, len: size } = self.memory else {
+            bail!(Arg, "the CPU cannot reach a dma-buf; use host memory");
+        };
+        if offset > size || len > size - offset {
+            bail!(Arg, "{len} bytes at offset {offset} do not fit in {size}");
+        }
+        Ok((addr + offset) as *mut u8)
+    }
+
+    /// Shows `len` bytes at `offset` to `reader`.
+    #[inline]
+    pub fn read<R>(&self, offset: usize, len: usize, reader: impl FnOnce(&[u8]) -> R) -> Result<R> {
+        // SAFETY: the range is inside the area, which outlives the borrow.
+        Ok(reader(unsafe { slice::from_raw_parts(self.pointer(offset, len)?, len) }))
+    }
+
+    /// Copies `bytes` in at `offset`.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the range is inside the area and writable; `copy` allows an overlap.
+        unsafe { ptr::copy(bytes.as_ptr(), self.target(offset, bytes.len())?, bytes.len()) };
+        Ok(())
+    }
+
+    /// Zeros the first `len` bytes.
+    pub fn clear(&self, len: usize) -> Result<()> {
+        // SAFETY: the range is inside the area and writable.
+        unsafe { self.target(0, len)?.write_bytes(0, len) };
+        Ok(())
+    }
+
+    #[inline]
+    fn target(&self, offset: usize, len: usize) -> Result<*mut u8> {
+        if !self.writable {
+            bail!(Arg, "the region was registered as read-only");
+        }
+        self.pointer(offset, len)
+    }
+}
+
+impl Drop for Area {
+    fn drop(&mut self) {
+        if let (Backing::Ours { .. }, Memory::Host { addr, len }) = (&self.backing, self.memory) {
+            // SAFETY: it is our mapping, and every region over it held a reference to `self`.
+            let _ = unsafe { munmap(addr as *mut _, len) };
+        }
+    }
+}
+
+fn map_aligned(len: usize, alignment: usize) -> rustix::io::Result<*mut c_void> {
+    let slack = alignment - page_size();
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks the address, and only the ends of the new mapping are unmapped.
+    unsafe {
+        let mapped = mmap_anonymous(ptr::null_mut(), len + slack, protection, MapFlags::PRIVATE)?;
+        let head = mapped.align_offset(alignment);
+        for (end, len) in [(mapped, head), (mapped.add(head + len), slack - head)] {
+            if len > 0 {
+                let _ = munmap(end, len);
+            }
+        }
+        Ok(mapped.add(head))
+    }
+}
