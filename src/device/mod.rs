@@ -10,6 +10,7 @@ mod backend;
 mod context;
 mod cq;
 mod mr;
+mod networks;
 mod owned;
 mod pd;
 mod qp;
@@ -30,6 +31,8 @@ pub use mr::{Mr, Pinnable};
 pub use owned::Keepsake;
 pub use pd::Pd;
 pub use qp::Qp;
+#[doc(hidden)]
+pub use soft::frame as soft_frame;
 pub use work::{
     Completion, Completions, Opcode, Payload, RecvWork, Remote, SendOp, SendWork, Sge, WorkStatus,
 };

@@ -1,10 +1,236 @@
 //! The software device: the verbs rules, over TCP.
+//!
+//! A QP's `requester` and `responder` take turns to put frames in a connection's `outbox`, and its
+//! `inbox` hands them the peer's. `state` holds it all under one lock, and `progress` decides which
+//! thread does the work.
 
-use std::net::IpAddr;
+mod connection;
+mod cq;
+#[allow(missing_docs, reason = "public only for tests and fuzzing")]
+pub mod frame;
+mod inbox;
+mod network;
+mod outbox;
+mod progress;
+mod qp;
+mod regions;
+mod requester;
+mod responder;
+mod retry;
+mod state;
+mod table;
+mod timers;
 
-use super::Backend;
-use crate::base::{Result, bail};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+
+use cq::{Channel, Cq};
+use progress::Progress;
+use qp::{Port, Qp, Stage, check_limit, check_shape};
+use regions::Region;
+
+use super::networks::host_networks;
+use super::{
+    Access, Backend, Completions, DeviceInfo, Driver, Event, GidEntry, GidKind, Kind, Limits,
+    LinkLayer, Memory, Mtu, PortInfo, PortState, QpShape, Raw, RecvWork, Registration, SOFT,
+    SendWork, Transition,
+};
+use crate::base::{Gid, Lkey, Qpn, Result, Rkey, bail, error};
+
+const LIMITS: Limits = Limits {
+    qps: 1 << 22,
+    cqs: 1 << 24,
+    pds: 1 << 24,
+    mrs: 1 << 24,
+    mr_bytes: 1 << 46,
+    queue_depth: 1 << 16,
+    cq_depth: 1 << 22,
+    sges: 32,
+    read_sges: 32,
+    reads_out: 64,
+    reads_in: 64,
+    device_reads_in: 1 << 28,
+};
+
+/// Bytes in an inline payload.
+const MAX_INLINE: u32 = 1024;
 
 pub(super) fn open(address: IpAddr) -> Result<Box<dyn Backend>> {
-    bail!(Internal, "this build has no software device to put on {address}")
+    if address.is_unspecified() || address.is_multicast() {
+        bail!(Arg, "soft needs one address of this host, by which peers reach it, not {address}");
+    }
+    match Soft::new(address.to_canonical()) {
+        Ok(soft) => Ok(Box::new(soft)),
+        Err(cause) => bail!(Internal, "cannot open soft on {address}: {cause}"),
+    }
+}
+
+fn check_port(port: u8) -> Result<()> {
+    if port != 1 {
+        bail!(Internal, "soft has only port 1, not port {port}");
+    }
+    Ok(())
+}
+
+/// A QP's [`Raw`] is its number, a region's its key, and a CQ's a pointer from an [`Arc`].
+struct Soft {
+    info: DeviceInfo,
+    address: SocketAddr,
+    channel: Arc<Channel>,
+    progress: Arc<Progress>,
+    thread: Option<JoinHandle<()>>,
+    last_pd: AtomicUsize,
+}
+
+impl Soft {
+    fn new(address: IpAddr) -> io::Result<Self> {
+        let (channel, progress) = (Channel::new()?, Arc::new(Progress::new(address)?));
+        let name = match address {
+            IpAddr::V4(std::net::Ipv4Addr::LOCALHOST) => SOFT.into(),
+            _ => format!("{SOFT}@{address}"),
+        };
+        let (driver, limits) = (Driver::Soft, LIMITS);
+        let info = DeviceInfo { name, driver, vendor_id: 0, ports: 1, numa_node: None, limits };
+        let address = progress.with(|state| state.port.network.address);
+        let shared = progress.clone();
+        let thread =
+            thread::Builder::new().name("rcgate-soft".into()).spawn(move || shared.run())?;
+        Ok(Self { info, address, channel, progress, thread: Some(thread), last_pd: 0.into() })
+    }
+
+    fn with_qp(&self, qp: Raw, call: impl FnOnce(&mut Qp, &mut Port) -> Result<()>) -> Result<()> {
+        self.progress.with(|state| {
+            let qp = state.qps.get_mut(qp.0 as u32);
+            call(qp.ok_or_else(|| error!(Internal, "soft has no such QP"))?, &mut state.port)
+        })
+    }
+}
+
+impl Drop for Soft {
+    fn drop(&mut self) {
+        self.progress.close();
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Backend for Soft {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn query_port(&self, port: u8) -> Result<PortInfo> {
+        check_port(port)?;
+        let gid = Gid::from(self.address.ip());
+        let network_bits = match self.address.ip() {
+            IpAddr::V4(address) if address.is_loopback() => 96 + 8,
+            _ => host_networks().iter().find(|host| host.0 == gid).map_or(128, |host| host.1),
+        };
+        Ok(PortInfo {
+            state: PortState::Active,
+            link_layer: LinkLayer::Ethernet,
+            mtu: Mtu::MAX,
+            lid: self.address.port(),
+            max_message: frame::MAX_MESSAGE,
+            needs_global_header: false,
+            gids: vec![GidEntry { index: 0, gid, kind: GidKind::RoceV2, network_bits }],
+            pkeys: vec![0xffff],
+        })
+    }
+
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.channel.fd()]
+    }
+
+    fn take_events(&self, _source: usize, deliver: &mut dyn FnMut(Event)) {
+        self.channel.take(deliver);
+    }
+
+    fn alloc_pd(&self) -> Result<Raw> {
+        Ok(Raw(self.last_pd.fetch_add(1, Relaxed) + 1))
+    }
+
+    unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration> {
+        let region = Region::new(pd, memory, access)?;
+        let key = self.progress.with(|state| state.port.regions.insert(|_| region))?;
+        Ok(Registration { raw: Raw(key as usize), lkey: Lkey(key), rkey: Rkey(key) })
+    }
+
+    fn create_cq(&self, depth: u32, tag: u64) -> Result<Raw> {
+        check_limit("a completion queue's depth", depth, LIMITS.cq_depth)?;
+        if depth == 0 {
+            bail!(Internal, "a completion queue needs at least one entry on soft");
+        }
+        Ok(Raw(Arc::into_raw(Cq::new(&self.channel, depth, tag)) as usize))
+    }
+
+    unsafe fn create_qp(&self, pd: Raw, cq: Raw, shape: QpShape) -> Result<(Raw, Qpn)> {
+        check_shape(shape)?;
+        // SAFETY: the caller vouches for `cq`, and the QP takes a count of its own.
+        let cq = unsafe {
+            Arc::increment_strong_count(cq.0 as *const Cq);
+            Arc::from_raw(cq.0 as *const Cq)
+        };
+        let make = |number| Box::new(Qp::new(number, pd, cq, shape));
+        let number = self.progress.with(|state| state.qps.insert(make))?;
+        Ok((Raw(number as usize), Qpn::new(number)?))
+    }
+
+    unsafe fn destroy(&self, kind: Kind, object: Raw) -> Result<()> {
+        let number = object.0 as u32;
+        match kind {
+            Kind::Pd => {}
+            // SAFETY: the caller vouches for it, and gives up the count that `create_cq` made.
+            Kind::Cq => drop(unsafe { Arc::from_raw(object.0 as *const Cq) }),
+            Kind::Mr => drop(self.progress.with(|state| {
+                state.port.network.recall(|loan| loan.span.key == number);
+                state.port.regions.remove(number)
+            })),
+            Kind::Qp => self.progress.with(|state| {
+                if let Some(mut qp) = state.qps.remove(number) {
+                    qp.stop(&mut state.port, Stage::Reset);
+                }
+            }),
+        }
+        Ok(())
+    }
+
+    unsafe fn modify_qp(&self, qp: Raw, transition: &Transition) -> Result<()> {
+        self.with_qp(qp, |qp, port| qp.modify(port, transition))
+    }
+
+    unsafe fn post_send(&self, qp: Raw, work: &[SendWork<'_>]) -> Result<()> {
+        self.progress.busy(|| self.with_qp(qp, |qp, port| qp.post_send(port, work)))
+    }
+
+    unsafe fn post_recv(&self, qp: Raw, work: &[RecvWork<'_>]) -> Result<()> {
+        self.with_qp(qp, |qp, port| qp.post_recv(port, work))
+    }
+
+    unsafe fn poll_cq(&self, cq: Raw, out: &mut Completions) -> Result<()> {
+        // SAFETY: the caller vouches for `cq`.
+        let cq = unsafe { &*(cq.0 as *const Cq) };
+        self.progress.busy(|| {
+            if !cq.take(out)? {
+                self.progress.poll();
+                cq.take(out)?;
+            }
+            Ok(())
+        })
+    }
+
+    unsafe fn arm_cq(&self, cq: Raw) -> Result<()> {
+        // SAFETY: the caller vouches for `cq`.
+        unsafe { &*(cq.0 as *const Cq) }.arm();
+        if self.progress.hand_over() {
+            self.thread.iter().for_each(|thread| thread.thread().unpark());
+        }
+        Ok(())
+    }
 }

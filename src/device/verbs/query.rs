@@ -1,6 +1,5 @@
 //! Reading a device's and a port's attributes.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -8,6 +7,7 @@ use super::Context;
 use super::failure::{Explain, check};
 use super::sys::*;
 use crate::base::{Gid, Result};
+use crate::device::networks::host_networks;
 use crate::device::{
     DeviceInfo, Driver, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState,
 };
@@ -121,16 +121,6 @@ fn driver(vendor_id: u32, sysfs: &Path) -> Driver {
         _ if vendor_id == RXE_VENDOR => Driver::Rxe,
         _ => Driver::Other,
     }
-}
-
-/// Each of the host's addresses as a GID, with how many of its bits name the network.
-fn host_networks() -> Vec<(Gid, u8)> {
-    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    let network = |interface: if_addrs::Interface| match interface.addr {
-        if_addrs::IfAddr::V4(v4) => (IpAddr::V4(v4.ip).into(), 96 + v4.prefixlen),
-        if_addrs::IfAddr::V6(v6) => (IpAddr::V6(v6.ip).into(), v6.prefixlen),
-    };
-    interfaces.into_iter().map(network).collect()
 }
 
 /// `None` for a slot that a path cannot name.

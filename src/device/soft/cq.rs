@@ -1,0 +1,101 @@
+//! Completion queues and their events. Each has its own lock, so polling one waits for no I/O.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Weak};
+use std::{io, mem};
+
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::base::{Result, bail};
+use crate::device::{Completion, Completions, Event, Opcode, WorkStatus};
+
+/// The events of all a device's queues.
+pub struct Channel {
+    /// Readable while `fired` is not empty.
+    bell: OwnedFd,
+    fired: Mutex<Vec<Weak<Cq>>>,
+}
+
+impl Channel {
+    pub fn new() -> io::Result<Arc<Self>> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Arc::new(Self { bell, fired: Mutex::default() }))
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    pub fn take(&self, deliver: &mut dyn FnMut(Event)) {
+        let mut fired = self.fired.lock();
+        if fired.is_empty() {
+            return;
+        }
+        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        let taken = mem::take(&mut *fired);
+        drop(fired);
+        taken.iter().filter_map(Weak::upgrade).for_each(|cq| deliver(Event::Completion(cq.tag)));
+    }
+
+    fn raise(&self, cq: &Arc<Cq>) {
+        let mut fired = self.fired.lock();
+        fired.push(Arc::downgrade(cq));
+        if fired.len() == 1 {
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+pub struct Cq {
+    depth: usize,
+    tag: u64,
+    channel: Arc<Channel>,
+    entries: Mutex<Entries>,
+}
+
+#[derive(Default)]
+struct Entries {
+    waiting: VecDeque<Completion>,
+    armed: bool,
+    overrun: bool,
+}
+
+impl Cq {
+    pub fn new(channel: &Arc<Channel>, depth: u32, tag: u64) -> Arc<Self> {
+        let (depth, channel) = (depth as usize, channel.clone());
+        Arc::new(Self { depth, tag, channel, entries: Mutex::default() })
+    }
+
+    pub fn push(self: &Arc<Self>, completion: Completion) {
+        let mut entries = self.entries.lock();
+        entries.overrun |= entries.waiting.len() == self.depth;
+        if !entries.overrun {
+            entries.waiting.push_back(completion);
+        }
+        if mem::take(&mut entries.armed) {
+            drop(entries);
+            self.channel.raise(self);
+        }
+    }
+
+    pub fn push_failure(self: &Arc<Self>, id: u64, status: WorkStatus) {
+        self.push(Completion { id, status, opcode: Opcode::Other, len: 0, immediate: None });
+    }
+
+    /// Whether there was anything to take.
+    pub fn take(&self, out: &mut Completions) -> Result<bool> {
+        let mut entries = self.entries.lock();
+        let waiting = entries.waiting.len();
+        if entries.overrun && waiting == 0 {
+            bail!(Internal, "a completion queue of {} entries overran on soft", self.depth);
+        }
+        out.extend(entries.waiting.drain(..waiting.min(out.remaining_capacity())));
+        Ok(waiting > 0)
+    }
+
+    pub fn arm(&self) {
+        self.entries.lock().armed = true;
+    }
+}

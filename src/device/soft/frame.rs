@@ -1,0 +1,279 @@
+//! The frames that two software devices exchange. Pure functions.
+
+use crate::base::Rkey;
+use crate::device::{Mtu, Remote, SendOp, WorkStatus};
+
+const VERSION: u8 = 1;
+
+/// Bytes in a message.
+pub const MAX_MESSAGE: u32 = 1 << 30;
+
+/// A longer message is cut into frames of this many bytes, so that QPs can take turns.
+pub const SEGMENT: u32 = 1 << 20;
+
+/// A frame's header. [`Frame::payload`] bytes follow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// The dialler's first frame, with the port on which it listens.
+    Hello(u16),
+    /// The connection that comes from this port of the sender's address is the sender's own.
+    Vouch(u16),
+    /// A payload is still arriving.
+    Alive,
+    /// From a send queue.
+    Request(Request),
+    /// To a send queue.
+    Reply(Reply),
+}
+
+/// What a request carries so that its reply can find it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    /// The requester's QP.
+    pub qp: u32,
+    /// Changes whenever the requester starts again, which makes earlier replies void.
+    pub attempt: u32,
+    /// A PSN that does not wrap.
+    pub sequence: u64,
+}
+
+/// One frame's share of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Bytes in the whole message.
+    pub total: u32,
+    /// Where this share starts.
+    pub offset: u32,
+}
+
+/// A segment of a send or a write, or the whole of a read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub ticket: Ticket,
+    /// The responder's QP.
+    pub to: u32,
+    pub mtu: Mtu,
+    pub op: SendOp,
+    pub segment: Segment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub ticket: Ticket,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Everything before the ticket's sequence has arrived.
+    Ack,
+    /// Bytes that were read.
+    Data(Segment),
+    /// A NIC would have said nothing. Saying so tells a lost request from a slow connection.
+    Dropped,
+    /// No receive is posted. Holds the encoded time to wait.
+    NoReceive(u8),
+    /// A receive has now been posted.
+    Resume,
+    /// The request broke a rule, and completes with this status.
+    Fault(WorkStatus),
+}
+
+impl Segment {
+    pub fn len(self) -> u32 {
+        (self.total - self.offset).min(SEGMENT)
+    }
+
+    /// The rest of the message, if there is any.
+    pub fn next(self) -> Option<Self> {
+        let offset = self.offset + self.len();
+        (offset < self.total).then_some(Self { offset, ..self })
+    }
+}
+
+impl Request {
+    pub fn is_read(&self) -> bool {
+        matches!(self.op, SendOp::Read { .. })
+    }
+
+    /// How many PSNs it takes.
+    pub fn packets(&self) -> u32 {
+        let len = if self.is_read() { self.segment.total } else { self.segment.len() };
+        self.mtu.packets(len.into())
+    }
+
+    pub fn reply(&self, answer: Answer) -> Reply {
+        let covered = if answer == Answer::Ack { self.packets() } else { 0 };
+        let sequence = self.ticket.sequence.wrapping_add(covered.into());
+        Reply { ticket: Ticket { sequence, ..self.ticket }, answer }
+    }
+}
+
+/// The second byte of a header.
+mod kind {
+    pub const HELLO: u8 = 1;
+    pub const VOUCH: u8 = 2;
+    pub const ALIVE: u8 = 3;
+    pub const SEND: u8 = 4;
+    pub const WRITE: u8 = 5;
+    pub const READ: u8 = 6;
+    pub const ACK: u8 = 7;
+    pub const DATA: u8 = 8;
+    pub const DROPPED: u8 = 9;
+    pub const NO_RECEIVE: u8 = 10;
+    pub const RESUME: u8 = 11;
+    pub const FAULT: u8 = 12;
+}
+
+/// Where each little-endian field of a header starts. Those that a kind does not use are zero.
+mod at {
+    /// A port, an MTU, a timer or a status.
+    pub const DETAIL: usize = 2;
+    pub const QP: usize = 4;
+    pub const SEQUENCE: usize = 8;
+    pub const ATTEMPT: usize = 16;
+    pub const TO: usize = 20;
+    pub const TOTAL: usize = 24;
+    pub const OFFSET: usize = 28;
+    pub const ADDR: usize = 32;
+    pub const RKEY: usize = 40;
+    pub const IMMEDIATE: usize = 44;
+}
+
+/// Set in a request's detail, beside the MTU.
+const HAS_IMMEDIATE: u16 = 1;
+
+const FAULTS: [WorkStatus; 3] =
+    [WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::REMOTE_ACCESS, WorkStatus::REMOTE_OPERATION];
+
+struct Header([u8; Frame::BYTES]);
+
+impl Header {
+    fn get<const N: usize>(&self, at: usize) -> [u8; N] {
+        std::array::from_fn(|index| self.0[at + index])
+    }
+
+    fn word(&self, at: usize) -> u32 {
+        u32::from_le_bytes(self.get(at))
+    }
+
+    fn put<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
+        self.0[at..at + N].copy_from_slice(&bytes);
+    }
+
+    fn put_ticket(&mut self, ticket: Ticket) {
+        self.put(at::QP, ticket.qp.to_le_bytes());
+        self.put(at::ATTEMPT, ticket.attempt.to_le_bytes());
+        self.put(at::SEQUENCE, ticket.sequence.to_le_bytes());
+    }
+
+    fn put_segment(&mut self, segment: Segment) {
+        self.put(at::TOTAL, segment.total.to_le_bytes());
+        self.put(at::OFFSET, segment.offset.to_le_bytes());
+    }
+
+    /// Gives the kind and the detail.
+    fn put_request(&mut self, request: &Request) -> (u8, u16) {
+        self.put_ticket(request.ticket);
+        self.put_segment(request.segment);
+        self.put(at::TO, request.to.to_le_bytes());
+        let (kind, remote, immediate) = match request.op {
+            SendOp::Send { immediate } => (kind::SEND, None, immediate),
+            SendOp::Write { to, immediate } => (kind::WRITE, Some(to), immediate),
+            SendOp::Read { from } => (kind::READ, Some(from), None),
+        };
+        if let Some(remote) = remote {
+            self.put(at::ADDR, remote.addr.to_le_bytes());
+            self.put(at::RKEY, remote.rkey.0.to_le_bytes());
+        }
+        self.put(at::IMMEDIATE, immediate.unwrap_or(0).to_le_bytes());
+        (kind, request.mtu.bytes() as u16 | immediate.map_or(0, |_| HAS_IMMEDIATE))
+    }
+
+    /// Gives the kind and the detail.
+    fn put_reply(&mut self, reply: &Reply) -> (u8, u16) {
+        self.put_ticket(reply.ticket);
+        match reply.answer {
+            Answer::Ack => (kind::ACK, 0),
+            Answer::Data(segment) => {
+                self.put_segment(segment);
+                (kind::DATA, 0)
+            }
+            Answer::Dropped => (kind::DROPPED, 0),
+            Answer::NoReceive(timer) => (kind::NO_RECEIVE, timer.into()),
+            Answer::Resume => (kind::RESUME, 0),
+            Answer::Fault(status) => (kind::FAULT, status.0 as u16),
+        }
+    }
+
+    fn segment(&self) -> Option<Segment> {
+        let (total, offset) = (self.word(at::TOTAL), self.word(at::OFFSET));
+        let sound = total <= MAX_MESSAGE && offset % SEGMENT == 0 && offset < total.max(1);
+        sound.then_some(Segment { total, offset })
+    }
+}
+
+impl Frame {
+    /// The size of a header.
+    pub const BYTES: usize = 48;
+
+    /// How many bytes follow the header: at most 1 MiB.
+    pub fn payload(&self) -> u32 {
+        match self {
+            Self::Request(request) if !request.is_read() => request.segment.len(),
+            Self::Reply(Reply { answer: Answer::Data(segment), .. }) => segment.len(),
+            _ => 0,
+        }
+    }
+
+    /// The header as it is sent.
+    pub fn encode(&self) -> [u8; Self::BYTES] {
+        let mut header = Header([0; Self::BYTES]);
+        let (kind, detail) = match self {
+            Self::Hello(port) => (kind::HELLO, *port),
+            Self::Vouch(port) => (kind::VOUCH, *port),
+            Self::Alive => (kind::ALIVE, 0),
+            Self::Request(request) => header.put_request(request),
+            Self::Reply(reply) => header.put_reply(reply),
+        };
+        header.put(0, [VERSION, kind]);
+        header.put(at::DETAIL, detail.to_le_bytes());
+        header.0
+    }
+
+    /// `None` for another version, an unknown kind or a field out of range.
+    pub fn parse(bytes: &[u8; Self::BYTES]) -> Option<Self> {
+        let header = Header(*bytes);
+        let [VERSION, kind] = header.get(0) else { return None };
+        let detail = u16::from_le_bytes(header.get(at::DETAIL));
+        let ticket = Ticket {
+            qp: header.word(at::QP),
+            attempt: header.word(at::ATTEMPT),
+            sequence: u64::from_le_bytes(header.get(at::SEQUENCE)),
+        };
+        let addr = u64::from_le_bytes(header.get(at::ADDR));
+        let remote = Remote { addr, rkey: Rkey(header.word(at::RKEY)) };
+        let immediate = (detail & HAS_IMMEDIATE != 0).then(|| header.word(at::IMMEDIATE));
+        let request = |op| {
+            let (to, segment) = (header.word(at::TO), header.segment()?);
+            let mtu = Mtu::new((detail & !HAS_IMMEDIATE).into())?;
+            Some(Self::Request(Request { ticket, to, mtu, op, segment }))
+        };
+        let reply = |answer| Some(Self::Reply(Reply { ticket, answer }));
+        match kind {
+            kind::HELLO => Some(Self::Hello(detail)),
+            kind::VOUCH => Some(Self::Vouch(detail)),
+            kind::ALIVE => Some(Self::Alive),
+            kind::SEND => request(SendOp::Send { immediate }),
+            kind::WRITE => request(SendOp::Write { to: remote, immediate }),
+            kind::READ if header.word(at::OFFSET) == 0 => request(SendOp::Read { from: remote }),
+            kind::ACK => reply(Answer::Ack),
+            kind::DATA => reply(Answer::Data(header.segment()?)),
+            kind::DROPPED => reply(Answer::Dropped),
+            kind::NO_RECEIVE if detail < 32 => reply(Answer::NoReceive(detail as u8)),
+            kind::RESUME => reply(Answer::Resume),
+            kind::FAULT => reply(Answer::Fault(FAULTS.into_iter().find(|s| s.0 == detail.into())?)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Who does the device's work: a thread that polls, or else the device's own.
+//!
+//! The device's thread sleeps in epoll, so every packet wakes it. That is a waste while the
+//! application polls without a break, and so it naps instead. A nap is a fraction of the time that
+//! the polling has lasted, which bounds the delay when the polling stops without notice.
+
+use std::mem::MaybeUninit;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+use std::{io, ptr, thread};
+
+use parking_lot::{Mutex, MutexGuard};
+use rustix::event::{Timespec, epoll};
+
+use super::state::State;
+
+const EVENTS_PER_TURN: usize = 64;
+/// A longer gap between two calls ends a run of polling.
+const MAX_GAP_NS: u64 = 50_000;
+const RUN_PER_NAP: u64 = 4;
+const MIN_NAP_NS: u64 = 50_000;
+const MAX_NAP_NS: u64 = 1_000_000;
+
+pub struct Progress {
+    state: Mutex<State>,
+    epoll: Arc<OwnedFd>,
+    /// Held by the one poller that does the work, so that the others keep out of posters' way.
+    polling: Mutex<()>,
+    opened: Instant,
+    /// Nanoseconds since `opened`.
+    run_began: AtomicU64,
+    last_call: AtomicU64,
+    last_turn: AtomicU64,
+    napping: AtomicBool,
+    closing: AtomicBool,
+}
+
+impl Progress {
+    pub fn new(address: IpAddr) -> io::Result<Self> {
+        let state = State::new(address)?;
+        Ok(Self {
+            epoll: state.port.network.epoll.clone(),
+            state: Mutex::new(state),
+            polling: Mutex::new(()),
+            opened: Instant::now(),
+            run_began: AtomicU64::new(0),
+            last_call: AtomicU64::new(0),
+            last_turn: AtomicU64::new(0),
+            napping: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
+        })
+    }
+
+    /// Runs `call` under the lock, and writes what it queued.
+    pub fn with<T>(&self, call: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let outcome = call(&mut state);
+        state.flush();
+        outcome
+    }
+
+    /// Counts the time that `call` takes as part of a run of polling.
+    pub fn busy<T>(&self, call: impl FnOnce() -> T) -> T {
+        let now = self.now();
+        if now.saturating_sub(self.last_call.load(Relaxed)) > MAX_GAP_NS {
+            self.run_began.store(now, Relaxed);
+        }
+        self.last_call.store(u64::MAX, Relaxed);
+        let outcome = call();
+        self.last_call.store(self.now(), Relaxed);
+        outcome
+    }
+
+    /// Does whatever is waiting, on the caller's thread.
+    pub fn poll(&self) {
+        let Some(_polling) = self.polling.try_lock() else {
+            // The holder may be waiting for this core.
+            return thread::yield_now();
+        };
+        self.last_turn.store(self.now(), Relaxed);
+        self.turn(Some(&Timespec::default()));
+    }
+
+    /// Ends the run of polling, and says whether the device's thread must be woken.
+    pub fn hand_over(&self) -> bool {
+        self.run_began.store(self.now(), SeqCst);
+        self.napping.load(SeqCst)
+    }
+
+    /// Makes [`Self::run`] return, once its thread is unparked.
+    pub fn close(&self) {
+        let mut state = self.lock();
+        self.closing.store(true, SeqCst);
+        state.may_hold = false;
+        state.flush();
+        state.port.network.timers.ring_at(Some(self.opened));
+    }
+
+    /// The body of the device's thread.
+    pub fn run(&self) {
+        block_signals();
+        while !self.closing.load(SeqCst) {
+            self.turn(None);
+            if self.nap().is_some() {
+                self.napping.store(true, SeqCst);
+                while let Some(nap) = self.nap() {
+                    thread::park_timeout(nap);
+                }
+                self.napping.store(false, SeqCst);
+                self.with(|_| ());
+            }
+        }
+    }
+
+    fn turn(&self, timeout: Option<&Timespec>) {
+        let mut room = [MaybeUninit::uninit(); EVENTS_PER_TURN];
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, timeout) else { return };
+        let mut state = self.lock();
+        state.turn(events);
+        MutexGuard::unlock_fair(state);
+    }
+
+    fn nap(&self) -> Option<Duration> {
+        let now = self.now();
+        let age = |time: &AtomicU64| now.saturating_sub(time.load(SeqCst));
+        let is_polled = age(&self.last_call) <= MAX_GAP_NS && age(&self.last_turn) <= MAX_NAP_NS;
+        let nap = (age(&self.run_began) / RUN_PER_NAP).min(MAX_NAP_NS);
+        (is_polled && nap >= MIN_NAP_NS && !self.closing.load(SeqCst))
+            .then(|| Duration::from_nanos(nap))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.port.network.now = Instant::now();
+        state.may_hold = self.napping.load(SeqCst);
+        state
+    }
+
+    fn now(&self) -> u64 {
+        self.opened.elapsed().as_nanos() as u64
+    }
+}
+
+/// The host's handlers should run on the host's threads.
+fn block_signals() {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: the set is filled before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
+    }
+}

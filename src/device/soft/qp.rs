@@ -1,0 +1,141 @@
+//! A queue pair's states. Its two halves are in `requester` and `responder`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::cq::Cq;
+use super::network::Network;
+use super::regions::Region;
+use super::requester::Requester;
+use super::responder::Responder;
+use super::table::Table;
+use super::{LIMITS, MAX_INLINE, check_port};
+use crate::base::{Result, bail};
+use crate::device::{Access, Mtu, Path, QpShape, Raw, Transition};
+
+/// What all of a device's QPs share.
+pub struct Port {
+    pub regions: Table<Region>,
+    pub network: Network,
+    pub last_attempt: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Reset,
+    Init,
+    ReadyToReceive,
+    ReadyToSend,
+    Error,
+}
+
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub qp: u32,
+    pub mtu: Mtu,
+}
+
+pub struct Qp {
+    pub number: u32,
+    pub pd: Raw,
+    pub cq: Arc<Cq>,
+    pub shape: QpShape,
+    pub stage: Stage,
+    pub access: Access,
+    /// Set in RTR and RTS only.
+    pub peer: Option<Peer>,
+    pub requester: Requester,
+    pub responder: Responder,
+}
+
+/// Refuses a number that is over its limit.
+pub fn check_limit(what: &str, wanted: impl TryInto<u64>, most: u32) -> Result<()> {
+    let wanted = wanted.try_into().unwrap_or(u64::MAX);
+    if wanted > most.into() {
+        bail!(Internal, "{what} may be at most {most} on soft, not {wanted}");
+    }
+    Ok(())
+}
+
+pub fn check_shape(shape: QpShape) -> Result<()> {
+    check_limit("a queue's depth", shape.send_depth.max(shape.recv_depth), LIMITS.queue_depth)?;
+    check_limit("a request's pieces", shape.send_sges.max(shape.recv_sges), LIMITS.sges)?;
+    check_limit("an inline payload's bytes", shape.inline_bytes, MAX_INLINE)
+}
+
+impl Qp {
+    pub fn new(number: u32, pd: Raw, cq: Arc<Cq>, shape: QpShape) -> Self {
+        let (stage, access) = (Stage::Reset, Access::NONE);
+        let (requester, responder) = Default::default();
+        Self { number, pd, cq, shape, stage, access, peer: None, requester, responder }
+    }
+
+    pub fn modify(&mut self, port: &mut Port, transition: &Transition) -> Result<()> {
+        match (*transition, self.stage) {
+            (Transition::Reset, _) => self.stop(port, Stage::Reset),
+            (Transition::Error, _) => self.stop(port, Stage::Error),
+            (Transition::Init { port, pkey_index, access }, Stage::Reset | Stage::Init) => {
+                check_port(port)?;
+                check_limit("the partition key's index", pkey_index, 0)?;
+                (self.stage, self.access) = (Stage::Init, access);
+            }
+            (Transition::ReadyToReceive { path, peer, psn, reads_in, rnr_timer }, Stage::Init) => {
+                check_limit("the reads that a QP serves", reads_in, LIMITS.reads_in)?;
+                check_limit("the RNR timer", rnr_timer, 31)?;
+                let address = peer_address(port.network.address, &path)?;
+                self.peer = Some(Peer { address, qp: peer.get(), mtu: path.mtu });
+                self.responder.start(psn, reads_in, rnr_timer);
+                self.stage = Stage::ReadyToReceive;
+            }
+            (
+                Transition::ReadyToSend { psn, retries, reads_out, access },
+                Stage::ReadyToReceive,
+            ) => {
+                check_limit("a QP's outstanding reads", reads_out, LIMITS.reads_out)?;
+                check_limit("the acknowledgement timeout", retries.ack_timeout, 31)?;
+                check_limit("a retry count", retries.count.max(retries.rnr_count), 7)?;
+                self.requester.start(psn, retries, reads_out);
+                if let Some(access) = access {
+                    self.access = access;
+                    port.network.recall(|loan| loan.qp == self.number);
+                }
+                self.stage = Stage::ReadyToSend;
+            }
+            (_, stage) => {
+                let wanted = match transition {
+                    Transition::Init { .. } => Stage::Init,
+                    Transition::ReadyToReceive { .. } => Stage::ReadyToReceive,
+                    _ => Stage::ReadyToSend,
+                };
+                bail!(Internal, "a QP cannot go from {stage:?} to {wanted:?} on soft")
+            }
+        }
+        Ok(())
+    }
+
+    /// Enters RESET, which forgets posted work, or the error state, which flushes it.
+    pub fn stop(&mut self, port: &mut Port, stage: Stage) {
+        port.network.recall(|loan| loan.qp == self.number);
+        (self.stage, self.peer) = (stage, None);
+        self.stop_requester(port);
+        self.stop_responder(port);
+    }
+}
+
+fn peer_address(ours: SocketAddr, path: &Path) -> Result<SocketAddr> {
+    check_port(path.port)?;
+    check_limit("the GID index", path.gid_index, 0)?;
+    let (ours, theirs) = (ours.ip(), path.peer_gid.ip());
+    if ours.is_loopback() && !theirs.is_loopback() {
+        bail!(
+            Internal,
+            "soft on {ours} reaches only loopback peers, not {theirs}; open it as soft@ADDRESS \
+             to reach other hosts"
+        );
+    }
+    if ours.is_ipv4() != theirs.is_ipv4() || theirs.is_unspecified() || theirs.is_multicast() {
+        bail!(Internal, "soft on {ours} cannot reach a peer at {theirs}");
+    }
+    Ok(SocketAddr::new(theirs, path.peer_lid))
+}

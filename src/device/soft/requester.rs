@@ -1,0 +1,314 @@
+//! The half of a queue pair that sends requests and completes them.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use smallvec::SmallVec;
+
+use super::connection::{ConnectionId, Half};
+use super::frame::{Answer, Frame, MAX_MESSAGE, Reply, Request, SEGMENT, Segment, Ticket};
+use super::outbox::Loan;
+use super::qp::{Port, Qp, Stage, check_limit};
+use super::regions::{Need, Spans, total};
+use super::retry::{Patience, Pause};
+use super::timers::Timer;
+use crate::base::{Psn, Result, bail};
+use crate::device::{Completion, Opcode, Payload, Retries, SendOp, SendWork, Sge, WorkStatus};
+
+enum Local {
+    Gather(SmallVec<[Sge; 2]>),
+    Inline(SmallVec<[u8; 64]>),
+}
+
+struct Work {
+    id: u64,
+    op: SendOp,
+    local: Local,
+    len: u32,
+    signalled: bool,
+    /// The sequences of its first packet and of the next request's.
+    first: u64,
+    end: u64,
+    /// Why it cannot be sent. That is reported once all earlier work has completed.
+    fault: Option<WorkStatus>,
+}
+
+impl Work {
+    fn is_read(&self) -> bool {
+        matches!(self.op, SendOp::Read { .. })
+    }
+
+    fn list(&self) -> &[Sge] {
+        match &self.local {
+            Local::Gather(list) => list,
+            Local::Inline(_) => &[],
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Requester {
+    queue: VecDeque<Work>,
+    /// Unsignalled work that has completed. As on a NIC, only a later completion frees its slots.
+    unreported: usize,
+    /// The sequences at which the work that is posted, sent and acknowledged ends.
+    posted: u64,
+    sent: u64,
+    acked: u64,
+    /// The request to send next, and how many of its bytes have gone.
+    cursor: usize,
+    offset: u32,
+    /// How many bytes of the oldest read have arrived.
+    filled: u32,
+    reads: u8,
+    max_reads: u8,
+    attempt: u32,
+    has_turn: bool,
+    /// Fixed while work is in flight, which keeps it in order.
+    pub connection: Option<ConnectionId>,
+    pub patience: Patience,
+}
+
+impl Requester {
+    pub fn start(&mut self, psn: Psn, retries: Retries, max_reads: u8) {
+        (self.posted, self.acked) = (psn.get().into(), psn.get().into());
+        (self.max_reads, self.patience) = (max_reads, Patience::new(retries));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    fn can_send(&self) -> bool {
+        let is_ready =
+            |work: &Work| work.fault.is_none() && (!work.is_read() || self.reads < self.max_reads);
+        !self.patience.is_paused() && self.queue.get(self.cursor).is_some_and(is_ready)
+    }
+}
+
+impl Qp {
+    pub fn post_send(&mut self, port: &mut Port, batch: &[SendWork<'_>]) -> Result<()> {
+        let was_idle = self.requester.is_idle();
+        let outcome = batch.iter().try_for_each(|work| self.enqueue(work));
+        if was_idle && !self.requester.is_idle() {
+            self.send_from_oldest(port);
+        }
+        self.advance(port);
+        if let Some(connection) = self.requester.connection.and_then(|id| port.network.get(id)) {
+            (connection.conversing, connection.held_until) = (true, None);
+        }
+        outcome
+    }
+
+    fn enqueue(&mut self, work: &SendWork<'_>) -> Result<()> {
+        let SendWork { id, op, payload, signalled } = *work;
+        let mtu = match (self.stage, self.peer) {
+            (Stage::ReadyToSend, Some(peer)) => peer.mtu,
+            (Stage::Error, _) => {
+                self.cq.push_failure(id, WorkStatus::FLUSHED);
+                return Ok(());
+            }
+            (stage, _) => bail!(Internal, "a QP in {stage:?} cannot send on soft"),
+        };
+        let requester = &mut self.requester;
+        let held = requester.queue.len() + requester.unreported;
+        check_limit("the requests in this send queue", held + 1, self.shape.send_depth)?;
+        let is_read = matches!(op, SendOp::Read { .. });
+        if is_read && requester.max_reads == 0 {
+            bail!(Internal, "a QP that may have no reads outstanding cannot read on soft");
+        }
+        let (local, len) = match payload {
+            Payload::Gather(list) => {
+                check_limit("this QP's gather list", list.len(), self.shape.send_sges)?;
+                (Local::Gather(SmallVec::from_slice(list)), total(list))
+            }
+            Payload::Inline(bytes) => {
+                let most = if is_read { 0 } else { self.shape.inline_bytes };
+                check_limit("this request's inline bytes", bytes.len(), most)?;
+                (Local::Inline(SmallVec::from_slice(bytes)), bytes.len() as u64)
+            }
+        };
+        let fault = (len > MAX_MESSAGE.into()).then_some(WorkStatus::LOCAL_LENGTH);
+        let (first, end) = (requester.posted, requester.posted + u64::from(mtu.packets(len)));
+        requester.posted = end;
+        let len = len as u32;
+        requester.queue.push_back(Work { id, op, local, len, signalled, first, end, fault });
+        Ok(())
+    }
+
+    /// Begins a new attempt, at the first segment that has not been acknowledged.
+    pub fn send_from_oldest(&mut self, port: &mut Port) {
+        let requester = &mut self.requester;
+        let (Some(peer), Some(oldest)) = (self.peer, requester.queue.front()) else { return };
+        let arrived = requester.acked.saturating_sub(oldest.first) * u64::from(peer.mtu.bytes());
+        requester.offset = if oldest.is_read() { 0 } else { arrived as u32 / SEGMENT * SEGMENT };
+        (requester.cursor, requester.filled, requester.reads) = (0, 0, 0);
+        (requester.sent, requester.has_turn) = (requester.acked, false);
+        port.last_attempt = port.last_attempt.wrapping_add(1);
+        requester.attempt = port.last_attempt;
+        requester.connection = port.network.route(peer.address);
+        self.await_reply(port);
+    }
+
+    /// Completes what has been acknowledged, and asks for a turn if there is more to send.
+    pub fn advance(&mut self, port: &mut Port) {
+        while let Some(oldest) = self.requester.queue.front() {
+            if let Some(status) = oldest.fault {
+                return self.fail_oldest(port, status);
+            }
+            if oldest.is_read() && oldest.first < self.requester.acked {
+                return self.fail_oldest(port, WorkStatus::BAD_RESPONSE);
+            }
+            if oldest.is_read() || oldest.end > self.requester.acked {
+                break;
+            }
+            self.complete_oldest();
+        }
+        let requester = &mut self.requester;
+        if let Some(id) = requester.connection
+            && requester.can_send()
+            && !mem::replace(&mut requester.has_turn, true)
+        {
+            port.network.enqueue(id, self.number, Half::Requester);
+        }
+    }
+
+    /// Writes one frame, and says whether it wants another turn.
+    pub fn write_request(&mut self, port: &mut Port, id: ConnectionId) -> bool {
+        if self.requester.connection != Some(id) {
+            return false;
+        }
+        if self.requester.can_send() && self.write_segment(port, id).is_none() {
+            self.requester.queue[self.requester.cursor].fault = Some(WorkStatus::LOCAL_PROTECTION);
+            self.advance(port);
+        }
+        self.requester.has_turn = self.requester.can_send();
+        self.requester.has_turn
+    }
+
+    /// `None` if its memory cannot be reached.
+    fn write_segment(&mut self, port: &mut Port, id: ConnectionId) -> Option<()> {
+        let (requester, peer, qp) = (&mut self.requester, self.peer?, self.number);
+        let (work, offset) = (&requester.queue[requester.cursor], requester.offset);
+        let segment = Segment { total: work.len, offset };
+        let sequence = work.first + u64::from(offset / peer.mtu.bytes());
+        let ticket = Ticket { qp, attempt: requester.attempt, sequence };
+        let request = Request { ticket, to: peer.qp, mtu: peer.mtu, op: work.op, segment };
+        let (frame, until) = (Frame::Request(request), sequence + u64::from(request.packets()));
+        let spans =
+            port.regions.spans(self.pd, work.list(), offset, frame.payload(), Need::LocalRead)?;
+
+        let outbox = &mut port.network.get(id)?.outbox;
+        outbox.push_frame(&frame);
+        spans.iter().for_each(|&span| outbox.push_loan(Loan { span, qp, until }));
+        if let Local::Inline(bytes) = &work.local {
+            outbox.push_bytes(bytes);
+        }
+        requester.sent = until;
+        requester.reads += u8::from(work.is_read());
+        (requester.cursor, requester.offset) = match segment.next().filter(|_| !work.is_read()) {
+            Some(rest) => (requester.cursor, rest.offset),
+            None => (requester.cursor + 1, 0),
+        };
+        Some(())
+    }
+
+    /// Where the rest of a reply's payload goes, or `None` if the reply is not wanted.
+    pub fn reply_spans(
+        &mut self,
+        port: &mut Port,
+        id: ConnectionId,
+        reply: &Reply,
+        done: u32,
+    ) -> Option<Spans> {
+        let requester = &self.requester;
+        if requester.connection != Some(id) || requester.attempt != reply.ticket.attempt {
+            return None;
+        }
+        let oldest = requester.queue.front()?;
+        if requester.patience.is_paused() != (reply.answer == Answer::Resume) {
+            return None;
+        }
+        let Answer::Data(segment) = reply.answer else { return Some(Spans::new()) };
+        let expected = Segment { total: oldest.len, offset: requester.filled };
+        if !oldest.is_read() || requester.cursor == 0 || segment != expected {
+            self.fail_oldest(port, WorkStatus::BAD_RESPONSE);
+            return None;
+        }
+        let (skip, len) = (segment.offset + done, segment.len() - done);
+        let spans = port.regions.spans(self.pd, oldest.list(), skip, len, Need::LocalWrite);
+        if spans.is_none() {
+            self.fail_oldest(port, WorkStatus::LOCAL_PROTECTION);
+        }
+        spans
+    }
+
+    /// Acts on a reply that was wanted, once its payload has landed.
+    pub fn finish_reply(&mut self, port: &mut Port, id: ConnectionId, reply: &Reply) {
+        let (requester, sequence) = (&mut self.requester, reply.ticket.sequence);
+        match reply.answer {
+            Answer::Ack if sequence <= requester.acked => {}
+            Answer::Ack if sequence > requester.sent => {
+                self.fail_oldest(port, WorkStatus::BAD_RESPONSE);
+            }
+            Answer::Ack => {
+                requester.acked = sequence;
+                requester.patience.renew();
+                // A peer that acknowledges early must not be sent what the memory holds next.
+                if let Some(connection) = port.network.get(id) {
+                    connection.recall(|loan| loan.qp == self.number && loan.until <= sequence);
+                }
+            }
+            Answer::Data(segment) => {
+                requester.filled = segment.next().map_or(0, |rest| rest.offset);
+                if requester.filled == 0 {
+                    requester.patience.renew();
+                    requester.reads -= 1;
+                    self.complete_oldest();
+                }
+            }
+            Answer::Dropped => self.pause(port, Pause::Dropped),
+            Answer::NoReceive(timer) => self.pause(port, Pause::NoReceive(timer)),
+            Answer::Resume => self.send_from_oldest(port),
+            Answer::Fault(status) => self.fail_oldest(port, status),
+        }
+        self.advance(port);
+    }
+
+    fn complete_oldest(&mut self) {
+        let requester = &mut self.requester;
+        let Some(work) = requester.queue.pop_front() else { return };
+        requester.acked = requester.acked.max(work.end);
+        requester.cursor = requester.cursor.saturating_sub(1);
+        requester.unreported += 1;
+        if work.signalled {
+            requester.unreported = 0;
+            let (opcode, len) = match work.op {
+                SendOp::Send { .. } => (Opcode::Send, 0),
+                SendOp::Write { .. } => (Opcode::Write, 0),
+                SendOp::Read { .. } => (Opcode::Read, work.len),
+            };
+            let status = WorkStatus::SUCCESS;
+            self.cq.push(Completion { id: work.id, status, opcode, len, immediate: None });
+        }
+    }
+
+    pub fn fail_oldest(&mut self, port: &mut Port, status: WorkStatus) {
+        // The completion says that the memory is free, and another thread may see it at once.
+        port.network.recall(|loan| loan.qp == self.number);
+        if let Some(work) = self.requester.queue.pop_front() {
+            self.cq.push_failure(work.id, status);
+        }
+        self.stop(port, Stage::Error);
+    }
+
+    pub fn stop_requester(&mut self, port: &mut Port) {
+        let Requester { mut queue, mut patience, .. } = mem::take(&mut self.requester);
+        port.network.timers.cancel(Timer::Qp(self.number), &mut patience.timer);
+        if self.stage == Stage::Error {
+            queue.iter().for_each(|work| self.cq.push_failure(work.id, WorkStatus::FLUSHED));
+        }
+        queue.clear();
+        self.requester.queue = queue;
+    }
+}

@@ -1,0 +1,321 @@
+//! The half of a queue pair that serves its peer's requests.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use smallvec::SmallVec;
+
+use super::connection::{ConnectionId, Half};
+use super::frame::{Answer, Frame, Reply, Request, Segment};
+use super::outbox::Loan;
+use super::qp::{Port, Qp, Stage, check_limit};
+use super::regions::{Need, Span, Spans, total};
+use crate::base::{Psn, Result, bail};
+use crate::device::{Completion, Opcode, RecvWork, Remote, SendOp, Sge, WorkStatus};
+
+/// Far more than a requester that keeps to its read depth can be owed.
+const MAX_OWED: usize = 256;
+
+struct Receive {
+    id: u64,
+    scatter: SmallVec<[Sge; 2]>,
+}
+
+/// A reply that is waiting for its turn, and for a read, where its bytes come from.
+struct Owed {
+    reply: Reply,
+    source: Option<Remote>,
+}
+
+#[derive(Default)]
+pub struct Responder {
+    receives: VecDeque<Receive>,
+    /// In order, so that nothing overtakes the bytes of a read.
+    owed: VecDeque<Owed>,
+    /// The PSN of the next request, and its offset in its message.
+    expected: u32,
+    offset: u32,
+    reads: u8,
+    max_reads: u8,
+    rnr_timer: u8,
+    /// The connection and the attempt that `owed` answers.
+    caller: Option<(ConnectionId, u32)>,
+    /// What to tell a caller that found no receive, once there is one.
+    resume: Option<Reply>,
+    has_turn: bool,
+}
+
+impl Responder {
+    pub fn start(&mut self, psn: Psn, max_reads: u8, rnr_timer: u8) {
+        (self.expected, self.max_reads, self.rnr_timer) = (psn.get(), max_reads, rnr_timer);
+    }
+
+    /// How many PSNs a request is behind the next one. Half of all values mean that it is ahead.
+    fn lag(&self, request: &Request) -> u32 {
+        Psn::wrapping(self.expected.wrapping_sub(request.ticket.sequence as u32)).get()
+    }
+
+    pub fn owes_only_an_ack(&self) -> bool {
+        self.owed.len() == 1 && self.last_answer() == Some(Answer::Ack)
+    }
+
+    fn last_answer(&self) -> Option<Answer> {
+        self.owed.back().map(|owed| owed.reply.answer)
+    }
+}
+
+impl Qp {
+    pub fn post_recv(&mut self, port: &mut Port, batch: &[RecvWork<'_>]) -> Result<()> {
+        for &RecvWork { id, scatter } in batch {
+            let receives = &mut self.responder.receives;
+            check_limit("the receives in this queue", receives.len() + 1, self.shape.recv_depth)?;
+            check_limit("this QP's scatter list", scatter.len(), self.shape.recv_sges)?;
+            match self.stage {
+                Stage::Reset => bail!(Internal, "a QP in Reset cannot receive on soft"),
+                Stage::Error => self.cq.push_failure(id, WorkStatus::FLUSHED),
+                _ => receives.push_back(Receive { id, scatter: SmallVec::from_slice(scatter) }),
+            }
+            if let Some(resume) = self.responder.resume.take() {
+                self.owe(port, resume, None);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether to carry out a request. If not, it has been answered.
+    pub fn admit(&mut self, port: &mut Port, id: ConnectionId, request: &Request) -> bool {
+        let caller = Some((id, request.ticket.attempt));
+        let lag = self.responder.lag(request);
+        let from_peer = self.peer.is_some_and(|peer| peer.qp == request.ticket.qp);
+        let is_duplicate = from_peer && (request.packets()..=Psn::SPACE / 2).contains(&lag);
+        let is_failing = matches!(self.responder.last_answer(), Some(Answer::Fault(_)));
+        if !self.can_hear(port, id, request) || is_failing || (lag != 0 && !is_duplicate) {
+            if self.responder.caller == caller {
+                self.owe(port, request.reply(Answer::Dropped), None);
+            } else {
+                port.network.reply(id, request.reply(Answer::Dropped));
+            }
+            return false;
+        }
+        if self.responder.caller != caller {
+            self.dismiss_caller(port);
+            self.responder.caller = caller;
+        }
+        // A read is carried out again, since its bytes may be what was lost.
+        if is_duplicate && !request.is_read() {
+            self.owe(port, request.reply(Answer::Ack), None);
+            return false;
+        }
+        if self.responder.receives.is_empty() && needs_receive(request) {
+            self.owe(port, request.reply(Answer::NoReceive(self.responder.rnr_timer)), None);
+            self.responder.resume = Some(request.reply(Answer::Resume));
+            return false;
+        }
+        true
+    }
+
+    /// The sender's QP number is not checked, as on a NIC.
+    fn can_hear(&self, port: &mut Port, id: ConnectionId, request: &Request) -> bool {
+        let (Some(peer), Some(connection)) = (self.peer, port.network.get(id)) else {
+            return false;
+        };
+        let from_peer = connection.peer == Some(peer.address);
+        connection.stranger &= !from_peer;
+        let fits_any_mtu = request.segment.total <= peer.mtu.min(request.mtu).bytes();
+        from_peer && (peer.mtu == request.mtu || fits_any_mtu)
+    }
+
+    /// Where the rest of an admitted request's payload goes, or `None` if it is no longer wanted.
+    /// It is asked before each piece lands, so a seal or a lost region stops a message midway.
+    pub fn request_spans(
+        &mut self,
+        port: &mut Port,
+        id: ConnectionId,
+        request: &Request,
+        done: u32,
+    ) -> Option<Spans> {
+        if self.responder.caller != Some((id, request.ticket.attempt)) {
+            port.network.reply(id, request.reply(Answer::Dropped));
+            return None;
+        }
+        self.check(port, request, done).map_err(|status| self.refuse(port, request, status)).ok()
+    }
+
+    fn check(&mut self, port: &Port, request: &Request, done: u32) -> Result<Spans, WorkStatus> {
+        let segment = request.segment;
+        let (skip, len) = (segment.offset + done, segment.len() - done);
+        if segment.offset != self.responder.offset && self.responder.lag(request) == 0 {
+            return Err(WorkStatus::REMOTE_INVALID_REQUEST);
+        }
+        match request.op {
+            SendOp::Read { .. } if self.responder.reads >= self.responder.max_reads => {
+                Err(WorkStatus::REMOTE_INVALID_REQUEST)
+            }
+            SendOp::Read { from } => {
+                self.reach(port, from, segment, Need::RemoteRead).map(|_| Spans::new())
+            }
+            SendOp::Write { to, .. } => {
+                let span = self.reach(port, to, segment, Need::RemoteWrite)?;
+                let rest =
+                    |span: Span| Span { start: span.start + done as usize, len: len as _, ..span };
+                Ok(span.map(rest).into_iter().collect())
+            }
+            SendOp::Send { .. } => {
+                let receives = &mut self.responder.receives;
+                let Receive { id, scatter } =
+                    receives.front().ok_or(WorkStatus::REMOTE_OPERATION)?;
+                let (ours, theirs) = if total(scatter) < segment.total.into() {
+                    (WorkStatus::LOCAL_LENGTH, WorkStatus::REMOTE_INVALID_REQUEST)
+                } else {
+                    match port.regions.spans(self.pd, scatter, skip, len, Need::LocalWrite) {
+                        Some(spans) => return Ok(spans),
+                        None => (WorkStatus::LOCAL_PROTECTION, WorkStatus::REMOTE_OPERATION),
+                    }
+                };
+                self.cq.push_failure(*id, ours);
+                receives.pop_front();
+                Err(theirs)
+            }
+        }
+    }
+
+    /// A segment's bytes, if the peer may reach the whole message. No bytes need no key.
+    fn reach(
+        &self,
+        port: &Port,
+        at: Remote,
+        segment: Segment,
+        need: Need,
+    ) -> Result<Option<Span>, WorkStatus> {
+        if !need.is_met_by(self.access) {
+            return Err(WorkStatus::REMOTE_INVALID_REQUEST);
+        }
+        if segment.total == 0 {
+            return Ok(None);
+        }
+        let whole = port.regions.span(self.pd, at.rkey.0, at.addr, segment.total, need);
+        let whole = whole.ok_or(WorkStatus::REMOTE_ACCESS)?;
+        let (start, len) = (whole.start + segment.offset as usize, segment.len() as usize);
+        Ok(Some(Span { start, len, ..whole }))
+    }
+
+    /// The QP fails too, once the reads that came first have been served.
+    fn refuse(&mut self, port: &mut Port, request: &Request, status: WorkStatus) {
+        self.owe(port, request.reply(Answer::Fault(status)), None);
+        if self.responder.reads == 0 {
+            self.stop(port, Stage::Error);
+        }
+    }
+
+    /// Acts on a request whose payload has landed.
+    pub fn finish_request(&mut self, port: &mut Port, request: &Request) {
+        let (responder, segment) = (&mut self.responder, request.segment);
+        let rest = segment.next().filter(|_| !request.is_read());
+        if responder.lag(request) == 0 {
+            responder.expected = responder.expected.wrapping_add(request.packets());
+            responder.offset = rest.map_or(0, |rest| rest.offset);
+        }
+        let (opcode, immediate, source) = match request.op {
+            SendOp::Send { immediate } => (Opcode::Recv, immediate, None),
+            SendOp::Write { immediate, .. } => (Opcode::RecvWrite, immediate, None),
+            SendOp::Read { from } => (Opcode::Other, None, Some(from)),
+        };
+        if rest.is_none()
+            && needs_receive(request)
+            && let Some(Receive { id, .. }) = responder.receives.pop_front()
+        {
+            let (status, len) = (WorkStatus::SUCCESS, segment.total);
+            self.cq.push(Completion { id, status, opcode, len, immediate });
+        }
+        // A NIC replies to the QP that it is paired with, so any other sender hears nothing.
+        if self.peer.is_none_or(|peer| peer.qp != request.ticket.qp) {
+            return self.owe(port, request.reply(Answer::Dropped), None);
+        }
+        let answer = if source.is_some() { Answer::Data(segment) } else { Answer::Ack };
+        self.owe(port, request.reply(answer), source);
+    }
+
+    fn owe(&mut self, port: &mut Port, reply: Reply, source: Option<Remote>) {
+        let responder = &mut self.responder;
+        let Some((id, _)) = responder.caller else { return };
+        match (responder.last_answer(), reply.answer) {
+            (Some(Answer::Ack), Answer::Ack) => drop(responder.owed.pop_back()),
+            // The requester acts on the first refusal, and ignores what follows.
+            (Some(Answer::Fault(_)), _)
+            | (Some(Answer::Dropped | Answer::NoReceive(_)), Answer::Dropped) => return,
+            _ => {}
+        }
+        responder.reads += u8::from(source.is_some());
+        responder.owed.push_back(Owed { reply, source });
+        if !mem::replace(&mut responder.has_turn, true) {
+            port.network.enqueue(id, self.number, Half::Responder);
+        }
+        if responder.owed.len() > MAX_OWED {
+            self.dismiss_caller(port);
+        }
+    }
+
+    /// Writes one frame, and says whether it wants another turn.
+    pub fn write_reply(&mut self, port: &mut Port, id: ConnectionId) -> bool {
+        if self.responder.caller.is_none_or(|(caller, _)| caller != id) {
+            return false;
+        }
+        if let Some(Owed { mut reply, source }) = self.responder.owed.pop_front() {
+            let mut span = None;
+            if let (Answer::Data(segment), Some(from)) = (reply.answer, source) {
+                match self.reach(port, from, segment, Need::RemoteRead) {
+                    Ok(found) => span = found,
+                    Err(status) => reply.answer = Answer::Fault(status),
+                }
+                match segment.next().filter(|_| span.is_some()).map(Answer::Data) {
+                    Some(answer) => {
+                        let reply = Reply { answer, ..reply };
+                        self.responder.owed.push_front(Owed { reply, source });
+                    }
+                    None => self.responder.reads -= 1,
+                }
+            }
+            if let Some(connection) = port.network.get(id) {
+                connection.outbox.push_frame(&Frame::Reply(reply));
+                if let Some(span) = span {
+                    connection.outbox.push_loan(Loan { span, qp: self.number, until: u64::MAX });
+                }
+            }
+            if let Answer::Fault(_) = reply.answer {
+                self.stop(port, Stage::Error);
+            }
+        }
+        self.responder.has_turn = !self.responder.owed.is_empty();
+        self.responder.has_turn
+    }
+
+    /// Sends what is owed up to the first read, which is dropped with all that follows it.
+    fn dismiss_caller(&mut self, port: &mut Port) {
+        let responder = &mut self.responder;
+        let Some((id, _)) = responder.caller.take() else { return };
+        (responder.reads, responder.resume, responder.has_turn) = (0, None, false);
+        for Owed { reply, source } in responder.owed.drain(..) {
+            if source.is_some() {
+                return port.network.reply(id, Reply { answer: Answer::Dropped, ..reply });
+            }
+            port.network.reply(id, reply);
+        }
+    }
+
+    pub fn stop_responder(&mut self, port: &mut Port) {
+        self.dismiss_caller(port);
+        self.responder.offset = 0;
+        for receive in self.responder.receives.drain(..).filter(|_| self.stage == Stage::Error) {
+            self.cq.push_failure(receive.id, WorkStatus::FLUSHED);
+        }
+    }
+}
+
+/// A write takes its receive only with its last segment.
+fn needs_receive(request: &Request) -> bool {
+    match request.op {
+        SendOp::Send { .. } => true,
+        SendOp::Write { immediate, .. } => immediate.is_some() && request.segment.next().is_none(),
+        SendOp::Read { .. } => false,
+    }
+}

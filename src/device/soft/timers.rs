@@ -1,0 +1,84 @@
+//! Deadlines, behind one descriptor that is readable when the first has passed.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// This QP may have waited long enough.
+    Qp(u32),
+    /// A connection may have been unused for long enough.
+    Sweep,
+    /// Descriptors ran out, and it is time to try accepting again.
+    Listen,
+}
+
+pub struct Timers {
+    fd: OwnedFd,
+    pending: BTreeSet<(Instant, Timer)>,
+    /// Left as it is when a timer is cancelled, which saves a system call.
+    rings_at: Option<Instant>,
+}
+
+impl Timers {
+    pub fn new() -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let fd = timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        Ok(Self { fd, pending: BTreeSet::new(), rings_at: None })
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+
+    /// Sees that `timer`, whose owner keeps its time in `slot`, fires no later than `at`.
+    pub fn fire_by(&mut self, timer: Timer, slot: &mut Option<Instant>, at: Instant) {
+        if slot.is_some_and(|set| set <= at) {
+            return;
+        }
+        self.cancel(timer, slot);
+        *slot = Some(at);
+        self.pending.insert((at, timer));
+        if self.rings_at.is_none_or(|set| at < set) {
+            self.ring_at(Some(at));
+        }
+    }
+
+    pub fn cancel(&mut self, timer: Timer, slot: &mut Option<Instant>) {
+        if let Some(at) = slot.take() {
+            self.pending.remove(&(at, timer));
+        }
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = Timer> {
+        self.pending.iter().map(|&(_, timer)| timer)
+    }
+
+    /// The next timer that is due, whose owner must empty its slot. Call it until there is none.
+    pub fn next_due(&mut self, now: Instant) -> Option<Timer> {
+        let first = self.pending.first().map(|&(at, _)| at);
+        if first.is_some_and(|at| at <= now) {
+            return self.pending.pop_first().map(|(_, timer)| timer);
+        }
+        self.ring_at(first);
+        None
+    }
+
+    /// Also makes the descriptor unreadable until then.
+    pub fn ring_at(&mut self, at: Option<Instant>) {
+        self.rings_at = at;
+        // A wait of zero means never.
+        let soonest = Duration::from_nanos(1);
+        let wait = at.map(|at| at.saturating_duration_since(Instant::now()).max(soonest));
+        let it_value = wait.and_then(|wait| wait.try_into().ok()).unwrap_or_default();
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        let _ = timerfd_settime(&self.fd, TimerfdTimerFlags::empty(), &setting);
+    }
+}

@@ -1,0 +1,166 @@
+//! What a peer, or our own work, may not touch.
+
+use rcgate::base::{Lkey, Rkey};
+use rcgate::device::*;
+use rustix::mm::ProtFlags;
+
+use crate::rig::*;
+
+/// Tries a write and a read of 100 bytes at the place that `aim` picks, each on a fresh pair.
+#[track_caller]
+fn refused(terms: Terms, status: WorkStatus, aim: impl Fn(&mut End) -> (Buffer, Remote)) {
+    for is_write in [true, false] {
+        let (mut client, mut server) = pair_on(TERMS, terms);
+        let (theirs, at) = aim(&mut server);
+        let ours = Buffer::blank(&client.pd, 100, Access::LOCAL);
+        let op = if is_write {
+            SendOp::Write { to: at, immediate: None }
+        } else {
+            SendOp::Read { from: at }
+        };
+        let before = theirs.pages.bytes();
+        assert_eq!(client.run(op, &ours.whole()), status, "{op:?}");
+        assert!(ours.pages.is_blank() && theirs.pages.bytes() == before);
+        assert_eq!(client.run(SEND, &[]), WorkStatus::FLUSHED);
+    }
+}
+
+fn target(pd: &std::sync::Arc<Pd>, access: Access, offset: u64) -> (Buffer, Remote) {
+    let buffer = Buffer::patterned(pd, 1000, access);
+    let at = buffer.mr.remote(offset);
+    (buffer, at)
+}
+
+#[test]
+fn a_region_has_bounds() {
+    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| target(&end.pd, ALL, 901));
+    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+        let (buffer, at) = target(&end.pd, ALL, 0);
+        (buffer, Remote { addr: at.addr - 1, ..at })
+    });
+}
+
+#[test]
+fn a_region_needs_its_key() {
+    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+        let (buffer, at) = target(&end.pd, ALL, 0);
+        (buffer, Remote { rkey: Rkey(at.rkey.0 ^ 1), ..at })
+    });
+}
+
+#[test]
+fn a_region_needs_remote_access() {
+    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| target(&end.pd, Access::LOCAL, 0));
+}
+
+#[test]
+fn a_region_of_another_domain_is_out_of_reach() {
+    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+        target(&Pd::new(end.device()).unwrap(), ALL, 0)
+    });
+}
+
+#[test]
+fn an_old_key_does_not_open_a_new_region() {
+    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+        let (mut buffer, at) = target(&end.pd, ALL, 0);
+        buffer.mr.deregister().unwrap();
+        buffer.mr = Mr::new(&end.pd, &buffer.pages, ALL).unwrap();
+        (buffer, at)
+    });
+}
+
+#[test]
+fn a_queue_pair_needs_remote_access() {
+    let closed = Terms { access: Access::NONE, ..TERMS };
+    refused(closed, WorkStatus::REMOTE_INVALID_REQUEST, |end| target(&end.pd, ALL, 0));
+}
+
+#[test]
+fn going_to_rts_can_seal() {
+    let (mut client, mut server) = (End::client(), End::server());
+    client.connect(server.address, TERMS);
+    server.take_steps(&server.steps(client.address, TERMS)[..2]);
+    let from = Buffer::patterned(&client.pd, 100, Access::NONE);
+    let to = Buffer::blank(&server.pd, 200, ALL);
+    assert_eq!(client.run(to.write(0), &from.whole()), WorkStatus::SUCCESS);
+    server.seal();
+    assert_eq!(client.run(to.write(100), &from.whole()), WorkStatus::REMOTE_INVALID_REQUEST);
+    assert_eq!(to.pages.bytes(), [pattern(100), vec![0; 100]].concat());
+}
+
+#[test]
+fn a_violation_stops_the_responder_after_earlier_reads() {
+    let (mut client, mut server) = pair();
+    let theirs = Buffer::patterned(&server.pd, MIB + 1, ALL);
+    let ours = Buffer::blank(&client.pd, MIB + 1, Access::LOCAL);
+    server.receive(9, &[]);
+    let list = ours.whole();
+    let batch =
+        [work(1, theirs.read(0), &list), work(2, theirs.read(1), &list), work(3, SEND, &[])];
+    client.qp.post_send(&batch).unwrap();
+    client.expect(1, WorkStatus::SUCCESS);
+    client.expect(2, WorkStatus::REMOTE_ACCESS);
+    client.expect(3, WorkStatus::FLUSHED);
+    server.expect(9, WorkStatus::FLUSHED);
+    assert!(ours.pages.bytes() == theirs.pages.bytes());
+}
+
+#[test]
+fn our_own_pieces_are_checked() {
+    let spoilers: [fn(Sge, Sge) -> Sge; 3] = [
+        |good, _| Sge { lkey: Lkey(good.lkey.0 ^ 0x80), ..good },
+        |good, _| Sge { len: good.len + 1, ..good },
+        |_, foreign| foreign,
+    ];
+    for spoil in spoilers {
+        let (mut client, server) = pair();
+        let from = Buffer::patterned(&client.pd, 100, Access::NONE);
+        let foreign = Buffer::patterned(&Pd::new(client.device()).unwrap(), 100, Access::NONE);
+        let to = Buffer::blank(&server.pd, 200, ALL);
+        let list = [spoil(from.whole()[0], foreign.whole()[0])];
+        assert_eq!(client.run(to.write(0), &list), WorkStatus::LOCAL_PROTECTION);
+        assert!(to.pages.is_blank());
+    }
+}
+
+#[test]
+fn a_read_needs_local_write_access() {
+    let (mut client, server) = pair();
+    let from = Buffer::patterned(&server.pd, 100, ALL);
+    let to = Buffer::blank(&client.pd, 100, Access::NONE);
+    assert_eq!(client.run(from.read(0), &to.whole()), WorkStatus::LOCAL_PROTECTION);
+    assert!(to.pages.is_blank());
+}
+
+#[test]
+fn a_receive_must_be_long_enough_and_writable() {
+    for (len, access) in [(99, Access::LOCAL), (100, Access::NONE)] {
+        let (mut client, mut server) = pair();
+        let from = Buffer::patterned(&client.pd, 100, Access::NONE);
+        let to = Buffer::blank(&server.pd, len, access);
+        server.receive(1, &to.whole());
+        server.receive(2, &[]);
+        let statuses = (client.run(SEND, &from.whole()), server.next().status);
+        let expected = match len {
+            99 => (WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::LOCAL_LENGTH),
+            _ => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_PROTECTION),
+        };
+        assert_eq!(statuses, expected);
+        server.expect(2, WorkStatus::FLUSHED);
+        assert!(to.pages.is_blank());
+    }
+}
+
+#[test]
+fn registering_needs_memory_that_allows_the_access() {
+    let pd = End::server().pd;
+    let read_only = Pages::new(8192, ProtFlags::READ);
+    assert!(Mr::new(&pd, &read_only, Access::NONE).is_ok());
+    for pages in [read_only, Pages::new(8192, ProtFlags::empty())] {
+        let failure = Mr::new(&pd, &pages, Access::LOCAL).err().unwrap();
+        assert!(failure.message.contains("must be mapped"), "{failure}");
+    }
+    let writable = Pages::new(8192, ProtFlags::READ | ProtFlags::WRITE);
+    assert!(Mr::new(&pd, &writable, Access { local_write: false, ..ALL }).is_err());
+}
