@@ -19,3 +19,4 @@ pub mod device;
 pub mod event;
 pub mod queue;
 pub mod region;
+pub mod wire;

@@ -1,5 +1,7 @@
 //! The token: one end's address, as 44 bytes in hex.
 
+use std::fmt;
+
 use crate::base::{Gid, Qpn, Result, Rkey, bail};
 
 const BYTES: usize = 44;
@@ -94,6 +96,12 @@ impl Token {
         let mut digits = [0; DIGITS];
         const_hex::encode_to_slice(bytes, &mut digits).expect("two digits for each byte");
         digits
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(str::from_utf8(&self.encode()).expect("hex is ASCII"))
     }
 }
 
