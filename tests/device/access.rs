@@ -119,7 +119,12 @@ fn our_own_pieces_are_checked() {
         let foreign = Buffer::patterned(&Pd::new(client.device()).unwrap(), 100, Access::NONE);
         let to = Buffer::blank(&server.pd, 200, ALL);
         let list = [spoil(from.whole()[0], foreign.whole()[0])];
-        assert_eq!(client.run(to.write(0), &list), WorkStatus::LOCAL_PROTECTION);
+        let expected = match client.device().info().driver {
+            // Soft-RoCE does not say what was wrong with a piece.
+            Driver::Rxe => WorkStatus::LOCAL_QP_OPERATION,
+            _ => WorkStatus::LOCAL_PROTECTION,
+        };
+        assert_eq!(client.run(to.write(0), &list), expected);
         assert!(to.pages.is_blank());
     }
 }
@@ -142,8 +147,10 @@ fn a_receive_must_be_long_enough_and_writable() {
         server.receive(1, &to.whole());
         server.receive(2, &[]);
         let statuses = (client.run(SEND, &from.whole()), server.next().status);
-        let expected = match len {
-            99 => (WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::LOCAL_LENGTH),
+        let expected = match (len, server.device().info().driver) {
+            // Soft-RoCE has no status of its own for a short receive.
+            (99, Driver::Rxe) => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_QP_OPERATION),
+            (99, _) => (WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::LOCAL_LENGTH),
             _ => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_PROTECTION),
         };
         assert_eq!(statuses, expected);

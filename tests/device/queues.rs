@@ -32,7 +32,8 @@ fn states_are_entered_in_order() {
     end.qp.post_recv(&receive).unwrap();
     end.qp.modify(&Transition::Error).unwrap();
     assert!([init, rtr, rts].iter().all(|step| end.qp.modify(step).is_err()));
-    end.take_steps(&[Transition::Reset, Transition::Reset, Transition::Error]);
+    end.take_steps(&[Transition::Error, Transition::Reset, Transition::Reset]);
+    assert!(end.qp.modify(&Transition::Error).is_err());
 }
 
 #[test]

@@ -21,12 +21,11 @@ mod state;
 mod table;
 mod timers;
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use cq::{Channel, Cq};
 use progress::Progress;
@@ -39,7 +38,7 @@ use super::{
     LinkLayer, Memory, Mtu, PortInfo, PortState, QpShape, Raw, RecvWork, Registration, SOFT,
     SendWork, Transition,
 };
-use crate::base::{Gid, Lkey, Qpn, Result, Rkey, bail, error};
+use crate::base::{Gid, Lkey, Qpn, Result, Rkey, bail, error, spawn_thread};
 
 const LIMITS: Limits = Limits {
     qps: 1 << 22,
@@ -63,10 +62,7 @@ pub(super) fn open(address: IpAddr) -> Result<Box<dyn Backend>> {
     if address.is_unspecified() || address.is_multicast() {
         bail!(Arg, "soft needs one address of this host, by which peers reach it, not {address}");
     }
-    match Soft::new(address.to_canonical()) {
-        Ok(soft) => Ok(Box::new(soft)),
-        Err(cause) => bail!(Internal, "cannot open soft on {address}: {cause}"),
-    }
+    Ok(Box::new(Soft::new(address.to_canonical())?))
 }
 
 fn check_port(port: u8) -> Result<()> {
@@ -87,18 +83,19 @@ struct Soft {
 }
 
 impl Soft {
-    fn new(address: IpAddr) -> io::Result<Self> {
-        let (channel, progress) = (Channel::new()?, Arc::new(Progress::new(address)?));
+    fn new(address: IpAddr) -> Result<Self> {
+        let failed = |cause| error!(Internal, "cannot open soft on {address}: {cause}");
+        let channel = Channel::new().map_err(failed)?;
+        let progress = Arc::new(Progress::new(address).map_err(failed)?);
         let name = match address {
-            IpAddr::V4(std::net::Ipv4Addr::LOCALHOST) => SOFT.into(),
+            IpAddr::V4(Ipv4Addr::LOCALHOST) => SOFT.into(),
             _ => format!("{SOFT}@{address}"),
         };
         let (driver, limits) = (Driver::Soft, LIMITS);
         let info = DeviceInfo { name, driver, vendor_id: 0, ports: 1, numa_node: None, limits };
         let address = progress.with(|state| state.port.network.address);
         let shared = progress.clone();
-        let thread =
-            thread::Builder::new().name("rcgate-soft".into()).spawn(move || shared.run())?;
+        let thread = spawn_thread("rcgate-soft", move || shared.run())?;
         Ok(Self { info, address, channel, progress, thread: Some(thread), last_pd: 0.into() })
     }
 

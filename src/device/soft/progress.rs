@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
-use std::{io, ptr, thread};
+use std::{io, thread};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{Timespec, epoll};
@@ -102,7 +102,6 @@ impl Progress {
 
     /// The body of the device's thread.
     pub fn run(&self) {
-        block_signals();
         while !self.closing.load(SeqCst) {
             self.turn(None);
             if self.nap().is_some() {
@@ -142,15 +141,5 @@ impl Progress {
 
     fn now(&self) -> u64 {
         self.opened.elapsed().as_nanos() as u64
-    }
-}
-
-/// The host's handlers should run on the host's threads.
-fn block_signals() {
-    let mut all = MaybeUninit::uninit();
-    // SAFETY: the set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
     }
 }

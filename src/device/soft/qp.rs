@@ -1,6 +1,6 @@
 //! A queue pair's states. Its two halves are in `requester` and `responder`.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::cq::Cq;
@@ -11,7 +11,7 @@ use super::responder::Responder;
 use super::table::Table;
 use super::{LIMITS, MAX_INLINE, check_port};
 use crate::base::{Result, bail};
-use crate::device::{Access, Mtu, Path, QpShape, Raw, Transition};
+use crate::device::{Access, Mtu, QpShape, Raw, Transition};
 
 /// What all of a device's QPs share.
 pub struct Port {
@@ -74,7 +74,7 @@ impl Qp {
     pub fn modify(&mut self, port: &mut Port, transition: &Transition) -> Result<()> {
         match (*transition, self.stage) {
             (Transition::Reset, _) => self.stop(port, Stage::Reset),
-            (Transition::Error, _) => self.stop(port, Stage::Error),
+            (Transition::Error, stage) if stage != Stage::Reset => self.stop(port, Stage::Error),
             (Transition::Init { port, pkey_index, access }, Stage::Reset | Stage::Init) => {
                 check_port(port)?;
                 check_limit("the partition key's index", pkey_index, 0)?;
@@ -83,7 +83,10 @@ impl Qp {
             (Transition::ReadyToReceive { path, peer, psn, reads_in, rnr_timer }, Stage::Init) => {
                 check_limit("the reads that a QP serves", reads_in, LIMITS.reads_in)?;
                 check_limit("the RNR timer", rnr_timer, 31)?;
-                let address = peer_address(port.network.address, &path)?;
+                check_port(path.port)?;
+                check_limit("the GID index", path.gid_index, 0)?;
+                check_reach(port.network.address.ip(), path.peer_gid.ip())?;
+                let address = SocketAddr::new(path.peer_gid.ip(), path.peer_lid);
                 self.peer = Some(Peer { address, qp: peer.get(), mtu: path.mtu });
                 self.responder.start(psn, reads_in, rnr_timer);
                 self.stage = Stage::ReadyToReceive;
@@ -106,7 +109,8 @@ impl Qp {
                 let wanted = match transition {
                     Transition::Init { .. } => Stage::Init,
                     Transition::ReadyToReceive { .. } => Stage::ReadyToReceive,
-                    _ => Stage::ReadyToSend,
+                    Transition::ReadyToSend { .. } => Stage::ReadyToSend,
+                    _ => Stage::Error,
                 };
                 bail!(Internal, "a QP cannot go from {stage:?} to {wanted:?} on soft")
             }
@@ -123,10 +127,7 @@ impl Qp {
     }
 }
 
-fn peer_address(ours: SocketAddr, path: &Path) -> Result<SocketAddr> {
-    check_port(path.port)?;
-    check_limit("the GID index", path.gid_index, 0)?;
-    let (ours, theirs) = (ours.ip(), path.peer_gid.ip());
+fn check_reach(ours: IpAddr, theirs: IpAddr) -> Result<()> {
     if ours.is_loopback() && !theirs.is_loopback() {
         bail!(
             Internal,
@@ -137,5 +138,22 @@ fn peer_address(ours: SocketAddr, path: &Path) -> Result<SocketAddr> {
     if ours.is_ipv4() != theirs.is_ipv4() || theirs.is_unspecified() || theirs.is_multicast() {
         bail!(Internal, "soft on {ours} cannot reach a peer at {theirs}");
     }
-    Ok(SocketAddr::new(theirs, path.peer_lid))
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loopback_device_reaches_only_loopback() {
+        let reach = |ours: &str, to: &str| check_reach(ours.parse().unwrap(), to.parse().unwrap());
+        assert!(reach("127.0.0.1", "127.0.0.2").is_ok());
+        assert!(reach("127.0.0.1", "192.0.2.2").unwrap_err().message.contains("soft@ADDRESS"));
+        assert!(reach("192.0.2.1", "192.0.2.2").is_ok());
+        for unreachable in ["0.0.0.0", "224.0.0.1", "::1"] {
+            assert!(reach("127.0.0.1", unreachable).is_err());
+            assert!(reach("192.0.2.1", unreachable).is_err());
+        }
+    }
 }

@@ -1,0 +1,108 @@
+//! Cases that need a process of their own: the test program, run again for one test.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::process::{Command, Stdio};
+use std::{env, fs, thread};
+
+use rcgate::base::Qpn;
+use rcgate::device::*;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::mock::Wire;
+use super::{assert_serves, soft_end};
+use crate::rig::*;
+
+const AS_CHILD: &str = "DEVICE_TEST_CHILD";
+
+/// Runs the calling test again, with `note` in [`AS_CHILD`].
+fn child(note: &str) -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
+    command.env(AS_CHILD, note).stdin(Stdio::piped()).stdout(Stdio::null());
+    command
+}
+
+fn alone(test: fn()) {
+    match env::var(AS_CHILD) {
+        Ok(_) => test(),
+        Err(_) => assert!(child("alone").status().unwrap().success()),
+    }
+}
+
+fn count(folder: &str) -> usize {
+    fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()
+}
+
+fn describe(address: Address) -> String {
+    format!("{} {}", address.lid, address.qp.get())
+}
+
+fn described(text: &str, neighbour: Address) -> Address {
+    let (lid, qp) = text.trim().split_once(' ').unwrap();
+    Address { lid: lid.parse().unwrap(), qp: Qpn::new(qp.parse().unwrap()).unwrap(), ..neighbour }
+}
+
+#[test]
+fn a_killed_peer_fails_the_work_that_waits_on_it() {
+    let mut end = soft_end();
+    if let Ok(parent) = env::var(AS_CHILD) {
+        end.connect(described(&parent, end.address), TERMS);
+        end.receive(1, &[]);
+        eprintln!("{}", describe(end.address));
+        return io::stdin().read_exact(&mut [0]).unwrap_or(());
+    }
+    let mut peer = child(&describe(end.address)).stderr(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(peer.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    let retries = Retries { ack_timeout: 16, ..PATIENT };
+    end.connect(described(&line, end.address), Terms { retries, ..TERMS });
+    assert_eq!(end.run(SEND, &[]), WorkStatus::SUCCESS);
+    end.qp.post_send(&[work(1, SEND, &[]), work(2, SEND, &[])]).unwrap();
+    peer.kill().unwrap();
+    peer.wait().unwrap();
+    end.expect(1, WorkStatus::RETRIES_EXCEEDED);
+    end.expect(2, WorkStatus::FLUSHED);
+    assert_serves(end.device());
+}
+
+#[test]
+fn queue_pairs_share_a_connection_and_closing_leaves_nothing() {
+    alone(|| {
+        let before = (count("fd"), count("task"));
+        let (near, far) = (open(SOFT), open(SOFT));
+        let opened = count("fd");
+        let ends: Vec<_> = (0..50)
+            .map(|_| {
+                let (mut client, mut server) =
+                    join((End::new(&near), TERMS), (End::new(&far), TERMS));
+                server.receive(1, &[]);
+                assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
+                (client, server)
+            })
+            .collect();
+        assert_eq!((count("fd"), count("task")), (opened + 2, before.1 + 2));
+        drop((ends, near, far));
+        assert_eq!(count("fd"), before.0);
+        // A thread is listed for a moment after it has been joined.
+        wait_for(|| (count("task") == before.1).then_some(()));
+    });
+}
+
+#[test]
+fn a_flood_of_connections_is_bounded_and_others_carry_on() {
+    alone(|| {
+        // A device takes a quarter of the descriptors at most.
+        let limit = Rlimit { current: Some(400), ..getrlimit(Resource::Nofile) };
+        setrlimit(Resource::Nofile, limit).unwrap();
+        let (mut client, mut server) = join((soft_end(), TERMS), (soft_end(), TERMS));
+        let (before, address) = (count("fd"), server.address);
+        let mut flood = Vec::new();
+        for _ in 0..10 {
+            server.receive(1, &[]);
+            assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
+            flood.extend((0..25).map(|_| Wire::to(address)));
+        }
+        assert_serves(server.device());
+        assert_eq!(flood[0].next(), None);
+        assert!(count("fd") <= before + flood.len() + 100 + 1);
+    });
+}
