@@ -14,6 +14,7 @@ use super::outbox::{Loan, Outbox};
 
 const IDLE: Duration = Duration::from_secs(60);
 const IDLE_STRANGER: Duration = Duration::from_secs(5);
+const HOLD: Duration = Duration::from_micros(25);
 
 /// Never used twice, so a stale one finds nothing.
 pub type ConnectionId = u64;
@@ -44,7 +45,7 @@ pub struct Connection {
     pub backlogged: bool,
     /// Whether a request has been posted since we last had replies to write.
     pub conversing: bool,
-    /// Replies wait until then for a request to travel with.
+    /// Frames wait until then for others to share their packet.
     pub held_until: Option<Instant>,
     pub opened: Instant,
     pub heard: Instant,
@@ -88,6 +89,11 @@ impl Connection {
     /// When it will have been unused for too long.
     pub fn expiry(&self) -> Instant {
         self.heard.max(self.spoke) + if self.stranger { IDLE_STRANGER } else { IDLE }
+    }
+
+    /// A hold is never made longer.
+    pub fn hold(&mut self, wanted: bool, now: Instant) {
+        self.held_until = wanted.then(|| self.held_until.unwrap_or(now + HOLD));
     }
 
     pub fn write(&mut self, now: Instant) {

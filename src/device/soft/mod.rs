@@ -25,7 +25,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
 use cq::{Channel, Cq};
 use progress::Progress;
@@ -215,8 +215,11 @@ impl Backend for Soft {
         let cq = unsafe { &*(cq.0 as *const Cq) };
         self.progress.busy(|| {
             if !cq.take(out)? {
-                self.progress.poll();
-                cq.take(out)?;
+                let is_crowded = self.progress.poll();
+                // The thread whose completion has come may be waiting for this core.
+                if !cq.take(out)? && is_crowded {
+                    thread::yield_now();
+                }
             }
             Ok(())
         })

@@ -106,6 +106,15 @@ impl Network {
         self.tell(id, Frame::Reply(reply));
     }
 
+    /// Stops holding requests for others to join: their poster has turned to waiting.
+    pub fn release_requests(&mut self) {
+        for id in &self.unflushed {
+            if let Some(connection) = self.connections.get_mut(id).filter(|c| c.conversing) {
+                connection.held_until = None;
+            }
+        }
+    }
+
     /// Afterwards no connection touches the chosen memory.
     pub fn recall(&mut self, chosen: impl Fn(&Loan) -> bool) {
         for id in self.backlogged.iter().chain(&self.filling) {

@@ -4,14 +4,16 @@
 //! application polls without a break, and so it naps instead. A nap is a fraction of the time that
 //! the polling has lasted, which bounds the delay when the polling stops without notice.
 
+use std::io;
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+
 
 use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{Timespec, epoll};
@@ -24,12 +26,20 @@ const MAX_GAP_NS: u64 = 50_000;
 const RUN_PER_NAP: u64 = 4;
 const MIN_NAP_NS: u64 = 50_000;
 const MAX_NAP_NS: u64 = 1_000_000;
+/// Longer than a time slice, for which one of several pollers may run alone.
+const CROWDED_NS: u64 = 10_000_000;
+
+#[derive(Default)]
+struct Poller {
+    thread: Option<ThreadId>,
+    crowded_until: u64,
+}
 
 pub struct Progress {
     state: Mutex<State>,
     epoll: Arc<OwnedFd>,
     /// Held by the one poller that does the work, so that the others keep out of posters' way.
-    polling: Mutex<()>,
+    poller: Mutex<Poller>,
     opened: Instant,
     /// Nanoseconds since `opened`.
     run_began: AtomicU64,
@@ -45,7 +55,7 @@ impl Progress {
         Ok(Self {
             epoll: state.port.network.epoll.clone(),
             state: Mutex::new(state),
-            polling: Mutex::new(()),
+            poller: Mutex::default(),
             opened: Instant::now(),
             run_began: AtomicU64::new(0),
             last_call: AtomicU64::new(0),
@@ -75,14 +85,16 @@ impl Progress {
         outcome
     }
 
-    /// Does whatever is waiting, on the caller's thread.
-    pub fn poll(&self) {
-        let Some(_polling) = self.polling.try_lock() else {
-            // The holder may be waiting for this core.
-            return thread::yield_now();
-        };
-        self.last_turn.store(self.now(), Relaxed);
+    /// Does whatever is waiting, on the caller's thread, and says whether others are polling too.
+    pub fn poll(&self) -> bool {
+        let Some(mut poller) = self.poller.try_lock() else { return true };
+        let (now, thread) = (self.now(), thread::current().id());
+        if poller.thread.replace(thread).is_some_and(|last| last != thread) {
+            poller.crowded_until = now + CROWDED_NS;
+        }
+        self.last_turn.store(now, Relaxed);
         self.turn(Some(&Timespec::default()));
+        now < poller.crowded_until
     }
 
     /// Ends the run of polling, and says whether the device's thread must be woken.

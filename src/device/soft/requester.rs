@@ -94,8 +94,10 @@ impl Qp {
             self.send_from_oldest(port);
         }
         self.advance(port);
+        let now = port.network.now;
         if let Some(connection) = self.requester.connection.and_then(|id| port.network.get(id)) {
-            (connection.conversing, connection.held_until) = (true, None);
+            connection.conversing = true;
+            connection.hold(!was_idle, now);
         }
         outcome
     }

@@ -4,7 +4,7 @@
 //! takes memory away waits for one step at most, whatever a peer does.
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, mem};
 
 use rustix::event::epoll::{Event, EventFlags};
@@ -17,14 +17,11 @@ use super::qp::{Port, Qp};
 use super::table::Table;
 use super::timers::Timer;
 
-/// How long an acknowledgement waits for the application's answer, to share its packet.
-const HOLD: Duration = Duration::from_micros(25);
-
 pub struct State {
     pub qps: Table<Box<Qp>>,
     pub port: Port,
     pub scratch: Vec<u8>,
-    /// Whether replies may be held, because someone is sure to flush them soon.
+    /// Whether frames may be held, because someone is sure to flush them soon.
     pub may_hold: bool,
 }
 
@@ -41,6 +38,7 @@ impl State {
 
     /// Serves what epoll reported.
     pub fn turn(&mut self, events: &[Event]) {
+        self.port.network.release_requests();
         let mut timers_rang = false;
         for &Event { flags, data, .. } in events {
             self.port.network.now = Instant::now();
@@ -95,7 +93,7 @@ impl State {
                 matches!(half, Half::Responder)
                     && self.qps.get(number).is_some_and(|qp| qp.responder.owes_only_an_ack())
             });
-            connection.held_until = (is_brief && only_acks).then(|| now + HOLD);
+            connection.hold(is_brief && only_acks, now);
         }
     }
 
