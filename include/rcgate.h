@@ -177,9 +177,59 @@
 #define RC_END_WIRE_FAILED 6
 
 /**
+ * The port has no link.
+ */
+#define RC_PORT_DOWN 0
+
+/**
+ * It has a link, but no subnet manager has brought it up.
+ */
+#define RC_PORT_WAITING 1
+
+/**
+ * It carries traffic.
+ */
+#define RC_PORT_ACTIVE 2
+
+/**
+ * Peers are addressed by LID.
+ */
+#define RC_LINK_LAYER_INFINIBAND 0
+
+/**
+ * Peers are addressed by GID.
+ */
+#define RC_LINK_LAYER_ETHERNET 1
+
+/**
+ * Native InfiniBand.
+ */
+#define RC_GID_INFINIBAND 0
+
+/**
+ * RoCE v1.
+ */
+#define RC_GID_ROCE_V1 1
+
+/**
+ * RoCE v2.
+ */
+#define RC_GID_ROCE_V2 2
+
+/**
  * Nothing will be written to the memory, so it may be a read-only mapping.
  */
 #define RC_REGION_READ_ONLY 1
+
+/**
+ * The most ranges that a GET's source can have.
+ */
+#define RC_MAX_SOURCE_RANGES 65536
+
+/**
+ * A buffer of this size always holds `rc_server_metrics`'s text.
+ */
+#define RC_METRICS_BYTES 32768
 
 /**
  * A capability: a PUT's target may be a part of a multipart upload.
@@ -212,6 +262,16 @@
 #define RC_WIRE_DECLINE 4
 
 /**
+ * The client's end of transfers to and from one region. You carry the control messages.
+ */
+typedef struct rc_client rc_client;
+
+/**
+ * One GET or PUT of a client's.
+ */
+typedef struct rc_client_transfer rc_client_transfer;
+
+/**
  * Settings for `rc_device_create`.
  */
 typedef struct rc_config rc_config;
@@ -234,9 +294,71 @@ typedef struct rc_queue rc_queue;
 typedef struct rc_region rc_region;
 
 /**
- * Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
+ * The gateway's end: sessions, their buffers and their transfers.
  */
-typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
+typedef struct rc_server rc_server;
+
+/**
+ * Who a request is for: any 32 bytes that the gateway derives from its credentials.
+ */
+typedef struct rc_principal_id {
+  /**
+   * Compared whole, and never logged.
+   */
+  uint8_t id[32];
+} rc_principal_id;
+
+/**
+ * A string with no NUL at its end. It may be (NULL, 0). We copy what we keep.
+ */
+typedef struct rc_str_in {
+  /**
+   * The first byte.
+   */
+  const char *ptr;
+  /**
+   * How many bytes.
+   */
+  uint32_t len;
+} rc_str_in;
+
+/**
+ * A client's PREPARE.
+ */
+typedef struct rc_prepare_req {
+  /**
+   * Who will own the session.
+   */
+  struct rc_principal_id principal;
+  /**
+   * `RC_OP_GET` or `RC_OP_PUT`.
+   */
+  uint8_t op;
+  /**
+   * Up to 2047 bytes, kept as they are for `rc_session_info`.
+   */
+  struct rc_str_in target;
+  /**
+   * Where in the object the range starts. With `size` it must fit an `int64_t`.
+   */
+  uint64_t offset;
+  /**
+   * 1 to 2^31-1 bytes.
+   */
+  uint64_t size;
+  /**
+   * The PSN of the client's first packet.
+   */
+  uint32_t client_psn;
+  /**
+   * The client's secret for this session, which is also the write's immediate.
+   */
+  uint32_t cookie;
+  /**
+   * The client's address. Empty or all zeros means this adapter's own.
+   */
+  struct rc_str_in client_token;
+} rc_prepare_req;
 
 /**
  * The reply to a PREPARE.
@@ -277,6 +399,36 @@ typedef struct rc_prepare_resp {
 } rc_prepare_resp;
 
 /**
+ * A client's READY.
+ */
+typedef struct rc_ready_req {
+  /**
+   * Must own the session.
+   */
+  struct rc_principal_id principal;
+  /**
+   * From the reply to PREPARE.
+   */
+  struct rc_str_in session_id;
+  /**
+   * Must be PREPARE's.
+   */
+  uint32_t cookie;
+  /**
+   * The client's queue pair, whatever its token said.
+   */
+  uint32_t client_qpn;
+  /**
+   * Where a GET is written; 0 takes the token's.
+   */
+  uint64_t client_mr_addr;
+  /**
+   * The key for that; 0 takes the token's.
+   */
+  uint32_t client_mr_rkey;
+} rc_ready_req;
+
+/**
  * The reply to a READY, called FINAL.
  */
 typedef struct rc_ready_resp {
@@ -311,14 +463,97 @@ typedef struct rc_ready_resp {
 } rc_ready_resp;
 
 /**
- * Who a request is for: any 32 bytes that the gateway derives from its credentials.
+ * Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
  */
-typedef struct rc_principal_id {
+typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
+
+/**
+ * A slot in use in a port's GID table.
+ */
+typedef struct rc_gid_entry {
   /**
-   * Compared whole, and never logged.
+   * On RoCE, an IPv6 or IPv4-mapped address.
    */
-  uint8_t id[32];
-} rc_principal_id;
+  uint8_t gid[16];
+  /**
+   * Its place in the table.
+   */
+  uint8_t index;
+  /**
+   * An `RC_GID_*` value.
+   */
+  uint8_t kind;
+} rc_gid_entry;
+
+/**
+ * One port, with its device's limits.
+ */
+typedef struct rc_port_info {
+  /**
+   * sizeof(rc_port_info). In an array, set the first element's.
+   */
+  size_t struct_size;
+  /**
+   * The device's name, with a NUL.
+   */
+  char device[64];
+  /**
+   * From 1.
+   */
+  uint8_t port;
+  /**
+   * An `RC_PORT_*` value.
+   */
+  uint8_t state;
+  /**
+   * An `RC_LINK_LAYER_*` value.
+   */
+  uint8_t link_layer;
+  /**
+   * On InfiniBand; on the software device, its TCP port.
+   */
+  uint16_t lid;
+  /**
+   * The active MTU, in bytes.
+   */
+  uint32_t mtu;
+  /**
+   * -1 if the host does not say.
+   */
+  int32_t numa_node;
+  /**
+   * Bytes in one message, and so in a PUT.
+   */
+  uint32_t max_message_bytes;
+  /**
+   * Bytes in one region.
+   */
+  uint64_t max_region_bytes;
+  /**
+   * Queue pairs.
+   */
+  uint32_t max_qps;
+  /**
+   * Protection domains; each open PUT takes one.
+   */
+  uint32_t max_pds;
+  /**
+   * Registered regions.
+   */
+  uint32_t max_regions;
+  /**
+   * Pieces that one write can gather.
+   */
+  uint32_t max_sges;
+  /**
+   * How many of `gids` are filled.
+   */
+  uint32_t gid_count;
+  /**
+   * In the table's order.
+   */
+  struct rc_gid_entry gids[256];
+} rc_port_info;
 
 /**
  * How a session ended.
@@ -391,92 +626,401 @@ typedef struct rc_event {
 } rc_event;
 
 /**
- * A string with no NUL at its end. It may be (NULL, 0). We copy what we keep.
+ * A server's device and limits. A limit of 0 refuses everything, unless its comment says otherwise.
  */
-typedef struct rc_str_in {
+typedef struct rc_device_opts {
   /**
-   * The first byte.
+   * Picks the device by an IP address, a GID, or a prefix of a GID's first four bytes such as
+   * "fe:80:0:0". May be NULL.
    */
-  const char *ptr;
+  const char *gid_hint;
+  /**
+   * Picks the device by name, and wins over the hint. "soft" is the software device. With
+   * neither, the first device with an active port is taken. May be NULL.
+   */
+  const char *dev_name;
+  /**
+   * 0 means 1.
+   */
+  uint8_t port;
+  /**
+   * 0 chooses a GID to suit each peer.
+   */
+  int gid_index;
+  /**
+   * Sessions in all.
+   */
+  uint32_t max_sessions;
+  /**
+   * Sessions for each principal.
+   */
+  uint32_t max_user_sessions;
+  /**
+   * Staged bytes in all. Pooled buffers keep to this too.
+   */
+  uint64_t max_staging_bytes;
+  /**
+   * Staged bytes for each principal.
+   */
+  uint64_t max_user_staging_bytes;
+  /**
+   * Queue pairs in all; a session takes one.
+   */
+  uint32_t max_qps;
+  /**
+   * Queue pairs for each principal; 0 means no limit.
+   */
+  uint32_t max_user_qps;
+  /**
+   * Time from PREPARE to READY; 0 means no timer.
+   */
+  uint64_t t_prep_ms;
+  /**
+   * Time for the transfer.
+   */
+  uint64_t t_exec_ms;
+  /**
+   * Transfers at once; 0 means 64.
+   */
+  uint32_t max_ready_slots;
+  /**
+   * Slots for `rc_try_acquire_stage`; 0 means 32.
+   */
+  uint32_t max_stage_slots;
+} rc_device_opts;
+
+/**
+ * Learns of a session's end, with an `RC_READY_*` outcome and the bytes transferred.
+ */
+typedef void (*rc_terminal_fn)(void *ctx, const char *id, int outcome, uint64_t bytes);
+
+/**
+ * One principal's limits, in place of the server's `max_user_*` options and with their meanings.
+ */
+typedef struct rc_principal_limits {
+  /**
+   * sizeof(rc_principal_limits).
+   */
+  size_t struct_size;
+  /**
+   * 0 refuses everything.
+   */
+  uint32_t max_sessions;
+  /**
+   * 0 means no limit.
+   */
+  uint32_t max_qps;
+  /**
+   * 0 refuses whatever is staged.
+   */
+  uint64_t max_staging_bytes;
+} rc_principal_limits;
+
+/**
+ * Part of a region.
+ */
+typedef struct rc_range {
+  /**
+   * The region.
+   */
+  struct rc_region *region;
+  /**
+   * Bytes from its start.
+   */
+  uint64_t offset;
   /**
    * How many bytes.
    */
-  uint32_t len;
-} rc_str_in;
+  uint64_t len;
+} rc_range;
 
 /**
- * A client's PREPARE.
+ * What a gateway may add to a PREPARE.
  */
-typedef struct rc_prepare_req {
+typedef struct rc_prepare_opts {
   /**
-   * Who will own the session.
+   * sizeof(rc_prepare_opts).
    */
-  struct rc_principal_id principal;
+  size_t struct_size;
+  /**
+   * Comes back in the session's events and in `rc_session_info_ex`.
+   */
+  uint64_t tag;
+  /**
+   * Where the session's end is reported. May be NULL, except for `rc_prepare_start`.
+   */
+  struct rc_queue *queue;
+  /**
+   * Time to READY; 0 takes the server's, and UINT64_MAX means no timer.
+   */
+  uint64_t t_prep_ms;
+  /**
+   * Time for the transfer; 0 takes the server's.
+   */
+  uint64_t t_exec_ms;
+  /**
+   * Serves a GET from these ranges, in order, with no staging. Their lengths must add up to its
+   * size. Leave their bytes alone until the end event, for which a queue is needed. One write
+   * gathers up to 16; more need the split_gets setting.
+   */
+  const struct rc_range *source;
+  /**
+   * How many.
+   */
+  size_t source_count;
+  /**
+   * For FINAL, when there is a source.
+   */
+  struct rc_str_in etag;
+  /**
+   * Likewise.
+   */
+  struct rc_str_in version_id;
+} rc_prepare_opts;
+
+/**
+ * Names a lease or a view until it is handed back. Both halves are opaque.
+ */
+typedef struct rc_handle {
+  /**
+   * One half.
+   */
+  uint64_t session_epoch;
+  /**
+   * The other, which is never 0.
+   */
+  uint64_t nonce;
+} rc_handle;
+
+/**
+ * A session's buffer, lent to the gateway to fill.
+ */
+typedef struct rc_staging_lease {
+  /**
+   * Valid until `rc_finish_staging`.
+   */
+  uint8_t *buf;
+  /**
+   * The session's size.
+   */
+  size_t capacity;
+  /**
+   * All that `rc_finish_staging` reads.
+   */
+  struct rc_handle handle;
+} rc_staging_lease;
+
+/**
+ * A completed PUT's bytes, which the client can no longer change.
+ */
+typedef struct rc_put_view {
+  /**
+   * All that `rc_finish_put` reads.
+   */
+  struct rc_handle handle;
+  /**
+   * Valid until `rc_finish_put`.
+   */
+  const uint8_t *buf;
+  /**
+   * The session's size.
+   */
+  size_t len;
+} rc_put_view;
+
+/**
+ * What a session is for.
+ */
+typedef struct rc_session_info_resp {
+  /**
+   * PREPARE's, byte for byte, with a NUL.
+   */
+  char target[2048];
+  /**
+   * Its length.
+   */
+  uint32_t target_len;
   /**
    * `RC_OP_GET` or `RC_OP_PUT`.
    */
   uint8_t op;
+} rc_session_info_resp;
+
+/**
+ * All that PREPARE said of a session.
+ */
+typedef struct rc_session_details {
   /**
-   * Up to 2047 bytes, kept as they are for `rc_session_info`.
+   * sizeof(rc_session_details).
    */
-  struct rc_str_in target;
+  size_t struct_size;
   /**
-   * Where in the object the range starts. With `size` it must fit an `int64_t`.
+   * The op and the target.
+   */
+  struct rc_session_info_resp info;
+  /**
+   * Where in the object its bytes start.
    */
   uint64_t offset;
   /**
-   * 1 to 2^31-1 bytes.
+   * How many there are.
    */
   uint64_t size;
   /**
-   * The PSN of the client's first packet.
+   * From `rc_prepare_opts`.
    */
-  uint32_t client_psn;
+  uint64_t tag;
+} rc_session_details;
+
+/**
+ * One session, for an operator's listing.
+ */
+typedef struct rc_session_snapshot {
   /**
-   * The client's secret for this session, which is also the write's immediate.
+   * 32 hex digits and a NUL.
    */
-  uint32_t cookie;
+  char session_id[33];
   /**
-   * The client's address. Empty or all zeros means this adapter's own.
+   * "GET" or "PUT".
    */
-  struct rc_str_in client_token;
-} rc_prepare_req;
+  char op[4];
+  /**
+   * PREPARE's, byte for byte, with a NUL.
+   */
+  char target[2048];
+  /**
+   * Its length.
+   */
+  uint32_t target_len;
+  /**
+   * 0 prepared, 1 publishing, 2 transferring, 3 completing or 4 reaping, perhaps with
+   * `RC_SNAPSHOT_REAP_PENDING`.
+   */
+  uint8_t state;
+  /**
+   * Time since PREPARE.
+   */
+  uint64_t age_ms;
+  /**
+   * The staging quota that it holds.
+   */
+  uint64_t staging_bytes;
+} rc_session_snapshot;
+
+/**
+ * Takes one session's record, which lasts until it returns.
+ */
+typedef void (*rc_snapshot_cb)(const struct rc_session_snapshot *record, void *ctx);
+
+/**
+ * How often each limit has given RC_E_LIMIT.
+ */
+typedef struct rc_refusals {
+  uint64_t max_sessions;
+  uint64_t max_qps;
+  uint64_t max_staging_bytes;
+  uint64_t max_user_sessions;
+  uint64_t max_user_qps;
+  uint64_t max_user_staging_bytes;
+  uint64_t max_ready_slots;
+  uint64_t max_stage_slots;
+  uint64_t draining;
+} rc_refusals;
+
+/**
+ * Times by powers of two.
+ */
+typedef struct rc_histogram {
+  /**
+   * Bucket n counts times of up to 2^n microseconds that are in no earlier one. The last has no
+   * upper bound.
+   */
+  uint64_t buckets[28];
+  /**
+   * All the times together.
+   */
+  uint64_t total_ns;
+} rc_histogram;
+
+/**
+ * A server's counts. Those of queue pairs, the ring and poison are its whole device's.
+ */
+typedef struct rc_stats {
+  /**
+   * sizeof(rc_stats).
+   */
+  size_t struct_size;
+  /**
+   * Sessions now, by a snapshot's state. One that has ended but is pinned counts as reaping.
+   */
+  uint64_t sessions[5];
+  /**
+   * Sessions so far, by `RC_END_*`.
+   */
+  uint64_t ended[7];
+  /**
+   * Bytes moved by sessions that have ended, by `RC_OP_*`.
+   */
+  uint64_t bytes[2];
+  /**
+   * By limit.
+   */
+  struct rc_refusals refusals;
+  /**
+   * Queue pairs for sending that were ready in the pool.
+   */
+  uint64_t qp_pool_hits;
+  /**
+   * Those that a request had to wait for.
+   */
+  uint64_t qp_pool_misses;
+  /**
+   * Buffers that were ready in the pool.
+   */
+  uint64_t buffer_pool_hits;
+  /**
+   * Those that a request had to wait for.
+   */
+  uint64_t buffer_pool_misses;
+  /**
+   * The staging quota in use.
+   */
+  uint64_t staged_bytes;
+  /**
+   * Buffers in use, idle or poisoned.
+   */
+  uint64_t pinned_bytes;
+  /**
+   * Runs of PSNs in the retired ring; a session leaves two.
+   */
+  uint64_t retired_runs;
+  /**
+   * Objects that the device has failed to destroy, and that are being retried.
+   */
+  uint64_t poisoned;
+  /**
+   * PREPARE itself.
+   */
+  struct rc_histogram prepare;
+  /**
+   * From there to READY.
+   */
+  struct rc_histogram wait;
+  /**
+   * READY itself.
+   */
+  struct rc_histogram transfer;
+  /**
+   * From there to the session's end.
+   */
+  struct rc_histogram finish;
+} rc_stats;
 
 /**
  * Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
  * strings are printable ASCII and end in NUL.
  */
 typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
-
-/**
- * A client's READY.
- */
-typedef struct rc_ready_req {
-  /**
-   * Must own the session.
-   */
-  struct rc_principal_id principal;
-  /**
-   * From the reply to PREPARE.
-   */
-  struct rc_str_in session_id;
-  /**
-   * Must be PREPARE's.
-   */
-  uint32_t cookie;
-  /**
-   * The client's queue pair, whatever its token said.
-   */
-  uint32_t client_qpn;
-  /**
-   * Where a GET is written; 0 takes the token's.
-   */
-  uint64_t client_mr_addr;
-  /**
-   * The key for that; 0 takes the token's.
-   */
-  uint32_t client_mr_rkey;
-} rc_ready_req;
 
 /**
  * One HTTP header as it was sent. The functions that read a message take all of its headers, and
@@ -599,41 +1143,6 @@ typedef struct rc_wire_token_text {
   char text[89];
 } rc_wire_token_text;
 
-/**
- * One session, for an operator's listing.
- */
-typedef struct rc_session_snapshot {
-  /**
-   * 32 hex digits and a NUL.
-   */
-  char session_id[33];
-  /**
-   * "GET" or "PUT".
-   */
-  char op[4];
-  /**
-   * PREPARE's, byte for byte, with a NUL.
-   */
-  char target[2048];
-  /**
-   * Its length.
-   */
-  uint32_t target_len;
-  /**
-   * 0 prepared, 1 publishing, 2 transferring, 3 completing or 4 reaping, perhaps with
-   * `RC_SNAPSHOT_REAP_PENDING`.
-   */
-  uint8_t state;
-  /**
-   * Time since PREPARE.
-   */
-  uint64_t age_ms;
-  /**
-   * The staging quota that it holds.
-   */
-  uint64_t staging_bytes;
-} rc_session_snapshot;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -643,6 +1152,60 @@ extern "C" {
  * and lasts until the thread's next failing call.
  */
 const char *rc_last_error(void);
+
+/**
+ * Makes a client for `region`, which stays in use until the client and its transfers are
+ * destroyed. While a GET is connected its server can write anywhere in the region, so give servers
+ * that do not trust each other a region each.
+ */
+int rc_client_create(struct rc_device *device, struct rc_region *region, struct rc_client **out);
+
+/**
+ * Gives the server's IP address or GID, so that later transfers take a port and a GID on its
+ * network. Without it, or with NULL, they take the least loaded port and its best GID.
+ */
+int rc_client_set_server(struct rc_client *client, const char *address);
+
+/**
+ * Gives up the handle. Its transfers go on.
+ */
+void rc_client_destroy(struct rc_client *client);
+
+/**
+ * Starts a transfer of `size` bytes at `region_offset`, and fills `prepare` with all but the
+ * principal, the target and the object's offset. Its token lasts as long as the transfer.
+ */
+int rc_client_begin(struct rc_client *client,
+                    uint8_t op,
+                    uint64_t region_offset,
+                    uint64_t size,
+                    struct rc_client_transfer **out,
+                    struct rc_prepare_req *prepare);
+
+/**
+ * Pairs with the server that sent `reply`, and fills `ready` with all but the principal. A GET's
+ * bytes may arrive from now on, and a PUT's are on their way. `ready`'s session id lasts as long
+ * as the transfer. A `server_qpn` of 0 takes the token's.
+ */
+int rc_client_connect(struct rc_client_transfer *transfer,
+                      const struct rc_prepare_resp *reply,
+                      struct rc_ready_req *ready);
+
+/**
+ * Checks the server's FINAL, waits up to `timeout_ms` (for ever if negative) for our own
+ * completion and checks that, and checks the bytes against `checksum` unless it is NULL. Whatever
+ * it returns, the transfer is over and its bytes are yours again; except that an outcome of
+ * RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
+ */
+int rc_client_finish(struct rc_client_transfer *transfer,
+                     const struct rc_ready_resp *reply,
+                     const uint64_t *checksum,
+                     int timeout_ms);
+
+/**
+ * Frees a transfer, first stopping it if it has not finished.
+ */
+void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
 
 /**
  * Makes a config with the default settings.
@@ -676,6 +1239,20 @@ int rc_device_set_log_sink(struct rc_device *device, rc_log_fn sink, void *ctx);
  * Gives up the handle. The ports close when everything made from it has been destroyed too.
  */
 void rc_device_destroy(struct rc_device *device);
+
+/**
+ * Describes up to `capacity` of the host's RDMA ports, and gives the number of them all. With no
+ * verbs library or no device it gives RC_E_INTERNAL. The software device is not listed.
+ */
+int rc_device_list(struct rc_port_info *ports, size_t capacity, size_t *count);
+
+/**
+ * As `rc_device_list`, for the ports that `device` has open.
+ */
+int rc_device_info(struct rc_device *device,
+                   struct rc_port_info *ports,
+                   size_t capacity,
+                   size_t *count);
 
 /**
  * Makes an empty queue. It can serve any number of devices.
@@ -732,6 +1309,243 @@ int rc_region_create_dmabuf(struct rc_device *device,
  * session, client, link or operation uses it. After any failure the handle is still yours.
  */
 int rc_region_destroy(struct rc_region *region);
+
+/**
+ * Fills `opts` with versitygw's limits and timers, and no choice of device.
+ */
+int rc_device_opts_init(struct rc_device_opts *opts);
+
+/**
+ * Opens a device and makes a server on it. `RCGATE_*` variables override the choice of device.
+ * With no verbs library, no device or no match it gives RC_E_INTERNAL, and also prints why, since
+ * no log sink can have been set yet.
+ */
+int rc_server_init(const struct rc_device_opts *opts, struct rc_server **out);
+
+/**
+ * Makes a server on a device that is open already. Only the limits and timers in `opts` are read.
+ */
+int rc_server_create(struct rc_device *device,
+                     const struct rc_device_opts *opts,
+                     struct rc_server **out);
+
+/**
+ * Ends every session, stops its transfer, and waits for calls under way and for every lease,
+ * view and successful READY to be finished. Those finishing calls may be made meanwhile.
+ */
+void rc_server_destroy(struct rc_server *server);
+
+/**
+ * Sends the server's log lines to `sink`, or to standard error if it is NULL. `ctx` must last
+ * until the server is destroyed.
+ */
+void rc_server_set_log_sink(struct rc_server *server, rc_log_fn sink, void *ctx);
+
+/**
+ * Has `notify` called exactly once for each session, when it has ended and its quota is back.
+ * The outcome is RC_READY_OK only if its bytes arrived; one that was cancelled before that gives
+ * RC_READY_WIRE_FAIL. `ctx` must last until the server is destroyed.
+ */
+void rc_server_set_terminal_notify(struct rc_server *server, rc_terminal_fn notify, void *ctx);
+
+/**
+ * Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
+ */
+int rc_try_acquire_ready(struct rc_server *server);
+
+/**
+ * Returns a slot from `rc_try_acquire_ready`. A surplus release is ignored.
+ */
+void rc_release_ready(struct rc_server *server);
+
+/**
+ * Takes one of the slots with which a gateway limits its own staging, or gives RC_E_LIMIT.
+ */
+int rc_try_acquire_stage(struct rc_server *server);
+
+/**
+ * Returns a slot from `rc_try_acquire_stage`. A surplus release is ignored.
+ */
+void rc_release_stage(struct rc_server *server);
+
+/**
+ * Ends a session and stops its transfer. Refusals: RC_E_NO_SESSION; RC_E_SESSION if it is not
+ * `who`'s.
+ */
+int rc_cancel(struct rc_server *server, struct rc_str_in session_id, struct rc_principal_id who);
+
+/**
+ * Ends every session. New ones are still accepted.
+ */
+void rc_cancel_all(struct rc_server *server);
+
+/**
+ * Ends every session of `who`'s. `cancelled`, which may be NULL, gets their number.
+ */
+int rc_cancel_principal(struct rc_server *server, struct rc_principal_id who, uint32_t *cancelled);
+
+/**
+ * Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
+ * has already go on.
+ */
+int rc_server_set_limits(struct rc_server *server,
+                         struct rc_principal_id who,
+                         const struct rc_principal_limits *limits);
+
+/**
+ * With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
+ */
+int rc_server_set_accepting(struct rc_server *server, int accepting);
+
+/**
+ * Stops accepting, and blocks for up to `timeout_ms` while sessions end by themselves. Then it ends
+ * the rest; `cancelled`, which may be NULL, gets their number. An event loop instead calls
+ * `rc_server_set_accepting`, and this with a timeout of 0 when its own deadline comes.
+ */
+int rc_server_drain(struct rc_server *server, uint64_t timeout_ms, uint32_t *cancelled);
+
+/**
+ * Makes a session and starts its prepare timer. Refusals, in order: RC_E_ARG for a bad op, size,
+ * offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG for
+ * the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the client.
+ * For a PUT it can block for a second while the client's address is resolved.
+ */
+int rc_prepare(struct rc_server *server,
+               const struct rc_prepare_req *req,
+               struct rc_prepare_resp *resp);
+
+/**
+ * `rc_prepare` with options, which may be NULL.
+ */
+int rc_prepare_ex(struct rc_server *server,
+                  const struct rc_prepare_req *req,
+                  const struct rc_prepare_opts *opts,
+                  struct rc_prepare_resp *resp);
+
+/**
+ * `rc_prepare_ex` for an event loop: it never blocks. A refusal is returned at once, with no
+ * event. After RC_OK, one RC_EVENT_PREPARED arrives on `opts->queue`, and if its status is RC_OK,
+ * one RC_EVENT_SESSION_ENDED follows in time. If it is not, any source is free again.
+ */
+int rc_prepare_start(struct rc_server *server,
+                     const struct rc_prepare_req *req,
+                     const struct rc_prepare_opts *opts);
+
+/**
+ * Lends a session's buffer to be filled, once. It holds zeros or the same principal's bytes. The
+ * lease pins the session until `rc_finish_staging`. Refusals: RC_E_NO_SESSION; RC_E_STALE past
+ * Prepared; RC_E_DOUBLE.
+ */
+int rc_borrow_staging(struct rc_server *server,
+                      struct rc_str_in session_id,
+                      struct rc_staging_lease *lease);
+
+/**
+ * Hands a lease back; RC_E_STALE if it is unknown or spent. The session ends if `ok` is 0
+ * (RC_OK), `written` is not its size (RC_E_SHORT) or a string is over 127 bytes (RC_E_TRUNC).
+ */
+int rc_finish_staging(struct rc_server *server,
+                      struct rc_staging_lease lease,
+                      int ok,
+                      size_t written,
+                      struct rc_str_in etag,
+                      struct rc_str_in version_id);
+
+/**
+ * Allows READY, or ends the session if `committed` is 0. Refusals: RC_E_NO_SESSION; RC_E_STALE
+ * past Prepared; RC_E_STATE for a GET that is not staged.
+ */
+int rc_finish_prepare(struct rc_server *server, struct rc_str_in session_id, int committed);
+
+/**
+ * Moves a session's bytes, and blocks until they have arrived. The session is then pinned until
+ * `rc_finish_final` or `rc_finish_put`. RC_OK with RC_READY_BUSY leaves it prepared, for another
+ * READY. RC_E_WIRE, or RC_E_STALE after a cancel, means that the transfer failed and the library
+ * has ended the session.
+ *
+ * Refusals, which leave the session as it was: RC_E_LIMIT for no slot; RC_E_NO_SESSION;
+ * RC_E_SESSION for another owner; RC_E_STATE if it is not committed or has had its READY;
+ * RC_E_STALE if it is ending or late; RC_E_SESSION for the cookie; RC_E_ARG for the QP number.
+ */
+int rc_ready_transfer(struct rc_server *server,
+                      const struct rc_ready_req *req,
+                      struct rc_ready_resp *resp);
+
+/**
+ * `rc_ready_transfer` for an event loop: it never blocks. A refusal is returned at once, with no
+ * event. After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
+ */
+int rc_ready_start(struct rc_server *server,
+                   const struct rc_ready_req *req,
+                   struct rc_queue *queue,
+                   uint64_t tag);
+
+/**
+ * Lends a completed PUT's bytes, once. READY's pin passes to the view. Refusals: RC_E_NO_SESSION;
+ * RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE; RC_E_STALE if it was cancelled. After a
+ * refusal, call `rc_finish_final`.
+ */
+int rc_get_put_data(struct rc_server *server,
+                    struct rc_str_in session_id,
+                    struct rc_put_view *view);
+
+/**
+ * Hands a view back and ends its session; RC_E_STALE if it is unknown or spent. `committed` says
+ * whether the object was stored. The strings are not read, since the gateway sends FINAL itself.
+ */
+int rc_finish_put(struct rc_server *server,
+                  struct rc_put_view view,
+                  int committed,
+                  struct rc_str_in etag,
+                  struct rc_str_in version_id);
+
+/**
+ * Drops READY's pin and ends the session. A transfer that is still running is stopped first.
+ */
+int rc_finish_final(struct rc_server *server, struct rc_str_in session_id);
+
+/**
+ * A session's op and target. Refusals: RC_E_NO_SESSION; RC_E_SESSION if it is not `who`'s.
+ */
+int rc_session_info(struct rc_server *server,
+                    struct rc_str_in session_id,
+                    struct rc_principal_id who,
+                    struct rc_session_info_resp *out);
+
+/**
+ * `rc_session_info` with the size, offset and tag.
+ */
+int rc_session_info_ex(struct rc_server *server,
+                       struct rc_str_in session_id,
+                       struct rc_principal_id who,
+                       struct rc_session_details *out);
+
+/**
+ * Calls `each` once for each session, on this thread, before it returns.
+ */
+int rc_server_sessions_snapshot(struct rc_server *server, rc_snapshot_cb each, void *ctx);
+
+/**
+ * The CRC-64/NVME of a session's bytes, computed on this thread. RC_E_STATE until a GET is staged
+ * or a PUT has arrived.
+ */
+int rc_session_checksum(struct rc_server *server, struct rc_str_in session_id, uint64_t *out);
+
+/**
+ * The CRC-64/NVME of two parts end to end, from each part's.
+ */
+int rc_checksum_combine(uint64_t first, uint64_t second, uint64_t second_len, uint64_t *out);
+
+/**
+ * Reads the server's counts. It costs the same however many sessions are open.
+ */
+int rc_server_stats(struct rc_server *server, struct rc_stats *out);
+
+/**
+ * Writes the same counts in Prometheus's text format, with a NUL, and their length to `len`.
+ * RC_E_TRUNC if they do not fit.
+ */
+int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, size_t *len);
 
 /**
  * Writes the headers of a PREPARE, to be signed and posted to `/.hipobj-rc/prepare`. It refuses

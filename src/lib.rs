@@ -1,6 +1,7 @@
 //! The RDMA data plane for object-storage gateways.
 
 pub mod base;
+pub mod client;
 #[allow(unsafe_code)]
 pub mod device;
 pub mod engine;
@@ -8,5 +9,6 @@ pub mod engine;
 pub mod ffi;
 #[allow(unsafe_code)]
 pub mod memory;
+pub mod server;
 pub mod session;
 pub mod wire;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::owned::Poisoned;
-use super::{Backend, DeviceInfo, Kind, soft, verbs};
+use super::{Backend, DeviceInfo, Kind, PortInfo, soft, verbs};
 use crate::base::{Result, error};
 
 /// The software device's name. `soft@ADDRESS` puts it on an address other than 127.0.0.1.
@@ -13,6 +13,22 @@ pub const SOFT: &str = "soft";
 /// The names of the host's RDMA devices. The software device is never among them.
 pub fn hardware_names() -> Result<Vec<String>> {
     verbs::names()
+}
+
+/// Each port of each of the host's RDMA devices that can be opened.
+pub fn hardware_ports() -> Result<Vec<(DeviceInfo, u8, PortInfo)>> {
+    let (mut ports, mut last_failure) = (Vec::new(), None);
+    for name in hardware_names()? {
+        let listed = verbs::open(&name).and_then(|device| {
+            let port = |port| Ok((device.info().clone(), port, device.query_port(port)?));
+            (1..=device.info().ports).map(port).collect::<Result<Vec<_>>>()
+        });
+        match listed {
+            Ok(listed) => ports.extend(listed),
+            Err(failure) => last_failure = Some(failure),
+        }
+    }
+    last_failure.filter(|_| ports.is_empty()).map_or(Ok(ports), Err)
 }
 
 /// Opens the back end of the device with this name.

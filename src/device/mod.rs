@@ -25,7 +25,7 @@ pub use attributes::{
 pub use backend::{
     Access, Backend, Event, Kind, Memory, Path, QpShape, Raw, Registration, Retries, Transition,
 };
-pub use context::{Census, Device, SOFT, hardware_names, open_backend};
+pub use context::{Census, Device, SOFT, hardware_names, hardware_ports, open_backend};
 pub use cq::Cq;
 pub use mr::{Mr, Pinnable};
 pub use owned::Keepsake;

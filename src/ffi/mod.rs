@@ -14,9 +14,12 @@ pub mod status;
 pub mod contract;
 mod pointers;
 
+pub mod client;
 pub mod config;
 pub mod device;
 pub mod event;
+pub mod ports;
 pub mod queue;
 pub mod region;
+pub mod server;
 pub mod wire;

@@ -122,11 +122,28 @@ pub(super) unsafe fn write_growable<T: Growable>(
     name: &str,
     make: impl FnOnce() -> Result<T>,
 ) -> Result<()> {
-    let size = declared_size(pointer, name)?;
-    let (value, bytes, known) = (make()?, pointer.cast::<u8>(), size.min(size_of::<T>()));
-    ptr::copy_nonoverlapping((&raw const value).cast(), bytes, known);
-    bytes.add(known).write_bytes(0, size - known);
-    pointer.cast::<usize>().write(size);
+    declared_size(pointer, name)?;
+    write_growable_array(pointer, 1, name, &[make()?])
+}
+
+/// The same for an array, whose first element gives the size of each.
+pub(super) unsafe fn write_growable_array<T: Growable>(
+    first: *mut T,
+    capacity: usize,
+    name: &str,
+    values: &[T],
+) -> Result<()> {
+    if capacity == 0 {
+        return Ok(());
+    }
+    let size = declared_size(first, name)?;
+    let known = size.min(size_of::<T>());
+    for (place, value) in values.iter().take(capacity).enumerate() {
+        let element = first.cast::<u8>().add(place * size);
+        ptr::copy_nonoverlapping(ptr::from_ref(value).cast(), element, known);
+        element.add(known).write_bytes(0, size - known);
+        element.cast::<usize>().write_unaligned(size);
+    }
     Ok(())
 }
 

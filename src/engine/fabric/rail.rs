@@ -7,8 +7,10 @@ use std::sync::atomic::AtomicU32;
 use parking_lot::RwLockReadGuard;
 
 use super::Adapter;
-use crate::base::{Result, bail, error};
-use crate::device::{Access, GidRule, PortInfo, PortState, Transition, choose_gid};
+use crate::base::{Gid, Result, bail, error};
+use crate::device::{
+    Access, Driver, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid,
+};
 
 /// The top bit of a partition key says only whether membership is full.
 const PARTITION: u16 = 0x7fff;
@@ -23,12 +25,14 @@ pub struct Rail {
     pub port: u8,
     /// How many routes go through it.
     pub(super) load: AtomicU32,
+    pub(in crate::engine) last_peer_psn: AtomicU32,
 }
 
 impl Rail {
     /// Refuses an active port that the settings cannot work on. One that is down may yet be mended.
     pub(super) fn new(index: usize, adapter: &Arc<Adapter>, port: u8) -> Result<Arc<Self>> {
-        let rail = Self { index, adapter: adapter.clone(), port, load: AtomicU32::new(0) };
+        let (load, last_peer_psn) = (0.into(), u32::MAX.into());
+        let rail = Self { index, adapter: adapter.clone(), port, load, last_peer_psn };
         if rail.is_up() {
             rail.check_settings()?;
         }
@@ -46,6 +50,16 @@ impl Rail {
         self.info().state == PortState::Active && !self.adapter.is_lost()
     }
 
+    /// The GID that it would use for `peer`, or for one that is not known yet.
+    pub fn choose_gid(&self, peer: Option<Gid>) -> Option<GidChoice> {
+        let rule = match (self.adapter.config.gid, self.adapter.device.info().driver) {
+            // An index is meant for a NIC's table, and should not stop a gateway running on soft.
+            (GidRule::Index(_), Driver::Soft) => GidRule::Automatic,
+            (rule, _) => rule,
+        };
+        choose_gid(&self.info(), rule, peer)
+    }
+
     /// Takes a queue pair from RESET to INIT on this port.
     pub fn init(&self, access: Access) -> Result<Transition> {
         Ok(Transition::Init { port: self.port, pkey_index: self.pkey_index()?, access })
@@ -60,14 +74,14 @@ impl Rail {
 
     fn check_settings(&self) -> Result<()> {
         self.pkey_index()?;
-        let (info, config) = (self.info(), &self.adapter.config);
-        if let Some(mtu) = config.path_mtu.filter(|&mtu| mtu > info.mtu) {
-            let (wanted, active) = (mtu.bytes(), info.mtu.bytes());
+        let (active, config) = (self.info().mtu, &self.adapter.config);
+        if let Some(mtu) = config.path_mtu.filter(|&mtu| mtu > active) {
+            let (wanted, active) = (mtu.bytes(), active.bytes());
             bail!(Internal, "path_mtu is {wanted}, but the active MTU of {self} is {active}");
         }
         // An exact GID can be on only one of several ports.
         let optional = matches!(config.gid, GidRule::Exactly(_)) && config.devices.len() > 1;
-        match (choose_gid(&info, config.gid, None), config.gid) {
+        match (self.choose_gid(None), config.gid) {
             (Some(_), _) => Ok(()),
             _ if optional => Ok(()),
             (None, GidRule::Index(index)) => {

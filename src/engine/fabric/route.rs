@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Fabric, Rail};
 use crate::base::{Error, Gid, Psn, Qpn, Result, bail, error};
-use crate::device::{Access, GidChoice, LinkLayer, Path, Transition, choose_gid};
+use crate::device::{Access, GidChoice, LinkLayer, Path, Transition};
+use crate::wire::Token;
 
 /// Where a port is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +16,13 @@ pub struct Address {
     pub gid: Gid,
     /// Its LID, on InfiniBand and on the software device.
     pub lid: u16,
+}
+
+impl Address {
+    /// The address in a token. `None` if it has none, which means our own.
+    pub fn of(token: &Token) -> Option<Self> {
+        Some(Self { gid: token.gid, lid: token.lid }).filter(|address| *address != Self::default())
+    }
 }
 
 /// A way from one of our ports to a peer's. It counts toward the port's load while it exists.
@@ -38,7 +46,7 @@ impl Fabric {
             .rails
             .iter()
             .filter(|rail| rail.is_up())
-            .filter_map(|rail| Some((rail, choose_gid(&rail.info(), self.config.gid, peer)?)));
+            .filter_map(|rail| Some((rail, rail.choose_gid(peer)?)));
         let best = candidates
             .min_by_key(|(rail, choice)| (Reverse(choice.on_network), rail.load.load(Relaxed)));
         let (rail, choice) = best.ok_or_else(|| self.no_route(peer))?;
@@ -107,6 +115,12 @@ impl Route {
         self.path.global |= other_subnet;
         (self.path.peer_gid, self.path.peer_lid) = (peer.gid, peer.lid);
         Ok(())
+    }
+
+    /// The token that leads a peer to `qpn` at our end.
+    pub fn token(&self, qpn: Qpn) -> Token {
+        let Address { gid, lid } = self.local;
+        Token { qpn: Some(qpn), gid, lid, port: self.rail.port, ..Token::default() }
     }
 
     /// Takes a queue pair from INIT to RTR along this route.

@@ -4,6 +4,7 @@ mod pool;
 mod transfer;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use pool::{LaneLease, LanePool};
 pub use transfer::Fault;
@@ -125,9 +126,10 @@ impl Lane {
         bail!(Limit, "{} keeps giving QP numbers that are retired for this PSN", self.rail)
     }
 
-    /// Has its queue pair replaced, not reset, after this transfer.
-    pub fn wear_out(&mut self) {
-        self.worn = true;
+    /// A peer that always chooses the same PSN would hit the ring on every lane that it had used.
+    /// So if this one repeats the last on the port, the queue pair is replaced after the transfer.
+    pub fn note_peer_psn(&mut self, psn: Psn) {
+        self.worn |= self.rail.last_peer_psn.swap(psn.get(), Relaxed) == psn.get();
     }
 
     /// Connects it to `peer`, unless it is waiting for that peer already. Pairing again keeps its

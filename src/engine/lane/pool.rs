@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use super::{Lane, Role};
-use crate::base::{Moment, Psn, Result};
+use crate::base::{Moment, Result};
 use crate::device::Pd;
 use crate::engine::{Chore, Rail, Tally};
 
@@ -37,7 +36,6 @@ pub struct LanePool {
     stock: Mutex<Stock>,
     /// Held while lanes are out of the stock being renewed.
     renewing: Mutex<()>,
-    last_peer_psn: AtomicU32,
     recycler: Chore,
 }
 
@@ -59,7 +57,6 @@ impl LanePool {
             most_idle: adapter.config.pool_size.min(limits.qps.min(limits.cqs) as usize / 4),
             stock: Mutex::default(),
             renewing: Mutex::default(),
-            last_peer_psn: AtomicU32::new(u32::MAX),
             recycler: adapter.runtime.chore(pool, Self::recycle),
         })
     }
@@ -68,12 +65,6 @@ impl LanePool {
     pub fn warm_up(&self) {
         self.stock.lock().warm = self.warm_count();
         self.recycler.run_soon();
-    }
-
-    /// Whether the last peer on this port chose this PSN too. A peer that always does would hit
-    /// the ring on every lane it had used, so those are best replaced at once.
-    pub fn is_repeated(&self, peer_psn: Psn) -> bool {
-        self.last_peer_psn.swap(peer_psn.get(), Relaxed) == peer_psn.get()
     }
 
     /// A lane that `fit` has accepted, and what `fit` gave.

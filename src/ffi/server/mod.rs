@@ -1,0 +1,199 @@
+//! `rc_server`: making one, and its callbacks and slots.
+
+pub mod operate;
+pub mod prepare;
+pub mod ready;
+pub mod sessions;
+pub mod stats;
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use super::contract::*;
+use super::device::{log_sink, rc_device};
+use super::pointers::{Opaque, c_text, free_handle, input, new_handle, text_field};
+use super::status::guard;
+use crate::base::{Logger, Result, SessionId, report};
+use crate::engine::{Config, Engine, PortName};
+use crate::memory::{QuotaLimits, Usage};
+use crate::server::{Ended, Options, Reason, Server, Service, TerminalSink};
+
+/// The gateway's end: sessions, their buffers and their transfers.
+pub struct rc_server(Server);
+
+/// Runs an exported function's body as a call that `rc_server_destroy` waits for.
+#[inline(always)]
+unsafe fn serve(server: *mut rc_server, body: impl FnOnce(&Arc<Service>) -> Result<()>) -> c_int {
+    guard(|| body(&input(server, "server")?.0.call()))
+}
+
+impl rc_str_in {
+    /// Text that is no id names no session, which is not a bad argument.
+    #[inline]
+    unsafe fn session_id(self) -> Result<Option<SessionId>> {
+        self.bytes("the session id").map(SessionId::parse)
+    }
+}
+
+/// Where 0 means that there is no limit.
+fn unless_zero<T: Default + PartialEq>(value: T, otherwise: T) -> T {
+    if value == T::default() { otherwise } else { value }
+}
+
+impl rc_device_opts {
+    fn options(&self) -> Options {
+        let total =
+            Usage { sessions: self.max_sessions, qps: self.max_qps, bytes: self.max_staging_bytes };
+        let each = Usage {
+            sessions: self.max_user_sessions,
+            qps: unless_zero(self.max_user_qps, u32::MAX),
+            bytes: self.max_user_staging_bytes,
+        };
+        let defaults = Options::default();
+        Options {
+            quotas: QuotaLimits { total, each },
+            prepare_ms: unless_zero(self.t_prep_ms, u64::MAX),
+            execute_ms: self.t_exec_ms,
+            ready_slots: unless_zero(self.max_ready_slots, defaults.ready_slots),
+            stage_slots: unless_zero(self.max_stage_slots, defaults.stage_slots),
+        }
+    }
+
+    unsafe fn config(&self) -> Result<Config> {
+        let (device, port) = (c_text(self.dev_name), unless_zero(self.port, 1));
+        let mut config = Config { gid_hint: c_text(self.gid_hint), port, ..Config::default() };
+        config.devices.extend((!device.is_empty()).then_some(PortName { device, port }));
+        config.set("gid_index", &self.gid_index.to_string())?;
+        config.with_environment()
+    }
+}
+
+/// Fills `opts` with versitygw's limits and timers, and no choice of device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_device_opts_init(opts: *mut rc_device_opts) -> c_int {
+    guard(|| {
+        let Options {
+            quotas: QuotaLimits { total, each },
+            prepare_ms,
+            execute_ms,
+            ready_slots,
+            stage_slots,
+        } = Options::default();
+        super::pointers::output(opts, "opts")?.write(rc_device_opts {
+            gid_hint: std::ptr::null(),
+            dev_name: std::ptr::null(),
+            port: 1,
+            gid_index: 0,
+            max_sessions: total.sessions,
+            max_user_sessions: each.sessions,
+            max_staging_bytes: total.bytes,
+            max_user_staging_bytes: each.bytes,
+            max_qps: total.qps,
+            max_user_qps: each.qps,
+            t_prep_ms: prepare_ms,
+            t_exec_ms: execute_ms,
+            max_ready_slots: ready_slots,
+            max_stage_slots: stage_slots,
+        });
+        Ok(())
+    })
+}
+
+/// Opens a device and makes a server on it. `RCGATE_*` variables override the choice of device.
+/// With no verbs library, no device or no match it gives RC_E_INTERNAL, and also prints why, since
+/// no log sink can have been set yet.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_init(
+    opts: *const rc_device_opts,
+    out: *mut *mut rc_server,
+) -> c_int {
+    guard(|| {
+        let opts = input(opts, "opts")?;
+        new_handle(out, || {
+            let engine = (opts.config().and_then(Engine::open))
+                .inspect_err(|failure| report!(Logger::default(), Error, "{failure}"))?;
+            Ok(rc_server(Server::new(&engine, opts.options(), engine.runtime.logger.clone())))
+        })
+    })
+}
+
+/// Makes a server on a device that is open already. Only the limits and timers in `opts` are read.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_create(
+    device: *mut rc_device,
+    opts: *const rc_device_opts,
+    out: *mut *mut rc_server,
+) -> c_int {
+    guard(|| {
+        let (device, opts) = (input(device, "device")?, input(opts, "opts")?);
+        new_handle(out, || Ok(rc_server(Server::new(&device.0, opts.options(), Arc::default()))))
+    })
+}
+
+/// Ends every session, stops its transfer, and waits for calls under way and for every lease,
+/// view and successful READY to be finished. Those finishing calls may be made meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_destroy(server: *mut rc_server) {
+    guard(|| Ok(server.as_ref().into_iter().for_each(|server| server.0.shut_down())));
+    free_handle(server);
+}
+
+/// Sends the server's log lines to `sink`, or to standard error if it is NULL. `ctx` must last
+/// until the server is destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_set_log_sink(
+    server: *mut rc_server,
+    sink: rc_log_fn,
+    ctx: *mut c_void,
+) {
+    serve(server, |server| Ok(server.logger.set_sink(log_sink(sink, ctx))));
+}
+
+/// Has `notify` called exactly once for each session, when it has ended and its quota is back.
+/// The outcome is RC_READY_OK only if its bytes arrived; one that was cancelled before that gives
+/// RC_READY_WIRE_FAIL. `ctx` must last until the server is destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_set_terminal_notify(
+    server: *mut rc_server,
+    notify: rc_terminal_fn,
+    ctx: *mut c_void,
+) {
+    let ctx = Opaque::new(ctx);
+    let sink = notify.map(|notify| -> TerminalSink {
+        Arc::new(move |ended: &Ended| {
+            let outcome = match ended.reason {
+                Reason::Expired | Reason::TimedOut => RC_READY_TIMEOUT,
+                Reason::VerifyFailed => RC_READY_VERIFY_FAIL,
+                _ if ended.bytes > 0 => RC_READY_OK,
+                _ => RC_READY_WIRE_FAIL,
+            };
+            let id = text_field::<33>(ended.id.hex().as_bytes());
+            notify(ctx.get(), id.as_ptr(), outcome, ended.bytes);
+        })
+    });
+    serve(server, |server| Ok(server.set_terminal_sink(sink)));
+}
+
+/// Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_try_acquire_ready(server: *mut rc_server) -> c_int {
+    serve(server, |server| server.ready_slots.lend())
+}
+
+/// Returns a slot from `rc_try_acquire_ready`. A surplus release is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_release_ready(server: *mut rc_server) {
+    serve(server, |server| Ok(server.ready_slots.take_back()));
+}
+
+/// Takes one of the slots with which a gateway limits its own staging, or gives RC_E_LIMIT.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_try_acquire_stage(server: *mut rc_server) -> c_int {
+    serve(server, |server| server.stage_slots.lend())
+}
+
+/// Returns a slot from `rc_try_acquire_stage`. A surplus release is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_release_stage(server: *mut rc_server) {
+    serve(server, |server| Ok(server.stage_slots.take_back()));
+}

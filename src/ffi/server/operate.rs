@@ -1,0 +1,101 @@
+//! Cancelling, draining and limiting.
+
+use std::ffi::c_int;
+
+use super::{rc_server, serve, unless_zero};
+use crate::base::Principal;
+use crate::ffi::contract::{rc_principal_id, rc_str_in};
+use crate::ffi::pointers::{Growable, read_growable};
+use crate::memory::Usage;
+use crate::server::Reason;
+
+/// One principal's limits, in place of the server's `max_user_*` options and with their meanings.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_principal_limits {
+    /// sizeof(rc_principal_limits).
+    pub struct_size: usize,
+    /// 0 refuses everything.
+    pub max_sessions: u32,
+    /// 0 means no limit.
+    pub max_qps: u32,
+    /// 0 refuses whatever is staged.
+    pub max_staging_bytes: u64,
+}
+
+// SAFETY: it starts with its size, and holds only integers.
+unsafe impl Growable for rc_principal_limits {}
+
+unsafe fn tell(count: usize, out: *mut u32) {
+    if !out.is_null() {
+        out.write(count.try_into().unwrap_or(u32::MAX));
+    }
+}
+
+/// Ends a session and stops its transfer. Refusals: RC_E_NO_SESSION; RC_E_SESSION if it is not
+/// `who`'s.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_cancel(
+    server: *mut rc_server,
+    session_id: rc_str_in,
+    who: rc_principal_id,
+) -> c_int {
+    serve(server, |server| server.cancel(session_id.session_id()?, Principal(who.id)))
+}
+
+/// Ends every session. New ones are still accepted.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_cancel_all(server: *mut rc_server) {
+    serve(server, |server| Ok(_ = server.end_all(Reason::Cancelled)));
+}
+
+/// Ends every session of `who`'s. `cancelled`, which may be NULL, gets their number.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_cancel_principal(
+    server: *mut rc_server,
+    who: rc_principal_id,
+    cancelled: *mut u32,
+) -> c_int {
+    serve(server, |server| Ok(tell(server.cancel_principal(Principal(who.id)), cancelled)))
+}
+
+/// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
+/// has already go on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_set_limits(
+    server: *mut rc_server,
+    who: rc_principal_id,
+    limits: *const rc_principal_limits,
+) -> c_int {
+    serve(server, |server| {
+        let limits = (!limits.is_null()).then(|| read_growable(limits, "limits")).transpose()?;
+        let limits = limits.map(|it| Usage {
+            sessions: it.max_sessions,
+            qps: unless_zero(it.max_qps, u32::MAX),
+            bytes: it.max_staging_bytes,
+        });
+        server.set_limits(Principal(who.id), limits);
+        Ok(())
+    })
+}
+
+/// With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_set_accepting(
+    server: *mut rc_server,
+    accepting: c_int,
+) -> c_int {
+    serve(server, |server| Ok(server.set_accepting(accepting != 0)))
+}
+
+/// Stops accepting, and blocks for up to `timeout_ms` while sessions end by themselves. Then it ends
+/// the rest; `cancelled`, which may be NULL, gets their number. An event loop instead calls
+/// `rc_server_set_accepting`, and this with a timeout of 0 when its own deadline comes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_drain(
+    server: *mut rc_server,
+    timeout_ms: u64,
+    cancelled: *mut u32,
+) -> c_int {
+    serve(server, |server| Ok(tell(server.drain(timeout_ms), cancelled)))
+}

@@ -1,0 +1,115 @@
+//! READY in its two forms, and what follows it.
+
+use std::ffi::c_int;
+
+use super::{rc_server, serve};
+use crate::base::{Principal, Result, Rkey};
+use crate::device::Remote;
+use crate::ffi::contract::*;
+use crate::ffi::event::Detail;
+use crate::ffi::pointers::{input, output, text_field};
+use crate::ffi::queue::{Delivery, rc_queue};
+use crate::server::{Final, Labels, Ready};
+
+unsafe fn request(req: *const rc_ready_req) -> Result<Ready> {
+    let req = input(req, "req")?;
+    Ok(Ready {
+        principal: Principal(req.principal.id),
+        id: req.session_id.session_id()?,
+        cookie: req.cookie,
+        qpn: req.client_qpn,
+        buffer: Remote { addr: req.client_mr_addr, rkey: Rkey(req.client_mr_rkey) },
+    })
+}
+
+fn response(reply: &Final, cookie_echo: u32) -> rc_ready_resp {
+    let (outcome, bytes_transferred, labels) = match reply {
+        Final::Done { bytes, labels } => (RC_READY_OK, *bytes, labels),
+        Final::Busy => (RC_READY_BUSY, 0, &Labels::default()),
+    };
+    rc_ready_resp {
+        bytes_transferred,
+        cookie_echo,
+        outcome,
+        etag: text_field(labels.etag()),
+        etag_len: labels.etag().len() as u32,
+        version_id: text_field(labels.version()),
+        version_len: labels.version().len() as u32,
+    }
+}
+
+/// Moves a session's bytes, and blocks until they have arrived. The session is then pinned until
+/// `rc_finish_final` or `rc_finish_put`. RC_OK with RC_READY_BUSY leaves it prepared, for another
+/// READY. RC_E_WIRE, or RC_E_STALE after a cancel, means that the transfer failed and the library
+/// has ended the session.
+///
+/// Refusals, which leave the session as it was: RC_E_LIMIT for no slot; RC_E_NO_SESSION;
+/// RC_E_SESSION for another owner; RC_E_STATE if it is not committed or has had its READY;
+/// RC_E_STALE if it is ending or late; RC_E_SESSION for the cookie; RC_E_ARG for the QP number.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_ready_transfer(
+    server: *mut rc_server,
+    req: *const rc_ready_req,
+    resp: *mut rc_ready_resp,
+) -> c_int {
+    serve(server, |server| {
+        let (request, resp) = (request(req)?, output(resp, "resp")?);
+        resp.write(response(&server.ready(&request)?, request.cookie));
+        Ok(())
+    })
+}
+
+/// `rc_ready_transfer` for an event loop: it never blocks. A refusal is returned at once, with no
+/// event. After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_ready_start(
+    server: *mut rc_server,
+    req: *const rc_ready_req,
+    queue: *mut rc_queue,
+    tag: u64,
+) -> c_int {
+    serve(server, |server| {
+        let (request, queue) = (request(req)?, input(queue, "queue")?.queue.clone());
+        server.start_ready(&request, move |reply| {
+            let resp = reply.as_ref().ok().map(|reply| Box::new(response(reply, request.cookie)));
+            queue.push(Delivery::new(tag, reply.err(), Detail::Ready(resp)));
+        })
+    })
+}
+
+/// Lends a completed PUT's bytes, once. READY's pin passes to the view. Refusals: RC_E_NO_SESSION;
+/// RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE; RC_E_STALE if it was cancelled. After a
+/// refusal, call `rc_finish_final`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_get_put_data(
+    server: *mut rc_server,
+    session_id: rc_str_in,
+    view: *mut rc_put_view,
+) -> c_int {
+    serve(server, |server| {
+        let (view, id) = (output(view, "view")?, session_id.session_id()?);
+        let loan = server.put_data(id)?;
+        view.write(rc_put_view { handle: loan.ticket.into(), buf: loan.start, len: loan.len });
+        Ok(())
+    })
+}
+
+/// Hands a view back and ends its session; RC_E_STALE if it is unknown or spent. `committed` says
+/// whether the object was stored. The strings are not read, since the gateway sends FINAL itself.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_finish_put(
+    server: *mut rc_server,
+    view: rc_put_view,
+    committed: c_int,
+    etag: rc_str_in,
+    version_id: rc_str_in,
+) -> c_int {
+    let _ = (etag, version_id);
+    serve(server, |server| server.finish_put(view.handle.into(), committed != 0))
+}
+
+/// Drops READY's pin and ends the session. A transfer that is still running is stopped first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_finish_final(server: *mut rc_server, session_id: rc_str_in) -> c_int {
+    serve(server, |server| server.finish_final(session_id.session_id()?))
+}

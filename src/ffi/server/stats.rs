@@ -1,0 +1,144 @@
+//! A server's statistics, as a struct and as text.
+
+use std::ffi::{c_char, c_int};
+
+use super::{rc_server, serve};
+use crate::base::bail;
+use crate::ffi::pointers::{Growable, output, outputs, write_growable};
+use crate::server::Histogram;
+
+/// A buffer of this size always holds `rc_server_metrics`'s text.
+pub const RC_METRICS_BYTES: usize = 32768;
+
+/// Times by powers of two.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_histogram {
+    /// Bucket n counts times of up to 2^n microseconds that are in no earlier one. The last has no
+    /// upper bound.
+    pub buckets: [u64; 28],
+    /// All the times together.
+    pub total_ns: u64,
+}
+
+/// How often each limit has given RC_E_LIMIT.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each is named for its option")]
+pub struct rc_refusals {
+    pub max_sessions: u64,
+    pub max_qps: u64,
+    pub max_staging_bytes: u64,
+    pub max_user_sessions: u64,
+    pub max_user_qps: u64,
+    pub max_user_staging_bytes: u64,
+    pub max_ready_slots: u64,
+    pub max_stage_slots: u64,
+    pub draining: u64,
+}
+
+/// A server's counts. Those of queue pairs, the ring and poison are its whole device's.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_stats {
+    /// sizeof(rc_stats).
+    pub struct_size: usize,
+    /// Sessions now, by a snapshot's state. One that has ended but is pinned counts as reaping.
+    pub sessions: [u64; 5],
+    /// Sessions so far, by `RC_END_*`.
+    pub ended: [u64; 7],
+    /// Bytes moved by sessions that have ended, by `RC_OP_*`.
+    pub bytes: [u64; 2],
+    /// By limit.
+    pub refusals: rc_refusals,
+    /// Queue pairs for sending that were ready in the pool.
+    pub qp_pool_hits: u64,
+    /// Those that a request had to wait for.
+    pub qp_pool_misses: u64,
+    /// Buffers that were ready in the pool.
+    pub buffer_pool_hits: u64,
+    /// Those that a request had to wait for.
+    pub buffer_pool_misses: u64,
+    /// The staging quota in use.
+    pub staged_bytes: u64,
+    /// Buffers in use, idle or poisoned.
+    pub pinned_bytes: u64,
+    /// Runs of PSNs in the retired ring; a session leaves two.
+    pub retired_runs: u64,
+    /// Objects that the device has failed to destroy, and that are being retried.
+    pub poisoned: u64,
+    /// PREPARE itself.
+    pub prepare: rc_histogram,
+    /// From there to READY.
+    pub wait: rc_histogram,
+    /// READY itself.
+    pub transfer: rc_histogram,
+    /// From there to the session's end.
+    pub finish: rc_histogram,
+}
+
+// SAFETY: it starts with its size, and holds only integers.
+unsafe impl Growable for rc_stats {}
+
+/// Reads the server's counts. It costs the same however many sessions are open.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_stats(server: *mut rc_server, out: *mut rc_stats) -> c_int {
+    serve(server, |server| {
+        let stats = server.stats();
+        let histogram = |Histogram { buckets, total_ns }| rc_histogram { buckets, total_ns };
+        let [prepare, wait, transfer, finish] = stats.latency.map(histogram);
+        let stats = rc_stats {
+            struct_size: 0,
+            sessions: stats.sessions,
+            ended: stats.ended,
+            bytes: stats.bytes,
+            refusals: rc_refusals {
+                max_sessions: stats.refusals[0],
+                max_qps: stats.refusals[1],
+                max_staging_bytes: stats.refusals[2],
+                max_user_sessions: stats.refusals[3],
+                max_user_qps: stats.refusals[4],
+                max_user_staging_bytes: stats.refusals[5],
+                max_ready_slots: stats.refusals[6],
+                max_stage_slots: stats.refusals[7],
+                draining: stats.refusals[8],
+            },
+            qp_pool_hits: stats.qp_pool[0],
+            qp_pool_misses: stats.qp_pool[1],
+            buffer_pool_hits: stats.buffer_pool[0],
+            buffer_pool_misses: stats.buffer_pool[1],
+            staged_bytes: stats.staged_bytes,
+            pinned_bytes: stats.pinned_bytes,
+            retired_runs: stats.retired_runs,
+            poisoned: stats.poisoned,
+            prepare,
+            wait,
+            transfer,
+            finish,
+        };
+        write_growable(out, "out", || Ok(stats))
+    })
+}
+
+/// Writes the same counts in Prometheus's text format, with a NUL, and their length to `len`.
+/// RC_E_TRUNC if they do not fit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_metrics(
+    server: *mut rc_server,
+    text: *mut c_char,
+    capacity: usize,
+    len: *mut usize,
+) -> c_int {
+    serve(server, |server| {
+        let (room, len) = (outputs(text, capacity, "text")?, output(len, "len")?);
+        let metrics = server.stats().to_string();
+        if metrics.len() >= capacity {
+            bail!(Trunc, "the metrics need {} bytes, not {capacity}", metrics.len() + 1);
+        }
+        room.iter_mut()
+            .zip(metrics.bytes().chain([0]))
+            .for_each(|(to, it)| _ = to.write(it as c_char));
+        len.write(metrics.len());
+        Ok(())
+    })
+}

@@ -1,0 +1,109 @@
+//! What the server keeps with each session in the table.
+
+use std::sync::Arc;
+
+use super::carrier::Carrier;
+use super::ending::Notice;
+use super::stats::Stopwatch;
+use super::{Labels, Reason, Service};
+use crate::base::{Error, Moment, Result, SessionId, error};
+use crate::engine::Interrupt;
+use crate::memory::{Area, Grant, Range};
+use crate::session::{Session, State};
+
+pub type Live = Session<Entry>;
+
+/// Where a session's bytes are, for the CPU.
+#[derive(Clone)]
+pub enum Content {
+    Staged(Arc<Area>),
+    Ranges(Arc<[Range]>),
+}
+
+/// A lease and a view can each be had once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lending {
+    NotYet,
+    Out,
+    Back,
+}
+
+pub struct Entry {
+    pub grant: Grant<SessionId>,
+    /// `None` until PREPARE has succeeded. Before that, the gateway does not know of the session.
+    pub content: Option<Content>,
+    /// Taken out while a transfer runs.
+    pub carrier: Option<Box<Carrier>>,
+    pub interrupt: Option<Arc<Interrupt>>,
+    pub lease: Lending,
+    pub view: Lending,
+    /// READY has succeeded, and its pin has neither come back nor passed to the view.
+    pub final_pin: bool,
+    /// A GET's bytes are in place.
+    pub staged: bool,
+    pub labels: Labels,
+    pub tag: u64,
+    pub prepare_ms: u64,
+    pub execute_ms: u64,
+    pub born: Moment,
+    pub stopwatch: Stopwatch,
+    /// The state under which the statistics have it.
+    pub counted_as: State,
+    pub bytes_moved: u64,
+    pub reason: Option<Reason>,
+    pub failure: Option<Error>,
+    pub notice: Option<Arc<Notice>>,
+}
+
+/// Ends a session. The first reason given is the one reported.
+pub fn end(session: &mut Live, reason: Reason) {
+    session.payload.reason.get_or_insert(reason);
+    session.to_reaping();
+}
+
+#[cold]
+pub fn no_session() -> Error {
+    error!(NoSession, "there is no such session: it has ended, or the id is wrong")
+}
+
+impl Service {
+    /// Changes a session under its lock, then tears it down if that left it ended and unpinned.
+    #[inline]
+    pub(super) fn update<T>(
+        &self,
+        id: Option<SessionId>,
+        change: impl FnOnce(&mut Live) -> Result<T>,
+    ) -> Result<T> {
+        let id = id.ok_or_else(no_session)?;
+        let found = self.table.with_reap(id, |session| {
+            let result = change(session);
+            self.note_state(session);
+            result
+        });
+        let (result, finished) = found.ok_or_else(no_session)?;
+        if let Some(session) = finished {
+            self.tear_down(id, session);
+        }
+        result
+    }
+
+    /// Follows up a change of state. A session that has ended with no reason given ran out of time.
+    #[inline]
+    pub(super) fn note_state(&self, session: &mut Live) {
+        let (state, last_state) = (session.state(), session.last_state());
+        let entry = &mut session.payload;
+        if state == entry.counted_as {
+            return;
+        }
+        self.counters.moved(Some(std::mem::replace(&mut entry.counted_as, state)), Some(state));
+        if state == State::Reaping {
+            let transferring = last_state == State::Transferring;
+            entry.reason.get_or_insert(if transferring {
+                Reason::TimedOut
+            } else {
+                Reason::Expired
+            });
+            entry.interrupt.take().inspect(|interrupt| interrupt.raise());
+        }
+    }
+}

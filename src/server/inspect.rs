@@ -1,0 +1,95 @@
+//! Looking at sessions without changing them.
+
+use super::Service;
+use super::entry::{Content, Live, no_session};
+use crate::base::{Moment, Op, Principal, Result, SessionId, bail};
+use crate::session::State;
+use crate::wire::Checksum;
+
+/// A session as its owner or an operator sees it.
+#[derive(Clone, Copy)]
+pub struct Summary<'a> {
+    /// Which session.
+    pub id: SessionId,
+    /// Its direction.
+    pub op: Op,
+    /// PREPARE's target.
+    pub target: &'a [u8],
+    /// Where in the object its bytes start.
+    pub offset: u64,
+    /// How many there are.
+    pub size: u64,
+    /// The gateway's name for it.
+    pub tag: u64,
+    /// Its state, or the last one before it ended.
+    pub state: State,
+    /// Whether it has ended but is still pinned.
+    pub ending: bool,
+    /// When it was prepared.
+    pub born: Moment,
+    /// The staging quota that it holds.
+    pub staged_bytes: u64,
+}
+
+fn summary(id: SessionId, session: &Live) -> Summary<'_> {
+    Summary {
+        id,
+        op: session.op,
+        target: &session.target,
+        offset: session.offset,
+        size: session.size,
+        tag: session.payload.tag,
+        state: session.last_state(),
+        ending: session.state() == State::Reaping,
+        born: session.payload.born,
+        staged_bytes: session.payload.grant.amount().bytes,
+    }
+}
+
+impl Service {
+    /// Has `copy` read a session of `principal`'s. It runs under the session's lock.
+    pub fn info<T>(
+        &self,
+        id: Option<SessionId>,
+        principal: Principal,
+        copy: impl FnOnce(Summary<'_>) -> T,
+    ) -> Result<T> {
+        let id = id.ok_or_else(no_session)?;
+        let read = |session: &mut Live| {
+            session.check_owner(&principal.0).map(|()| copy(summary(id, session)))
+        };
+        self.table.with(id, read).ok_or_else(no_session)?
+    }
+
+    /// A copy of each session, taken under its lock as the iterator reaches it.
+    pub fn snapshot<T>(&self, copy: impl Fn(Summary<'_>) -> T) -> impl Iterator<Item = T> {
+        self.table.ids().into_iter().filter_map(move |id| {
+            let read = |it: &mut Live| it.payload.content.is_some().then(|| copy(summary(id, it)));
+            self.table.with(id, read).flatten()
+        })
+    }
+
+    /// The CRC-64/NVME of a staged GET's or a completed PUT's bytes.
+    pub fn checksum(&self, id: Option<SessionId>) -> Result<u64> {
+        let (content, size) = self.update(id, |session| {
+            let whole = match session.op {
+                Op::Get => session.payload.staged,
+                Op::Put => session.last_state() == State::Completing,
+            };
+            let Some(content) = session.payload.content.clone().filter(|_| whole) else {
+                bail!(State, "the session's bytes have not been staged or received yet");
+            };
+            session.acquire_io()?;
+            Ok((content, session.size as usize))
+        })?;
+        let mut sum = Checksum::new();
+        let read = match { content } {
+            Content::Staged(area) => area.read(0, size, |bytes| sum.update(bytes)),
+            Content::Ranges(ranges) => {
+                ranges.iter().try_for_each(|range| range.read(|bytes| sum.update(bytes)))
+            }
+        };
+        self.update(id, Live::release_io)?;
+        read.map(|()| sum.finish())
+    }
+}

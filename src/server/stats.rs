@@ -1,0 +1,160 @@
+//! Counting what a server does.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use super::{Ended, Reason, Service};
+use crate::memory::Limit;
+use crate::session::State;
+
+/// The parts of a session's life that are timed.
+#[derive(Clone, Copy, Debug)]
+pub enum Phase {
+    /// PREPARE itself.
+    Prepare,
+    /// From there to READY: the gateway's staging and the client's turn.
+    Wait,
+    /// READY itself.
+    Transfer,
+    /// From there to the end: the gateway's storing and replying.
+    Finish,
+}
+
+impl Phase {
+    /// In the order of their values.
+    pub const NAMES: [&str; 4] = ["prepare", "wait", "transfer", "finish"];
+}
+
+/// What refused a request with LIMIT.
+pub struct Refusal;
+
+impl Refusal {
+    /// How many kinds there are.
+    pub const KINDS: usize = Limit::ALL.len() + 3;
+
+    /// In the order of [`Stats::refusals`].
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        let others = ["max_ready_slots", "max_stage_slots", "draining"];
+        Limit::ALL.into_iter().map(Limit::name).chain(others)
+    }
+}
+
+/// Times by powers of two.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Histogram {
+    /// Bucket `n` counts times of up to 2^n microseconds that are in no earlier one. The last has
+    /// no upper bound.
+    pub buckets: [u64; Self::BUCKETS],
+    /// All the times together.
+    pub total_ns: u64,
+}
+
+impl Histogram {
+    /// Enough for a minute.
+    pub const BUCKETS: usize = 28;
+}
+
+/// A server's counts. Those of queue pairs, the ring and poison are its device's.
+#[derive(Clone, Copy, Debug)]
+pub struct Stats {
+    /// Sessions now, by [`State`].
+    pub sessions: [u64; 5],
+    /// Sessions so far, by [`Reason`].
+    pub ended: [u64; Reason::NAMES.len()],
+    /// Bytes transferred by sessions that have ended, by operation.
+    pub bytes: [u64; 2],
+    /// By [`Refusal::names`].
+    pub refusals: [u64; Refusal::KINDS],
+    /// Hits and misses of the pools of queue pairs.
+    pub qp_pool: [u64; 2],
+    /// Hits and misses of the pool of buffers.
+    pub buffer_pool: [u64; 2],
+    /// The staging quota in use.
+    pub staged_bytes: u64,
+    /// Buffers mapped: in use, idle or poisoned.
+    pub pinned_bytes: u64,
+    /// Runs of PSNs in the retired rings.
+    pub retired_runs: u64,
+    /// Objects that a device has failed to destroy.
+    pub poisoned: u64,
+    /// By [`Phase`].
+    pub latency: [Histogram; Phase::NAMES.len()],
+}
+
+/// When a session's present phase began.
+pub struct Stopwatch(Instant);
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+}
+
+#[derive(Default)]
+pub struct Counters {
+    /// Signed, since a session can be counted out of a state just before it is counted in.
+    sessions: [AtomicI64; 5],
+    ended: [AtomicU64; Reason::NAMES.len()],
+    bytes: [AtomicU64; 2],
+    draining: AtomicU64,
+    buckets: [[AtomicU64; Histogram::BUCKETS]; Phase::NAMES.len()],
+    total_ns: [AtomicU64; Phase::NAMES.len()],
+}
+
+impl Counters {
+    pub fn moved(&self, from: Option<State>, to: Option<State>) {
+        from.map(|state| self.sessions[state as usize].fetch_sub(1, Relaxed));
+        to.map(|state| self.sessions[state as usize].fetch_add(1, Relaxed));
+    }
+
+    pub fn ended(&self, ended: &Ended) {
+        self.ended[ended.reason as usize].fetch_add(1, Relaxed);
+        self.bytes[ended.op as usize].fetch_add(ended.bytes, Relaxed);
+    }
+
+    pub fn refused_while_draining(&self) {
+        self.draining.fetch_add(1, Relaxed);
+    }
+
+    /// Counts the phase that has just ended, and starts the next.
+    pub fn lap(&self, stopwatch: &mut Stopwatch, phase: Phase) {
+        let began = std::mem::replace(stopwatch, Stopwatch::start());
+        let ns = (stopwatch.0 - began.0).as_nanos() as u64;
+        let bucket = ns.div_ceil(1000).next_power_of_two().ilog2() as usize;
+        self.buckets[phase as usize][bucket.min(Histogram::BUCKETS - 1)].fetch_add(1, Relaxed);
+        self.total_ns[phase as usize].fetch_add(ns, Relaxed);
+    }
+}
+
+fn read<const N: usize>(counters: &[AtomicU64; N]) -> [u64; N] {
+    counters.each_ref().map(|counter| counter.load(Relaxed))
+}
+
+impl Service {
+    /// Each count is exact, but they are not all read at the same instant.
+    pub fn stats(&self) -> Stats {
+        let (counters, adapters, senders) =
+            (&self.counters, &self.fabric.adapters, &self.fabric.senders);
+        let [a, b, c, d, e, f] = self.quotas.refusals();
+        let (ready, stage) = (self.ready_slots.refusals(), self.stage_slots.refusals());
+        Stats {
+            sessions: counters.sessions.each_ref().map(|count| count.load(Relaxed).max(0) as u64),
+            ended: read(&counters.ended),
+            bytes: read(&counters.bytes),
+            refusals: [a, b, c, d, e, f, ready, stage, counters.draining.load(Relaxed)],
+            qp_pool: [
+                senders.iter().map(|pool| pool.tally.hits()).sum(),
+                senders.iter().map(|pool| pool.tally.misses()).sum(),
+            ],
+            buffer_pool: [self.staging.tally.hits(), self.staging.tally.misses()],
+            staged_bytes: self.quotas.used().bytes,
+            pinned_bytes: self.staging.pinned_bytes(),
+            retired_runs: adapters.iter().map(|adapter| adapter.retired_runs() as u64).sum(),
+            poisoned: adapters.iter().map(|adapter| adapter.device.poisoned() as u64).sum(),
+            latency: std::array::from_fn(|phase| Histogram {
+                buckets: read(&counters.buckets[phase]),
+                total_ns: counters.total_ns[phase].load(Relaxed),
+            }),
+        }
+    }
+}

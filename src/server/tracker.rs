@@ -1,0 +1,44 @@
+//! A count of things under way, which can be waited on to reach zero.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::base::Moment;
+
+#[derive(Default)]
+pub struct Tracker {
+    count: AtomicUsize,
+    waiters: AtomicUsize,
+    lock: Mutex<()>,
+    emptied: Condvar,
+}
+
+impl Tracker {
+    #[inline]
+    pub fn enter(&self) {
+        self.count.fetch_add(1, SeqCst);
+    }
+
+    #[inline]
+    pub fn leave(&self) {
+        if self.count.fetch_sub(1, SeqCst) == 1 && self.waiters.load(SeqCst) > 0 {
+            let _lock = self.lock.lock();
+            self.emptied.notify_all();
+        }
+    }
+
+    /// Returns when the count is zero or the deadline has passed.
+    pub fn wait_until(&self, deadline: Moment) {
+        self.waiters.fetch_add(1, SeqCst);
+        let mut lock = self.lock.lock();
+        while self.count.load(SeqCst) > 0 {
+            match deadline.since(Moment::precise()) {
+                0 => break,
+                left => _ = self.emptied.wait_for(&mut lock, Duration::from_millis(left)),
+            }
+        }
+        self.waiters.fetch_sub(1, SeqCst);
+    }
+}
