@@ -39,6 +39,11 @@ impl Message {
         Self(self.0.iter().filter(|header| header.0 != name).cloned().collect())
     }
 
+    pub fn get(&self, name: &str) -> &str {
+        let name = format!("x-amz-rdma-{name}");
+        &self.0.iter().find(|header| header.0 == name).expect(&name).1
+    }
+
     pub fn plus(mut self, full_name: &str, value: &str) -> Self {
         self.0.push((full_name.into(), value.into()));
         self

@@ -112,7 +112,7 @@ fn a_target_cannot_break_out_of_its_header() {
 fn the_longest_target_is_written_and_one_that_grows_past_it_is_refused() {
     let longest = format!("/b/k{}", "%20".repeat(681));
     assert_eq!(longest.len(), 2047);
-    assert!(tidied(&prepare().with("target", &longest)).0.iter().any(|(_, text)| *text == longest));
+    assert_eq!(tidied(&prepare().with("target", &longest)).get("target"), longest);
 
     let grows = format!("/b/k{}k", " ".repeat(681));
     let request = Prepare { target: grows.as_bytes(), ..prepare_values() };

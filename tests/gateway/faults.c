@@ -1,0 +1,23 @@
+/* Faults for the copier, chosen by variables:
+ *
+ *   BEFORE=TEXT RUN=COMMAND  runs the command before each request whose target holds the text
+ *   SPOIL=HEADER             changes the last letter but one of that header in each reply
+ */
+#include "../check.h"
+#include "http.h"
+#include <string.h>
+
+bool __real_http_send(Http *, const char *method, const char *target, const void *, size_t);
+
+bool __wrap_http_send(Http *http, const char *method, const char *target, const void *body,
+                      size_t size) {
+    const char *before = getenv("BEFORE"), *spoil = getenv("SPOIL");
+    if (before && strstr(target, before)) CHECK(system(getenv("RUN")) != -1);
+    bool succeeded = __real_http_send(http, method, target, body, size);
+    char *value = (char *)http_header(http, spoil ? spoil : "");
+    if (*value) {
+        char *letter = value + strlen(value) - 2;
+        *letter = *letter == 'A' ? 'E' : 'A';
+    }
+    return succeeded;
+}
