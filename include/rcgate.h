@@ -262,6 +262,41 @@
 #define RC_WIRE_DECLINE 4
 
 /**
+ * The deadline that never comes.
+ */
+#define RC_NEVER 18446744073709551615ull
+
+/**
+ * Waiting for READY.
+ */
+#define RC_STATE_PREPARED 0
+
+/**
+ * PREPARE's response is being sent.
+ */
+#define RC_STATE_PUBLISHING 1
+
+/**
+ * The bytes are moving.
+ */
+#define RC_STATE_TRANSFERRING 2
+
+/**
+ * The bytes have moved, and the last response is being sent.
+ */
+#define RC_STATE_COMPLETING 3
+
+/**
+ * Ended, and waiting to be torn down.
+ */
+#define RC_STATE_REAPING 4
+
+/**
+ * The most bytes in a table session's target, owner or authorization.
+ */
+#define RC_TABLE_MAX_STRING 65536
+
+/**
  * The client's end of transfers to and from one region. You carry the control messages.
  */
 typedef struct rc_client rc_client;
@@ -294,9 +329,24 @@ typedef struct rc_queue rc_queue;
 typedef struct rc_region rc_region;
 
 /**
+ * Remembers which PSNs each QP number used lately, so that you can keep a stale packet out of a
+ * later session. It never forgets a record early.
+ */
+typedef struct rc_ring rc_ring;
+
+/**
  * The gateway's end: sessions, their buffers and their transfers.
  */
 typedef struct rc_server rc_server;
+
+/**
+ * The sessions of a gateway that has its own verbs code, and their retired ring.
+ *
+ * An id is 32 hex digits of either case; anything else gives `RC_E_ARG`, and an id that is not
+ * in the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session
+ * is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
+ */
+typedef struct rc_table rc_table;
 
 /**
  * Who a request is for: any 32 bytes that the gateway derives from its credentials.
@@ -1143,6 +1193,251 @@ typedef struct rc_wire_token_text {
   char text[89];
 } rc_wire_token_text;
 
+/**
+ * Gives the time in milliseconds, and never goes back. It runs under no lock of ours.
+ */
+typedef uint64_t (*rc_clock_fn)(void *ctx);
+
+/**
+ * A ring's settings.
+ */
+typedef struct rc_ring_opts {
+  /**
+   * `sizeof` this struct.
+   */
+  size_t struct_size;
+  /**
+   * The most records and reservations together; 8 million by default. Memory follows use.
+   */
+  size_t capacity;
+  /**
+   * How long a record lasts; 60 s by default.
+   */
+  uint64_t lifetime_ms;
+  /**
+   * The clock; `CLOCK_MONOTONIC_COARSE` by default.
+   */
+  rc_clock_fn clock;
+  /**
+   * Passed to the clock for as long as the ring lives.
+   */
+  void *clock_ctx;
+} rc_ring_opts;
+
+/**
+ * What a ring holds.
+ */
+typedef struct rc_ring_counts {
+  /**
+   * `sizeof` this struct.
+   */
+  size_t struct_size;
+  /**
+   * The most that the next two add up to.
+   */
+  size_t capacity;
+  /**
+   * Reservations that are out.
+   */
+  size_t reserved;
+  /**
+   * Records that have not been collected, expired or not.
+   */
+  size_t recorded;
+  /**
+   * When the oldest of them expires, or `RC_NEVER`.
+   */
+  uint64_t next_expiry_ms;
+} rc_ring_counts;
+
+/**
+ * A table's settings.
+ */
+typedef struct rc_table_opts {
+  /**
+   * `sizeof` this struct.
+   */
+  size_t struct_size;
+  /**
+   * The clock of every deadline, and of the ring; `CLOCK_MONOTONIC_COARSE` by default.
+   */
+  rc_clock_fn clock;
+  /**
+   * Passed to the clock for as long as the table or its ring lives.
+   */
+  void *clock_ctx;
+  /**
+   * As `capacity` in `rc_ring_opts`.
+   */
+  size_t ring_capacity;
+  /**
+   * As `lifetime_ms` in `rc_ring_opts`.
+   */
+  uint64_t ring_lifetime_ms;
+} rc_table_opts;
+
+/**
+ * The gateway's side of a transfer. The table never reads through these pointers, or frees them.
+ */
+typedef struct rc_table_transport {
+  /**
+   * The queue pair.
+   */
+  void *qp;
+  /**
+   * Its completion queue.
+   */
+  void *cq;
+  /**
+   * The reference to the device. Release it when you destroy the QP: both are forgotten then.
+   */
+  void *device;
+  /**
+   * The staging buffer.
+   */
+  void *staging;
+  /**
+   * Its memory region.
+   */
+  void *staging_mr;
+  /**
+   * The slot in the retired ring, or 0. It is yours to spend.
+   */
+  uint64_t ring_reservation;
+  /**
+   * The QP's number, or 0.
+   */
+  uint32_t qpn;
+  /**
+   * Its first PSN.
+   */
+  uint32_t psn;
+} rc_table_transport;
+
+/**
+ * The client's side of a transfer.
+ */
+typedef struct rc_table_endpoint {
+  /**
+   * Its QP's number, or 0.
+   */
+  uint32_t qpn;
+  /**
+   * Its first PSN.
+   */
+  uint32_t psn;
+  /**
+   * Its GID.
+   */
+  uint8_t gid[16];
+  /**
+   * Its buffer's address.
+   */
+  uint64_t addr;
+  /**
+   * The key to that buffer.
+   */
+  uint32_t rkey;
+} rc_table_endpoint;
+
+/**
+ * The part of a session that you set, when you insert it or in a visitor.
+ */
+typedef struct rc_table_session {
+  /**
+   * `sizeof` this struct.
+   */
+  size_t struct_size;
+  /**
+   * `RC_OP_GET` or `RC_OP_PUT`.
+   */
+  uint8_t op;
+  /**
+   * Not 0 once READY may be claimed. `rc_table_finish_publishing` sets it.
+   */
+  uint8_t published;
+  /**
+   * The client's secret, which READY must repeat.
+   */
+  uint32_t cookie;
+  /**
+   * How many bytes move.
+   */
+  uint64_t size;
+  /**
+   * Where in the object they start.
+   */
+  uint64_t offset;
+  /**
+   * When a Prepared or Transferring session expires, on the table's clock. 0 means never.
+   */
+  uint64_t client_deadline_ms;
+  /**
+   * The object's name.
+   */
+  struct rc_str_in target;
+  /**
+   * Who may claim READY.
+   */
+  struct rc_str_in owner;
+  /**
+   * Any bytes of yours.
+   */
+  struct rc_str_in authorization;
+  /**
+   * The gateway's side.
+   */
+  struct rc_table_transport transport;
+  /**
+   * The client's side.
+   */
+  struct rc_table_endpoint client;
+} rc_table_session;
+
+/**
+ * The part of a session that only the table's operations change. Fields may be added at its end.
+ */
+typedef struct rc_table_status {
+  /**
+   * 32 lowercase hex digits and a NUL.
+   */
+  char id[33];
+  /**
+   * An `RC_STATE_*` value.
+   */
+  uint8_t state;
+  /**
+   * 1 while a destroy is under way.
+   */
+  uint8_t destroy_claimed;
+  /**
+   * 1 once a destroy has failed.
+   */
+  uint8_t poisoned;
+  /**
+   * How many I/O references keep it from being destroyed.
+   */
+  uint32_t io_count;
+  /**
+   * When the response being sent is overdue, on the table's clock. 0 means never.
+   */
+  uint64_t send_deadline_ms;
+} rc_table_status;
+
+/**
+ * Sees one session, under a lock, and may change `session`. The strings in it last until the
+ * visitor returns; one that you put there must last until `rc_table_with_session` does. Keep it
+ * brief. Any `rc_table_*` call from inside it is refused with `RC_E_STATE`.
+ */
+typedef void (*rc_table_visit_fn)(void *ctx,
+                                  const struct rc_table_status *status,
+                                  struct rc_table_session *session);
+
+/**
+ * Is given a session's id, on the calling thread and under no lock. It may call the table.
+ */
+typedef void (*rc_table_id_fn)(void *ctx, const char *id);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -1684,6 +1979,257 @@ int rc_wire_write_token(const struct rc_wire_token *token, struct rc_wire_token_
  * The CRC-64/NVME of `len` bytes, as FINAL carries it.
  */
 int rc_wire_checksum(const void *bytes, size_t len, uint64_t *out);
+
+/**
+ * Makes an empty ring. `opts` may be NULL.
+ */
+int rc_ring_create(const struct rc_ring_opts *opts, struct rc_ring **out);
+
+/**
+ * Frees the handle. A table's ring lives until the table is gone too.
+ */
+void rc_ring_destroy(struct rc_ring *ring);
+
+/**
+ * Takes a slot before a QP is used, so that recording at its teardown cannot fail. Spend the
+ * reservation once, on a record or on `rc_ring_unreserve`. It is never 0: a full ring gives 0,
+ * and `RC_E_LIMIT`.
+ */
+int rc_ring_reserve(const struct rc_ring *ring, uint64_t *reservation);
+
+/**
+ * Gives a slot back unused. `RC_E_STALE`: the reservation is unknown or spent.
+ */
+int rc_ring_unreserve(const struct rc_ring *ring, uint64_t reservation);
+
+/**
+ * `rc_ring_record_run` for one PSN.
+ */
+int rc_ring_record(const struct rc_ring *ring, uint64_t reservation, uint32_t qpn, uint32_t psn);
+
+/**
+ * Spends a reservation to remember that a QP used `count` PSNs from `first_psn` on. Runs wrap at
+ * 24 bits, so a count of 2^24 or more means every PSN. `RC_E_STALE`: the reservation is unknown
+ * or spent.
+ */
+int rc_ring_record_run(const struct rc_ring *ring,
+                       uint64_t reservation,
+                       uint32_t qpn,
+                       uint32_t first_psn,
+                       uint32_t count);
+
+/**
+ * `rc_ring_contains_run` for one PSN.
+ */
+int rc_ring_contains(const struct rc_ring *ring, uint32_t qpn, uint32_t psn, int *found);
+
+/**
+ * Gives 1 if any PSN of the run is in a record of that QP's that has not expired, or else 0.
+ */
+int rc_ring_contains_run(const struct rc_ring *ring,
+                         uint32_t qpn,
+                         uint32_t first_psn,
+                         uint32_t count,
+                         int *found);
+
+/**
+ * Frees the records that have expired, at the cost of those alone, and counts them. Call it now
+ * and then: nothing else gives their memory back.
+ */
+int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
+
+/**
+ * Says what the ring holds.
+ */
+int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
+
+/**
+ * Makes an empty table. `opts` may be NULL.
+ */
+int rc_table_create(const struct rc_table_opts *opts, struct rc_table **out);
+
+/**
+ * Frees the table and forgets its sessions; their transport objects stay yours. No call on it
+ * may be running.
+ */
+void rc_table_destroy(struct rc_table *table);
+
+/**
+ * Reads the table's clock.
+ */
+int rc_table_now(const struct rc_table *table, uint64_t *now_ms);
+
+/**
+ * Adds a Prepared session with one I/O reference, which is yours. `RC_E_DOUBLE`: the id is taken.
+ */
+int rc_table_insert(const struct rc_table *table,
+                    struct rc_str_in id,
+                    const struct rc_table_session *session);
+
+/**
+ * Runs `visit` on a session, atomically. If it leaves a field out of range, none of its changes
+ * are kept.
+ */
+int rc_table_with_session(const struct rc_table *table,
+                          struct rc_str_in id,
+                          rc_table_visit_fn visit,
+                          void *ctx);
+
+/**
+ * Counts the sessions.
+ */
+int rc_table_size(const struct rc_table *table, size_t *size);
+
+/**
+ * Copies the ids, then calls `each` with them one by one, in no order.
+ */
+int rc_table_ids(const struct rc_table *table, rc_table_id_fn each, void *ctx);
+
+/**
+ * The reaper's pass, which costs only as much as what is due. It sends to Reaping each Prepared
+ * or Transferring session at its client deadline, and each Publishing one at its send deadline.
+ * An overdue publisher also loses its I/O reference, if that has been the only one since
+ * publishing began, and its own release will then fail. A Completing session never expires.
+ *
+ * Then it calls `each`, which may be NULL, for every session that it dealt with. It gives the
+ * earliest deadline left, or `RC_NEVER`; a later call can set an earlier one.
+ */
+int rc_table_expire(const struct rc_table *table,
+                    rc_table_id_fn each,
+                    void *ctx,
+                    uint64_t *next_deadline_ms);
+
+/**
+ * Makes a handle to the table's own ring, for all of `rc_ring_*`. Pass it to `rc_ring_destroy`,
+ * before or after the table is gone.
+ */
+int rc_table_ring(const struct rc_table *table, struct rc_ring **out);
+
+/**
+ * `rc_ring_reserve` on the table's ring.
+ */
+int rc_table_ring_reserve(const struct rc_table *table, uint64_t *reservation);
+
+/**
+ * `rc_ring_unreserve` on the table's ring.
+ */
+int rc_table_ring_unreserve(const struct rc_table *table, uint64_t reservation);
+
+/**
+ * `rc_ring_record` on the table's ring.
+ */
+int rc_table_ring_record(const struct rc_table *table,
+                         uint64_t reservation,
+                         uint32_t qpn,
+                         uint32_t psn);
+
+/**
+ * `rc_ring_collect_expired` on the table's ring.
+ */
+int rc_table_ring_collect_expired(const struct rc_table *table, size_t *collected);
+
+/**
+ * Prepared to Publishing, with a send deadline 5 s ahead.
+ */
+int rc_table_begin_publishing(const struct rc_table *table, struct rc_str_in id);
+
+/**
+ * Publishing to Prepared and published. The client deadline is set `prepare_ms` ahead (never,
+ * for `RC_NEVER`), and the send deadline is cleared.
+ */
+int rc_table_finish_publishing(const struct rc_table *table,
+                               struct rc_str_in id,
+                               uint64_t prepare_ms);
+
+/**
+ * Prepared to Transferring, with a client deadline `execute_ms` ahead. If the old deadline has
+ * passed, the session goes to Reaping instead and the call gives `RC_E_STALE`.
+ */
+int rc_table_begin_transferring(const struct rc_table *table,
+                                struct rc_str_in id,
+                                uint64_t execute_ms);
+
+/**
+ * Checks a READY, begins transferring and takes an I/O reference for you, all atomically.
+ *
+ * Refusals, in order: `RC_E_SESSION`, another owner; `RC_E_STATE`, it has had its READY or is not
+ * published; `RC_E_STALE`, it is Reaping or late; `RC_E_SESSION`, another cookie, compared in
+ * constant time. A READY whose only fault is being late also sends the session to Reaping.
+ */
+int rc_table_claim_ready(const struct rc_table *table,
+                         struct rc_str_in id,
+                         struct rc_str_in owner,
+                         uint32_t cookie,
+                         uint64_t execute_ms);
+
+/**
+ * Transferring to Completing, with a send deadline 5 s ahead. Your I/O reference now belongs to
+ * completion, and expiry never drops it.
+ */
+int rc_table_begin_completing(const struct rc_table *table, struct rc_str_in id);
+
+/**
+ * Transferring to Prepared, after a BUSY, with a client deadline `prepare_ms` ahead.
+ */
+int rc_table_return_to_prepared(const struct rc_table *table,
+                                struct rc_str_in id,
+                                uint64_t prepare_ms);
+
+/**
+ * Any state to Reaping. `changed`, which may be NULL, is 0 if it was Reaping already, or else 1.
+ */
+int rc_table_to_reaping(const struct rc_table *table, struct rc_str_in id, int *changed);
+
+/**
+ * Gives an `RC_STATE_*` value. An id that is not in the table reads as Reaping.
+ */
+int rc_table_state_of(const struct rc_table *table, struct rc_str_in id, uint8_t *state);
+
+/**
+ * Like `rc_table_state_of`, but sleeps while the session is Publishing. At `deadline_ms` on the
+ * table's clock it gives `RC_OK` and that state.
+ */
+int rc_table_await_not_publishing(const struct rc_table *table,
+                                  struct rc_str_in id,
+                                  uint64_t deadline_ms,
+                                  uint8_t *state);
+
+/**
+ * Takes an I/O reference, which keeps the session from being destroyed. `RC_E_STALE`: a destroy
+ * is under way already.
+ */
+int rc_table_acquire_io(const struct rc_table *table, struct rc_str_in id);
+
+/**
+ * Returns an I/O reference. `left`, which may be NULL, is the new count. `RC_E_STATE`: it was 0.
+ */
+int rc_table_release_io(const struct rc_table *table, struct rc_str_in id, uint32_t *left);
+
+/**
+ * Makes you the only one to destroy a session's objects, and gives those that remain in
+ * `transport`, which may be NULL. Follow it with `rc_table_commit_destroy`. `RC_E_STATE`: it is
+ * not Reaping, or has I/O references. `RC_E_DOUBLE`: another destroy is under way.
+ */
+int rc_table_claim_destroy(const struct rc_table *table,
+                           struct rc_str_in id,
+                           struct rc_table_transport *transport);
+
+/**
+ * Ends a claimed destroy, and forgets each object that is gone; the device reference goes with
+ * the QP. With no QP and no CQ left the session is erased, and its staging buffer may be freed.
+ * Otherwise it is poisoned, to be claimed again. `erased`, which may be NULL, says which.
+ * `RC_E_STATE`: no destroy is under way.
+ */
+int rc_table_commit_destroy(const struct rc_table *table,
+                            struct rc_str_in id,
+                            int qp_gone,
+                            int cq_gone,
+                            int *erased);
+
+/**
+ * Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
+ */
+int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -23,3 +23,8 @@ pub mod queue;
 pub mod region;
 pub mod server;
 pub mod wire;
+pub mod ring;
+pub mod table;
+pub mod table_ring;
+pub mod table_session;
+pub mod table_steps;

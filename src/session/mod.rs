@@ -2,8 +2,9 @@
 
 mod ring;
 mod state;
+mod sync;
 mod table;
 
-pub use ring::{Reservation, Ring, Run};
+pub use ring::{Reservation, Ring, Run, SharedRing};
 pub use state::{Bytes, SEND_TIMEOUT_MS, Session, State};
 pub use table::Table;

@@ -1,71 +1,55 @@
 //! Which PSNs are retired, and until when.
 
-use std::collections::BTreeMap;
-use std::iter;
-
 use super::Run;
+use super::spans::{Span, Spans};
 use crate::base::{Moment, Psn, Qpn};
 
-const TREES: usize = 1024;
-const REGION: u32 = 1 << 20;
+const GROUP_BITS: u32 = 8;
 
-/// Disjoint spans of `qpn << 24 | psn`, as last -> (first, expiry).
-type Tree = BTreeMap<u64, (u64, Moment)>;
-
-pub struct Index(Box<[Tree]>);
+/// Each QP number's PSNs are a stretch of one number line. The line is dealt out among groups by
+/// QP number, which keeps each one's search short.
+pub struct Index(Box<[Spans; 1 << GROUP_BITS]>);
 
 impl Default for Index {
     fn default() -> Self {
-        Self(vec![Tree::new(); TREES].into())
+        Self(Box::new(std::array::from_fn(|_| Spans::default())))
     }
-}
-
-fn pieces(qpn: Qpn, run: Run) -> impl Iterator<Item = (usize, u64, u64)> {
-    let (mut psn, mut left) = (run.first.get(), run.count.min(Psn::SPACE));
-    iter::from_fn(move || {
-        let count = left.min(REGION - psn % REGION);
-        let first = u64::from(qpn.get()) << 24 | u64::from(psn);
-        let last = first + u64::from(count.checked_sub(1)?);
-        (psn, left) = ((psn + count) % Psn::SPACE, left - count);
-        let hash = (first / u64::from(REGION)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Some(((hash >> 54) as usize, first, last))
-    })
-}
-
-fn overlaps(tree: &Tree, first: u64, last: u64) -> impl Iterator<Item = (u64, u64, Moment)> {
-    let spans = tree.range(first..).map(|(&last, &(first, expires))| (first, last, expires));
-    spans.take_while(move |span| span.0 <= last)
 }
 
 impl Index {
+    #[inline(always)]
     pub fn contains(&self, qpn: Qpn, run: Run, now: Moment) -> bool {
-        pieces(qpn, run)
-            .any(|(tree, first, last)| overlaps(&self.0[tree], first, last).any(|s| s.2 > now))
+        let spans = &self.0[group(qpn)];
+        stretches(qpn, run).any(|(start, end)| spans.any_live(start, end, now))
     }
 
+    /// `expires` must be no earlier than any before it.
+    #[inline(always)]
     pub fn insert(&mut self, qpn: Qpn, run: Run, expires: Moment) {
-        for (tree, first, last) in pieces(qpn, run) {
-            let tree = &mut self.0[tree];
-            while let Some(old) = { overlaps(tree, first, last).next() } {
-                tree.remove(&old.1);
-                if old.0 < first {
-                    tree.insert(first - 1, (old.0, old.2));
-                }
-                if old.1 > last {
-                    tree.insert(old.1, (last + 1, old.2));
-                }
-            }
-            tree.insert(last, (first, expires));
+        for (start, end) in stretches(qpn, run) {
+            self.0[group(qpn)].overwrite(Span::new(start, end, expires));
         }
     }
 
     pub fn remove_expired(&mut self, qpn: Qpn, run: Run, now: Moment) {
-        for (tree, mut first, last) in pieces(qpn, run) {
-            let tree = &mut self.0[tree];
-            while let Some(old) = { overlaps(tree, first, last).find(|span| span.2 <= now) } {
-                tree.remove(&old.1);
-                first = old.1;
-            }
+        for (start, end) in stretches(qpn, run) {
+            self.0[group(qpn)].remove_expired(start, end, now);
         }
     }
+}
+
+/// Fibonacci hashing, which spreads numbers evenly whatever a driver's stride.
+#[inline(always)]
+fn group(qpn: Qpn) -> usize {
+    (qpn.get().wrapping_mul(0x9e37_79b9) >> (u32::BITS - GROUP_BITS)) as usize
+}
+
+/// Where a run starts and ends on the line: in two places if it wraps.
+#[inline(always)]
+fn stretches(qpn: Qpn, run: Run) -> impl Iterator<Item = (u64, u64)> {
+    let space = u64::from(Psn::SPACE);
+    let (base, first) = (u64::from(qpn.get()) * space, u64::from(run.first.get()));
+    let end = first + space.min(run.count.into());
+    let parts = [(base + first, base + end.min(space)), (base, base + end.saturating_sub(space))];
+    parts.into_iter().filter(|(start, end)| start < end)
 }

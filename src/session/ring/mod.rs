@@ -2,14 +2,19 @@
 //! a later session.
 
 mod index;
+mod shared;
+mod spans;
 
 use std::collections::VecDeque;
 
 use self::index::Index;
+pub use self::shared::SharedRing;
 use crate::base::{Moment, Psn, Qpn};
 
 /// The log grows and shrinks by this many records, so no call copies it.
 const CHUNK: usize = 1024;
+/// So many records take megabytes.
+const BURST: usize = 1 << 16;
 
 /// Consecutive PSNs, wrapping at 24 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +30,8 @@ pub struct Run {
 #[must_use = "a dropped reservation holds its slot for ever"]
 pub struct Reservation(());
 
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
 struct Record {
     qpn: Qpn,
     run: Run,
@@ -37,6 +44,8 @@ pub struct Ring {
     lifetime_ms: u64,
     reserved: usize,
     recorded: usize,
+    /// The most records since the last burst ended.
+    peak: usize,
     /// Oldest first.
     log: VecDeque<VecDeque<Record>>,
     index: Index,
@@ -57,7 +66,7 @@ impl Ring {
     /// An empty ring. `capacity` bounds its records and reservations together.
     pub fn new(capacity: usize, lifetime_ms: u64) -> Self {
         let (log, index) = Default::default();
-        Self { capacity, lifetime_ms, reserved: 0, recorded: 0, log, index }
+        Self { capacity, lifetime_ms, reserved: 0, recorded: 0, peak: 0, log, index }
     }
 
     /// The most that it holds.
@@ -91,7 +100,7 @@ impl Ring {
     }
 
     /// Remembers that `qpn` used `run`.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, reservation: Reservation, qpn: Qpn, run: Run, now: Moment) {
         self.unreserve(reservation);
         // Threads read the clock before they take turns here, so it can seem to step back.
@@ -107,7 +116,7 @@ impl Ring {
     }
 
     /// Whether any PSN of `run` is still retired on `qpn`.
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, qpn: Qpn, run: Run, now: Moment) -> bool {
         self.index.contains(qpn, run, now)
     }
@@ -128,8 +137,22 @@ impl Ring {
             }
             collected += 1;
         }
+        if self.log.capacity() > 4 * (self.log.len() + 1) {
+            self.log.shrink_to(2 * self.log.len());
+        }
+        self.peak = self.peak.max(self.recorded);
         self.recorded -= collected;
         collected
+    }
+
+    /// True once for each time that a large ring has shrunk to a quarter: the moment to ask the
+    /// allocator to hand its free pages to the system.
+    pub fn take_burst_ended(&mut self) -> bool {
+        let ended = self.peak >= BURST && self.recorded <= self.peak / 4;
+        if ended {
+            self.peak = self.recorded;
+        }
+        ended
     }
 
     /// When the oldest record expires, or [`Moment::NEVER`].

@@ -1,34 +1,35 @@
 //! Sessions by id, for many threads at once.
 
+mod entry;
 mod shard;
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use crossbeam::utils::CachePadded;
 use foldhash::fast::RandomState;
-use parking_lot::Mutex;
 
+use self::entry::{Entry, Key};
 use self::shard::Shard;
-use super::Session;
+use super::sync::{AtomicU64, Lock, SHARDS, thread};
+use super::{Session, State};
 use crate::base::{Moment, Result, SessionId, bail};
 
-const SHARDS: usize = 256;
-
-/// Sessions by id, and by deadline. The closures that its methods take run under a lock, and must
-/// not call the table.
+/// Sessions by id, and by deadline. The closures that visit a session run under a lock: they
+/// should be brief, and must not call the table.
 pub struct Table<T> {
-    shards: Box<[CachePadded<Mutex<Shard<T>>>]>,
+    shards: Box<[CachePadded<Lock<Shard<T>>>; SHARDS]>,
     /// For each shard, a moment before which nothing in it is due. Written under its lock.
-    horizons: Box<[AtomicU64]>,
+    horizons: Box<[AtomicU64; SHARDS]>,
     hasher: RandomState,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
         Self {
-            shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
-            horizons: (0..SHARDS).map(|_| AtomicU64::new(Moment::NEVER.0)).collect(),
+            shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
+            horizons: Box::new(std::array::from_fn(|_| AtomicU64::new(Moment::NEVER.0))),
             hasher: RandomState::default(),
         }
     }
@@ -41,22 +42,24 @@ impl<T> Table<T> {
     }
 
     /// Adds a session. If the id is taken, the session is dropped outside the lock.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&self, id: SessionId, session: Session<T>) -> Result<()> {
-        let (hash, index) = self.locate(id);
+        let (key, index) = self.locate(id);
+        let entry = Entry::new(key, session);
         let mut shard = self.shards[index].lock();
-        if shard.find(hash, id).is_some() {
+        if shard.contains(key) {
             bail!(Double, "session {id} is in the table already");
         }
-        self.lower_horizon(index, session.due());
-        shard.insert(hash, id, session);
+        self.lower_horizon(index, entry.session.due());
+        shard.insert(entry);
         Ok(())
     }
 
     /// Runs `visit` on a session, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, id: SessionId, visit: impl FnOnce(&mut Session<T>) -> R) -> Option<R> {
-        self.remove_if(id, |session| (visit(session), false)).map(|(result, _)| result)
+        let (key, index) = self.locate(id);
+        self.update(&mut self.shards[index].lock(), index, key, visit)
     }
 
     /// Like [`Self::with`], but also removes and hands back a session that `visit` leaves
@@ -71,43 +74,67 @@ impl<T> Table<T> {
     }
 
     /// Like [`Self::with`], but also removes and hands back the session if `visit` says so.
-    #[inline]
+    #[inline(always)]
     pub fn remove_if<R>(
         &self,
         id: SessionId,
         visit: impl FnOnce(&mut Session<T>) -> (R, bool),
     ) -> Option<(R, Option<Session<T>>)> {
-        let (hash, index) = self.locate(id);
+        let (key, index) = self.locate(id);
         let mut shard = self.shards[index].lock();
-        let slot = shard.find(hash, id)?;
-        let (result, remove) = visit(shard.session(slot).1);
-        if remove {
-            return Some((result, Some(shard.remove(slot))));
-        }
-        self.lower_horizon(index, shard.reschedule(slot));
-        Some((result, None))
+        let (result, remove) = self.update(&mut shard, index, key, visit)?;
+        let removed = if remove { shard.remove(key) } else { None };
+        drop(shard);
+        Some((result, removed.map(|entry| entry.session)))
     }
 
     /// Sends each session that is due to Reaping and shows it to `visit`. They all stay in the
     /// table. Returns the next deadline, or [`Moment::NEVER`].
     pub fn expire(&self, now: Moment, mut visit: impl FnMut(SessionId, &mut Session<T>)) -> Moment {
         let mut next = Moment::NEVER;
-        for (shard, horizon) in self.shards.iter().zip(&self.horizons) {
-            // `next` is later than `now`, so this shard has nothing due and nothing sooner.
+        for (shard, horizon) in self.shards.iter().zip(self.horizons.iter()) {
+            // `next` is later than `now`, so such a shard has nothing due and nothing sooner.
             if Moment(horizon.load(SeqCst)) >= next {
                 continue;
             }
             let mut shard = shard.lock();
-            while let Some(slot) = shard.first_due(now) {
-                let (id, session) = shard.session(slot);
-                session.expire(now);
-                visit(id, session);
-                shard.reschedule(slot);
+            while let Some((_, key)) = shard.soonest().filter(|&(due, _)| due <= now) {
+                shard.update(key, |entry| {
+                    entry.session.expire();
+                    visit(key.id, &mut entry.session);
+                });
             }
-            horizon.store(shard.next_deadline().0, SeqCst);
-            next = next.min(shard.next_deadline());
+            let soonest = shard.soonest().map_or(Moment::NEVER, |(due, _)| due);
+            horizon.store(soonest.0, SeqCst);
+            next = next.min(soonest);
         }
         next
+    }
+
+    /// A session's state. One that is gone reads as Reaping.
+    pub fn state_of(&self, id: SessionId) -> State {
+        self.with(id, |session| session.state()).unwrap_or(State::Reaping)
+    }
+
+    /// Waits while a session is Publishing, and gives its state. `patience`, which runs under no
+    /// lock, says how long to sleep before it is asked again; zero ends the wait.
+    pub fn await_not_publishing(
+        &self,
+        id: SessionId,
+        mut patience: impl FnMut() -> Duration,
+    ) -> State {
+        let (key, index) = self.locate(id);
+        loop {
+            let sleep = patience();
+            let state = self.shards[index].lock().update(key, |entry| {
+                entry.set_watching(!sleep.is_zero());
+                entry.session.state()
+            });
+            match state {
+                Some(State::Publishing) if !sleep.is_zero() => thread::park_timeout(sleep),
+                _ => return state.unwrap_or(State::Reaping),
+            }
+        }
     }
 
     /// A copy of the ids, in no order.
@@ -127,13 +154,29 @@ impl<T> Table<T> {
         self.len() == 0
     }
 
-    #[inline]
-    fn locate(&self, id: SessionId) -> (u64, usize) {
+    #[inline(always)]
+    fn locate(&self, id: SessionId) -> (Key, usize) {
         let hash = self.hasher.hash_one(u128::from_ne_bytes(id.0));
-        (hash, (hash >> 32) as usize % SHARDS)
+        // A shard's own hash table uses the lowest bits and the highest.
+        (Key { hash, id }, (hash >> 32) as usize % SHARDS)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn update<R>(
+        &self,
+        shard: &mut Shard<T>,
+        index: usize,
+        key: Key,
+        visit: impl FnOnce(&mut Session<T>) -> R,
+    ) -> Option<R> {
+        shard.update(key, |entry| {
+            let result = visit(&mut entry.session);
+            self.lower_horizon(index, entry.session.due());
+            result
+        })
+    }
+
+    #[inline(always)]
     fn lower_horizon(&self, index: usize, due: Moment) {
         if due.0 < self.horizons[index].load(SeqCst) {
             self.horizons[index].store(due.0, SeqCst);

@@ -1,9 +1,10 @@
 //! One session and its transitions. A refused transition changes nothing, unless it says so.
 
-use smallvec::SmallVec;
-use subtle::ConstantTimeEq;
+mod ready;
 
-use crate::base::{Moment, Op, Result, Status, bail, error};
+use smallvec::SmallVec;
+
+use crate::base::{Moment, Op, Result, bail, error};
 
 /// How long a response may take to send.
 pub const SEND_TIMEOUT_MS: u64 = 5000;
@@ -60,6 +61,9 @@ pub struct Session<T> {
     reaping: bool,
     destroy: Destroy,
     io_count: u32,
+    /// References have no names, so expiry can be sure that one is the publisher's only if it has
+    /// been the only one since publishing began.
+    only_publisher_holds: bool,
     client_deadline: Moment,
     send_deadline: Moment,
 }
@@ -82,9 +86,23 @@ impl<T> Session<T> {
             reaping: false,
             destroy: Destroy::Unclaimed,
             io_count: 1,
+            only_publisher_holds: false,
             client_deadline: Moment::NEVER,
             send_deadline: Moment::NEVER,
         }
+    }
+
+    /// Takes the public fields and the client deadline of `other`, and keeps its own progress.
+    pub fn set_fields(&mut self, other: Self) {
+        *self = Self {
+            last_state: self.last_state,
+            reaping: self.reaping,
+            destroy: self.destroy,
+            io_count: self.io_count,
+            only_publisher_holds: self.only_publisher_holds,
+            send_deadline: self.send_deadline,
+            ..other
+        };
     }
 
     /// The state.
@@ -136,6 +154,7 @@ impl<T> Session<T> {
     #[inline]
     pub fn begin_publishing(&mut self, now: Moment) -> Result<()> {
         self.step(State::Prepared, State::Publishing)?;
+        self.only_publisher_holds = self.io_count == 1;
         self.send_deadline = now.after(SEND_TIMEOUT_MS);
         Ok(())
     }
@@ -145,6 +164,7 @@ impl<T> Session<T> {
     pub fn finish_publishing(&mut self, now: Moment, prepare_ms: u64) -> Result<()> {
         self.step(State::Publishing, State::Prepared)?;
         self.published = true;
+        self.only_publisher_holds = false;
         self.client_deadline = now.after(prepare_ms);
         self.send_deadline = Moment::NEVER;
         Ok(())
@@ -181,11 +201,15 @@ impl<T> Session<T> {
         !std::mem::replace(&mut self.reaping, true)
     }
 
-    /// Takes an I/O reference.
+    /// Takes an I/O reference, unless what it would guard is being destroyed.
     #[inline]
     pub fn acquire_io(&mut self) -> Result<()> {
+        if self.is_destroy_claimed() {
+            bail!(Stale, "the session is being destroyed");
+        }
         let count = self.io_count.checked_add(1);
         self.io_count = count.ok_or_else(|| error!(Limit, "the session's I/O count is full"))?;
+        self.only_publisher_holds = false;
         Ok(())
     }
 
@@ -194,6 +218,7 @@ impl<T> Session<T> {
     pub fn release_io(&mut self) -> Result<u32> {
         let count = self.io_count.checked_sub(1);
         self.io_count = count.ok_or_else(|| error!(State, "the session has no I/O reference"))?;
+        self.only_publisher_holds = false;
         Ok(self.io_count)
     }
 
@@ -212,83 +237,35 @@ impl<T> Session<T> {
         Ok(())
     }
 
-    /// Ends a claimed destroy that failed, so that it can be claimed again.
-    pub fn poison(&mut self) {
+    /// Ends a claimed destroy. The session is left poisoned, for another claim, unless the caller
+    /// now removes it.
+    #[inline]
+    pub fn commit_destroy(&mut self) -> Result<()> {
+        if !self.is_destroy_claimed() {
+            bail!(State, "no destroy of the session is under way; claim it first");
+        }
         self.destroy = Destroy::Poisoned;
-    }
-
-    /// Refuses anyone but the owner.
-    #[inline]
-    pub fn check_owner(&self, owner: &[u8]) -> Result<()> {
-        if self.owner.as_slice() != owner {
-            bail!(Session, "the session belongs to another owner");
-        }
         Ok(())
     }
 
-    /// Whether [`Self::claim_ready`] would succeed.
-    #[inline]
-    pub fn check_ready(&self, owner: &[u8], cookie: u32, now: Moment) -> Result<()> {
-        self.check_owner(owner)?;
-        if matches!(self.last_state, State::Transferring | State::Completing) {
-            bail!(State, "the session has had its READY already");
-        }
-        if !self.published || self.last_state == State::Publishing {
-            bail!(State, "READY came before the session's PREPARE was finished");
-        }
-        self.require(State::Prepared)?;
-        self.check_deadline(now)?;
-        if !self.has_cookie(cookie) {
-            bail!(Session, "READY's cookie is not the one that PREPARE gave");
-        }
-        Ok(())
-    }
-
-    /// Checks a READY and begins transferring. It takes no I/O reference. A READY whose only
-    /// fault is being late also sends the session to Reaping.
-    #[inline]
-    pub fn claim_ready(
-        &mut self,
-        owner: &[u8],
-        cookie: u32,
-        now: Moment,
-        execute_ms: u64,
-    ) -> Result<()> {
-        match self.check_ready(owner, cookie, now) {
-            Err(refusal) if refusal.status != Status::Stale || !self.has_cookie(cookie) => {
-                Err(refusal)
-            }
-            _ => self.begin_transferring(now, execute_ms),
-        }
-    }
-
-    /// When [`Self::expire`] has work to do.
+    /// When the table's expiry pass has work to do on it.
     #[inline]
     pub fn due(&self) -> Moment {
         match (self.last_state, self.reaping) {
             (State::Prepared | State::Transferring, false) => self.client_deadline,
-            (State::Publishing, _) if !self.is_finished() => self.send_deadline,
+            (State::Publishing, reaping) if !reaping || self.only_publisher_holds => {
+                self.send_deadline
+            }
             _ => Moment::NEVER,
         }
     }
 
-    /// Ends a session that is due. An overdue publisher also loses its I/O reference, but only
-    /// once that is the last: its late release could otherwise spend another holder's.
-    pub(super) fn expire(&mut self, now: Moment) {
+    /// Ends a session that is due. An overdue publisher also loses its I/O reference.
+    pub(super) fn expire(&mut self) {
         self.reaping = true;
-        if self.last_state == State::Publishing {
-            if self.io_count > 1 {
-                self.send_deadline = now.after(SEND_TIMEOUT_MS);
-            } else {
-                self.io_count = 0;
-                self.send_deadline = Moment::NEVER;
-            }
+        if std::mem::take(&mut self.only_publisher_holds) {
+            self.io_count = 0;
         }
-    }
-
-    #[inline]
-    fn has_cookie(&self, cookie: u32) -> bool {
-        self.cookie.ct_eq(&cookie).into()
     }
 
     #[inline]

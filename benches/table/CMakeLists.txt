@@ -1,0 +1,1 @@
+rcgate_program(bench-table main.cpp baseline.cpp)

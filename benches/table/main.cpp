@@ -1,0 +1,243 @@
+// Times rc_table and rc_ring beside the baseline, in turns, and weighs the ring.
+#include <malloc.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <memory>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "../../tests/check.h"
+#include "../report.h"
+#include "baseline.h"
+
+namespace {
+
+constexpr size_t rounds = 15;
+constexpr size_t lifecycles = 20000;
+constexpr uint64_t prepare_ms = 100000, execute_ms = 30000;
+const std::string target = "/photos/2026/holiday/0001.jpeg", owner(32, 'o');
+
+std::mt19937_64 dice(1);
+
+std::vector<std::string> random_ids(size_t count) {
+    std::vector<std::string> ids(count, std::string(32, '0'));
+    for (std::string &id : ids)
+        for (char &digit : id) digit = "0123456789abcdef"[dice() % 16];
+    return ids;
+}
+
+rc_str_in str(const std::string &text) { return {text.data(), uint32_t(text.size())}; }
+
+// Each contender splits the eleven calls in two: PREPARE's four, and the rest.
+struct Ours {
+    rc_table *table = nullptr;
+
+    Ours() { EXPECT(rc_table_create(nullptr, &table), RC_OK); }
+    ~Ours() { rc_table_destroy(table); }
+
+    void open(const std::string &text) {
+        rc_str_in id = str(text);
+        rc_table_session session{};
+        session.struct_size = sizeof session;
+        session.target = str(target);
+        session.owner = str(owner);
+        EXPECT(rc_table_insert(table, id, &session), RC_OK);
+        EXPECT(rc_table_begin_publishing(table, id), RC_OK);
+        EXPECT(rc_table_finish_publishing(table, id, prepare_ms), RC_OK);
+        EXPECT(rc_table_release_io(table, id, nullptr), RC_OK);
+    }
+
+    void close(const std::string &text) {
+        rc_str_in id = str(text);
+        EXPECT(rc_table_acquire_io(table, id), RC_OK);
+        EXPECT(rc_table_begin_transferring(table, id, execute_ms), RC_OK);
+        EXPECT(rc_table_begin_completing(table, id), RC_OK);
+        EXPECT(rc_table_to_reaping(table, id, nullptr), RC_OK);
+        EXPECT(rc_table_release_io(table, id, nullptr), RC_OK);
+        EXPECT(rc_table_claim_destroy(table, id, nullptr), RC_OK);
+        EXPECT(rc_table_commit_destroy(table, id, 1, 1, nullptr), RC_OK);
+    }
+};
+
+struct Theirs {
+    baseline::Table table;
+
+    void open(const std::string &id) {
+        baseline::Session session;
+        session.target = target;
+        session.owner = owner;
+        CHECK(table.insert(id, std::move(session)));
+        CHECK(table.begin_publishing(id));
+        CHECK(table.finish_publishing(id, prepare_ms));
+        CHECK(table.release_io(id));
+    }
+
+    void close(const std::string &id) {
+        CHECK(table.acquire_io(id));
+        CHECK(table.begin_transferring(id, execute_ms));
+        CHECK(table.begin_completing(id));
+        CHECK(table.to_reaping(id));
+        CHECK(table.release_io(id));
+        CHECK(table.claim_destroy(id));
+        CHECK(table.commit_destroy(id, true, true));
+    }
+};
+
+// Two threads that shared a core would take turns, and never contend.
+void move_to_core(size_t nth) {
+    cpu_set_t allowed, chosen;
+    CHECK(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+    nth %= CPU_COUNT(&allowed);
+    CPU_ZERO(&chosen);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &allowed) && nth-- == 0) CPU_SET(cpu, &chosen);
+    CHECK(sched_setaffinity(0, sizeof chosen, &chosen) == 0);
+}
+
+// The nanoseconds that a lifecycle takes each thread. A session is closed only after `overlap`
+// more have been opened.
+template <class Contender>
+double time_lifecycles(Contender &table, const std::vector<std::vector<std::string>> &ids,
+                       size_t overlap) {
+    std::vector<double> elapsed(ids.size());
+    std::atomic<size_t> ready{0};
+    std::vector<std::thread> threads;
+    for (size_t nth = 0; nth < ids.size(); nth++) {
+        threads.emplace_back([&, nth] {
+            move_to_core(nth);
+            for (ready++; ready < ids.size();) std::this_thread::yield();
+            double start = now_us();
+            for (size_t i = 0; i < lifecycles + overlap; i++) {
+                if (i < lifecycles) table.open(ids[nth][i]);
+                if (i >= overlap) table.close(ids[nth][i - overlap]);
+            }
+            elapsed[nth] = now_us() - start;
+        });
+    }
+    for (std::thread &thread : threads) thread.join();
+    return *std::max_element(elapsed.begin(), elapsed.end()) * 1e3 / lifecycles;
+}
+
+template <class TimeOurs, class TimeTheirs>
+void compare(const char *figure, double target_ratio, TimeOurs ours, TimeTheirs theirs) {
+    double our_times[rounds], their_times[rounds];
+    for (size_t round = 0; round < rounds; round++) {
+        our_times[round] = ours();
+        their_times[round] = theirs();
+    }
+    report(figure, "ns", median(our_times, rounds), median(their_times, rounds), LESS_IS_BETTER,
+           target_ratio);
+}
+
+void bench_table(const char *figure, size_t idle, size_t threads, size_t overlap, double ratio) {
+    Ours ours;
+    Theirs theirs;
+    std::vector<std::string> idle_ids = random_ids(idle);
+    for (const std::string &id : idle_ids) ours.open(id);
+    for (const std::string &id : idle_ids) theirs.open(id);
+    std::vector<std::vector<std::string>> ids;
+    while (ids.size() < threads) ids.push_back(random_ids(lifecycles));
+    compare(
+        figure, ratio, [&] { return time_lifecycles(ours, ids, overlap); },
+        [&] { return time_lifecycles(theirs, ids, overlap); });
+}
+
+void retire(rc_ring *ring, uint32_t qpn, uint32_t psn, uint32_t count) {
+    uint64_t reservation;
+    int found;
+    EXPECT(rc_ring_reserve(ring, &reservation), RC_OK);
+    EXPECT(rc_ring_contains_run(ring, qpn, psn, count, &found), RC_OK);
+    EXPECT(rc_ring_record_run(ring, reservation, qpn, psn, count), RC_OK);
+}
+
+// Fills a new ring of the baseline's size, with sessions that take `qps` QP numbers in turn.
+void bench_ring(const char *figure, uint32_t qps, double ratio) {
+    auto time_fill = [&](auto retire_one) {
+        std::vector<uint32_t> psns(baseline::Ring::slots);
+        for (uint32_t &psn : psns) psn = dice() & 0xffffff;
+        double start = now_us();
+        for (uint32_t i = 0; i < psns.size(); i++) retire_one(1 + i % qps, psns[i]);
+        return (now_us() - start) * 1e3 / psns.size();
+    };
+    auto ours = [&] {
+        rc_ring *ring;
+        EXPECT(rc_ring_create(nullptr, &ring), RC_OK);
+        double time = time_fill([&](uint32_t qpn, uint32_t psn) { retire(ring, qpn, psn, 1); });
+        rc_ring_destroy(ring);
+        return time;
+    };
+    auto theirs = [&] {
+        auto ring = std::make_unique<baseline::Ring>();
+        return time_fill([&](uint32_t qpn, uint32_t psn) {
+            uint64_t reservation = ring->reserve();
+            ring->contains(qpn, psn);
+            CHECK(ring->record(reservation, qpn, psn));
+        });
+    };
+    compare(figure, ratio, ours, theirs);
+}
+
+double allocated_bytes() {
+    struct mallinfo2 heap = mallinfo2();
+    return double(heap.uordblks + heap.hblkhd);
+}
+
+double resident_bytes() {
+    double mapped, resident;
+    std::ifstream("/proc/self/statm") >> mapped >> resident;
+    return resident * double(sysconf(_SC_PAGESIZE));
+}
+
+// Runs 50,000 sessions a second for 90 s of a supplied clock, so the last minute's are all held.
+void weigh_ring(const std::string &name, uint32_t qps) {
+    constexpr size_t per_ms = 50, held = 60000 * per_ms;
+    uint64_t now = 0;
+    rc_ring_opts opts{sizeof opts, 0, 0, [](void *ms) { return *(uint64_t *)ms; }, &now};
+    malloc_trim(0);
+    double resident = resident_bytes();
+    rc_ring *ring;
+    EXPECT(rc_ring_create(&opts, &ring), RC_OK);
+    size_t collected, sessions = 0;
+    for (now = 0; now < 90000; now++) {
+        EXPECT(rc_ring_collect_expired(ring, &collected), RC_OK);
+        for (size_t i = 0; i < per_ms; i++)
+            retire(ring, 1 + sessions++ % qps, dice() & 0xffffff, 4);
+    }
+    report(("ring, " + name + ": resident for each of 3M entries").c_str(), "bytes",
+           (resident_bytes() - resident) / held, 64, LESS_IS_BETTER, 1);
+    now += 60000;
+    EXPECT(rc_ring_collect_expired(ring, &collected), RC_OK);
+    EXPECT(collected, held);
+    report(("ring, " + name + ": resident once they expire").c_str(), "KiB",
+           std::max(resident_bytes() - resident, 0.0) / 1024, 1024, LESS_IS_BETTER, 1);
+    rc_ring_destroy(ring);
+}
+
+void weigh_empty_ring() {
+    double before = allocated_bytes();
+    rc_ring *ring;
+    EXPECT(rc_ring_create(nullptr, &ring), RC_OK);
+    report("ring, empty", "KiB", (allocated_bytes() - before) / 1024, 64, LESS_IS_BETTER, 1);
+    rc_ring_destroy(ring);
+}
+
+} // namespace
+
+int main() {
+    bench_table("lifecycle, 1,000 live, one thread", 1000, 1, 0, 3);
+    bench_table("lifecycle, 100,000 live, one thread", 100000, 1, 0, 3);
+    bench_table("lifecycle, 1,000 live, two threads", 1000, 2, 0, 8);
+    bench_table("lifecycle, 100,000 live, two threads", 100000, 2, 0, 8);
+    bench_table("lifecycle, 1,000 overlapping, one thread", 0, 1, 1000, 0);
+    bench_table("lifecycle, 1,000 overlapping, two threads", 0, 2, 500, 0);
+    bench_ring("ring: reserve + contains + record, new QPs", 0xffffff, 50);
+    bench_ring("ring: reserve + contains + record, 16 pooled QPs", 16, 0);
+    weigh_empty_ring();
+    weigh_ring("new QPs", 0xffffff);
+    weigh_ring("16 pooled QPs", 16);
+}
