@@ -162,7 +162,9 @@ fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 
 /// The median of each figure, over rounds that take them in turn.
 fn measure(control: TcpStream, leads: bool) -> [f64; 8] {
+    // The baseline gets the socket options that the device gives itself.
     control.set_nodelay(true).unwrap();
+    rustix::net::sockopt::set_tcp_congestion(&control, "reno").unwrap();
     let mut side = Side { control, device: open(SOFT), leads };
     let rounds = [(); ROUNDS].map(|()| {
         [

@@ -134,6 +134,10 @@ fn bound_socket(address: IpAddr) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+    if address.is_loopback() {
+        // There is no congestion to avoid, and a host's default may pace its packets.
+        let _ = net::sockopt::set_tcp_congestion(&socket, "reno");
+    }
     net::bind(&socket, &SocketAddr::new(address, 0))?;
     Ok(socket)
 }

@@ -14,7 +14,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-
 use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{Timespec, epoll};
 
