@@ -106,7 +106,7 @@ pub struct QpShape {
     pub send_sges: u32,
     /// Pieces in one receive.
     pub recv_sges: u32,
-    /// Bytes in an inline payload.
+    /// Bytes in an inline payload. No device reports its limit; bnxt_re's can be as low as 96.
     pub inline_bytes: u32,
 }
 
@@ -147,7 +147,8 @@ pub struct Retries {
 /// A change of a queue pair's state, with the attributes that the change takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transition {
-    /// From any state. Forgets all posted work; once it returns, no memory is touched.
+    /// From any state. Forgets all posted work; once it returns, no memory is touched. A NIC also
+    /// drops the QP's unpolled completions, as it does on destroy; Soft-RoCE and soft keep them.
     Reset,
     /// From RESET. Receives can now be posted.
     Init {
@@ -182,7 +183,7 @@ pub enum Transition {
         /// If set, replaces what the peer may do.
         access: Option<Access>,
     },
-    /// From any state. Posted work completes as flushed.
+    /// From any state but RESET. Posted work completes as flushed.
     Error,
 }
 
@@ -246,6 +247,7 @@ pub trait Backend: Send + Sync {
     unsafe fn poll_cq(&self, cq: Raw, out: &mut Completions) -> Result<()>;
 
     /// Asks for one [`Event::Completion`] when the next entry is added. Entries that are there
-    /// already raise none, so poll again after arming.
+    /// already may raise none, so poll again after arming. Arm again after each event: mlx5 ignores
+    /// a request that is made before its last event has been taken.
     unsafe fn arm_cq(&self, cq: Raw) -> Result<()>;
 }

@@ -77,7 +77,8 @@ pub struct SendWork<'a> {
 pub struct RecvWork<'a> {
     /// Comes back in the completion.
     pub id: u64,
-    /// Where a send lands. Empty for a write with immediate.
+    /// Where a send lands. Empty for a write with immediate. Never a dma-buf: mlx5 copies a short
+    /// send to these addresses with the CPU, when its completion is polled.
     pub scatter: &'a [Sge],
 }
 

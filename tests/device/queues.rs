@@ -74,6 +74,13 @@ fn queues_fill_up() {
 }
 
 #[test]
+fn a_full_queue_is_not_blamed_on_locked_memory() {
+    let (mut client, _server) = pair();
+    let failure = client.qp.post_send(&[work(1, SEND, &[]); 1000]).unwrap_err();
+    assert!(failure.message.contains("queue") && !failure.message.contains("ulimit"), "{failure}");
+}
+
+#[test]
 fn requests_keep_to_their_queue_pair_s_shape() {
     let (mut client, _server) = pair();
     let buffer = Buffer::blank(&client.pd, 1, Access::LOCAL);

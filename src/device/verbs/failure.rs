@@ -23,6 +23,16 @@ pub fn made<T>(object: *mut T) -> io::Result<*mut T> {
     if object.is_null() { Err(io::Error::last_os_error()) } else { Ok(object) }
 }
 
+/// When posting, ENOMEM has nothing to do with the host's memory.
+pub fn no_room(cause: io::Error) -> io::Error {
+    match cause.raw_os_error() {
+        Some(libc::ENOMEM) => {
+            io::Error::other("the queue is full, or the request is too long for it")
+        }
+        _ => cause,
+    }
+}
+
 /// Adds the verb's and the device's names to an errno.
 pub trait Explain<T> {
     fn explain(self, verb: impl Display, device: &str) -> Result<T>;

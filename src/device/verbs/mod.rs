@@ -121,12 +121,13 @@ impl Backend for Nic {
         (wanted.send_cq, wanted.recv_cq) = (pointer(cq), pointer(cq));
         wanted.cap.max_send_wr = shape.send_depth;
         wanted.cap.max_recv_wr = shape.recv_depth;
-        wanted.cap.max_send_sge = shape.send_sges;
-        wanted.cap.max_recv_sge = shape.recv_sges;
+        // An inline payload counts as a piece, and bnxt_re gives an empty receive one.
+        wanted.cap.max_send_sge = shape.send_sges.max(1);
+        wanted.cap.max_recv_sge = shape.recv_sges.max(1);
         wanted.cap.max_inline_data = shape.inline_bytes;
         // SAFETY: the caller vouches for `pd` and `cq`.
         let qp = made(unsafe { (self.context.verbs.ibv_create_qp)(pointer(pd), &mut wanted) });
-        let qp = qp.explain("ibv_create_qp", &self.info.name)?;
+        let qp = qp.explain(format_args!("ibv_create_qp of {shape:?}"), &self.info.name)?;
         // SAFETY: it was just made.
         Ok((Raw(qp as usize), Qpn::new(unsafe { (*qp).qp_num })?))
     }
@@ -142,9 +143,9 @@ impl Backend for Nic {
                 Kind::Qp => ("ibv_destroy_qp", (verbs.ibv_destroy_qp)(pointer(object))),
             }
         };
-        // EIO is the kernel's word that the device is gone, and all its objects with it.
+        // EIO may mean that the device is gone with all its objects, or only that firmware failed.
         let gone = |cause: io::Error| match cause.raw_os_error() {
-            Some(libc::EIO) => Ok(()),
+            Some(libc::EIO) if self.context.is_gone() => Ok(()),
             _ => Err(cause),
         };
         check(code).or_else(gone).explain(verb, &self.info.name)

@@ -15,6 +15,9 @@ use crate::device::{
 /// Soft-RoCE has reported this since Linux 5.8.
 const RXE_VENDOR: u32 = 0xff_ffff;
 
+/// libibverbs refuses a buffer of 64 KiB or more. Only the slots in use need room.
+const MAX_GIDS: usize = u16::MAX as usize / size_of::<ibv_gid_entry>();
+
 impl Context {
     pub(super) fn device_info(&self, name: &str) -> Result<DeviceInfo> {
         let attributes = self.device_attributes().explain("ibv_query_device", name)?;
@@ -70,6 +73,11 @@ impl Context {
         })
     }
 
+    /// A removed device fails every verb.
+    pub(super) fn is_gone(&self) -> bool {
+        self.device_attributes().is_err()
+    }
+
     fn device_attributes(&self) -> io::Result<ibv_device_attr> {
         let mut attributes = ibv_device_attr::blank();
         // SAFETY: the context is open.
@@ -99,7 +107,8 @@ impl Context {
         for port in 1..=ports {
             room += usize::try_from(self.port_attributes(port)?.gid_tbl_len).unwrap_or(0);
         }
-        let mut table: Vec<_> = (0..room.max(1)).map(|_| ibv_gid_entry::blank()).collect();
+        let mut table: Vec<_> =
+            (0..room.clamp(1, MAX_GIDS)).map(|_| ibv_gid_entry::blank()).collect();
         let (entries, size) = (table.as_mut_ptr(), size_of::<ibv_gid_entry>());
         // SAFETY: the context is open, and `table` has the length and entry size passed.
         let count =

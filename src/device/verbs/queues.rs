@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use arrayvec::ArrayVec;
 
-use super::failure::check;
+use super::failure::{check, no_room};
 use super::sys::*;
 use crate::device::work::POLL_BATCH;
 use crate::device::{
@@ -57,7 +57,7 @@ pub unsafe fn post_send(qp: *mut ibv_qp, work: &[SendWork<'_>]) -> io::Result<()
             &raw mut *request
         });
         // SAFETY: the chain and its lists outlive the call, which keeps no pointer to them.
-        check(unsafe { ibv_post_send(qp, first, &mut null_mut()) })?;
+        check(unsafe { ibv_post_send(qp, first, &mut null_mut()) }).map_err(no_room)?;
     }
     Ok(())
 }
@@ -100,7 +100,7 @@ pub unsafe fn post_recv(qp: *mut ibv_qp, work: &[RecvWork<'_>]) -> io::Result<()
             &raw mut *request
         });
         // SAFETY: the chain and its lists outlive the call, which keeps no pointer to them.
-        check(unsafe { ibv_post_recv(qp, first, &mut null_mut()) })?;
+        check(unsafe { ibv_post_recv(qp, first, &mut null_mut()) }).map_err(no_room)?;
     }
     Ok(())
 }
