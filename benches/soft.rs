@@ -91,16 +91,16 @@ impl Side {
         let (leads, mut ends) = (self.leads, Vec::from_iter((0..threads).map(|_| self.connect())));
         let play = |end: &mut End| {
             let buffer = Buffer::blank(&end.pd, 8, Access::LOCAL);
-            (0..2).for_each(|_| end.receive(0, &buffer.whole()));
+            end.receive(0, &buffer.whole());
             let round = |_| {
                 let start = Instant::now();
-                for sends in [leads, !leads] {
-                    if sends {
-                        end.qp.post_send(&[MESSAGE]).unwrap();
-                    } else {
-                        while spin(end).opcode != Opcode::Recv {}
-                        end.receive(0, &buffer.whole());
-                    }
+                if !leads {
+                    while spin(end).opcode != Opcode::Recv {}
+                }
+                end.qp.post_send(&[MESSAGE]).unwrap();
+                end.receive(0, &buffer.whole());
+                if leads {
+                    while spin(end).opcode != Opcode::Recv {}
                 }
                 start.elapsed().as_secs_f64() * 1e6 / 2.0
             };

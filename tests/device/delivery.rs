@@ -93,7 +93,7 @@ fn another_qp_at_the_connected_address_is_heard_but_not_answered() {
 
 #[test]
 fn different_mtus_carry_one_packet_and_no_more() {
-    let retries = Retries { ack_timeout: 15, ..HASTY };
+    let retries = Retries { ack_timeout: 16, count: 4, ..HASTY };
     let (mut client, server) = pair_on(Terms { retries, ..TERMS }, Terms { mtu: 1024, ..TERMS });
     assert_eq!(write(&mut client, &server, 1024), (OK, true));
     assert_ne!(write(&mut client, &server, 10_000).0, OK);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use std::{io, mem, ptr};
 
 use arrayvec::ArrayVec;
+use smallvec::SmallVec;
 
-use super::LIMITS;
 use super::connection::{ConnectionId, is_transient};
 use super::frame::{Answer, Frame, SEGMENT};
 use super::regions::Spans;
@@ -199,8 +199,7 @@ impl State {
 /// Fills `spans`, then `scratch`.
 fn read(socket: &impl AsRawFd, spans: &Spans, scratch: &mut [u8]) -> io::Result<usize> {
     let last = libc::iovec { iov_base: scratch.as_mut_ptr().cast(), iov_len: scratch.len() };
-    let list: ArrayVec<_, { LIMITS.sges as usize + 1 }> =
-        spans.iter().map(|span| span.iovec()).chain([last]).collect();
+    let list: SmallVec<[_; 4]> = spans.iter().map(|span| span.iovec()).chain([last]).collect();
     // SAFETY: the spans were checked as writable under the lock that is still held.
     let count = unsafe {
         if spans.is_empty() {

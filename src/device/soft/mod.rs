@@ -16,7 +16,6 @@ mod qp;
 mod regions;
 mod requester;
 mod responder;
-mod retry;
 mod state;
 mod table;
 mod timers;
@@ -203,7 +202,7 @@ impl Backend for Soft {
     }
 
     unsafe fn post_send(&self, qp: Raw, work: &[SendWork<'_>]) -> Result<()> {
-        self.progress.busy(|| self.with_qp(qp, |qp, port| qp.post_send(port, work)))
+        self.progress.busy(|_| self.with_qp(qp, |qp, port| qp.post_send(port, work)))
     }
 
     unsafe fn post_recv(&self, qp: Raw, work: &[RecvWork<'_>]) -> Result<()> {
@@ -213,9 +212,9 @@ impl Backend for Soft {
     unsafe fn poll_cq(&self, cq: Raw, out: &mut Completions) -> Result<()> {
         // SAFETY: the caller vouches for `cq`.
         let cq = unsafe { &*(cq.0 as *const Cq) };
-        self.progress.busy(|| {
+        self.progress.busy(|now| {
             if !cq.take(out)? {
-                let is_crowded = self.progress.poll();
+                let is_crowded = self.progress.poll(now);
                 // The thread whose completion has come may be waiting for this core.
                 if !cq.take(out)? && is_crowded {
                     thread::yield_now();

@@ -99,6 +99,7 @@ impl Network {
     pub fn tell(&mut self, id: ConnectionId, frame: Frame) {
         if let Some(connection) = self.for_writing(id) {
             connection.outbox.push_frame(&frame);
+            connection.held_until = None;
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, mem, ptr};
 
-use arrayvec::ArrayVec;
+use smallvec::SmallVec;
 
 use super::frame::{Frame, SEGMENT};
 use super::regions::Span;
@@ -89,8 +89,7 @@ impl Outbox {
 
     /// Writes as much as one system call will take.
     pub fn write(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
-        let mut list: ArrayVec<_, PIECES_PER_WRITE> =
-            self.iovecs().take(PIECES_PER_WRITE).collect();
+        let mut list: SmallVec<[_; 8]> = self.iovecs().take(PIECES_PER_WRITE).collect();
         let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL);
         // SAFETY: each piece is our own or a live loan, and a `msghdr` may be all zeros.
         let written = unsafe {

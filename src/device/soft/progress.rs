@@ -17,9 +17,12 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{Timespec, epoll};
 
+use super::network::TIMERS;
 use super::state::State;
 
 const EVENTS_PER_TURN: usize = 64;
+/// The other turns of a run of polling go straight to the connection that was last heard.
+const TURNS_PER_EPOLL: u32 = 8;
 /// A longer gap between two calls ends a run of polling.
 const MAX_GAP_NS: u64 = 50_000;
 const RUN_PER_NAP: u64 = 4;
@@ -32,6 +35,7 @@ const CROWDED_NS: u64 = 10_000_000;
 struct Poller {
     thread: Option<ThreadId>,
     crowded_until: u64,
+    turns: u32,
 }
 
 pub struct Progress {
@@ -72,27 +76,32 @@ impl Progress {
         outcome
     }
 
-    /// Counts the time that `call` takes as part of a run of polling.
-    pub fn busy<T>(&self, call: impl FnOnce() -> T) -> T {
+    /// Counts the time that `call` takes as part of a run of polling. It is told the time.
+    pub fn busy<T>(&self, call: impl FnOnce(u64) -> T) -> T {
         let now = self.now();
         if now.saturating_sub(self.last_call.load(Relaxed)) > MAX_GAP_NS {
             self.run_began.store(now, Relaxed);
         }
         self.last_call.store(u64::MAX, Relaxed);
-        let outcome = call();
+        let outcome = call(now);
         self.last_call.store(self.now(), Relaxed);
         outcome
     }
 
     /// Does whatever is waiting, on the caller's thread, and says whether others are polling too.
-    pub fn poll(&self) -> bool {
+    pub fn poll(&self, now: u64) -> bool {
         let Some(mut poller) = self.poller.try_lock() else { return true };
-        let (now, thread) = (self.now(), thread::current().id());
+        let thread = thread::current().id();
         if poller.thread.replace(thread).is_some_and(|last| last != thread) {
             poller.crowded_until = now + CROWDED_NS;
         }
         self.last_turn.store(now, Relaxed);
-        self.turn(Some(&Timespec::default()));
+        poller.turns = poller.turns.wrapping_add(1);
+        if !poller.turns.is_multiple_of(TURNS_PER_EPOLL) && self.napping.load(Relaxed) {
+            self.lock().turn_on_latest();
+        } else {
+            self.turn(Some(&Timespec::default()));
+        }
         now < poller.crowded_until
     }
 
@@ -129,9 +138,13 @@ impl Progress {
     fn turn(&self, timeout: Option<&Timespec>) {
         let mut room = [MaybeUninit::uninit(); EVENTS_PER_TURN];
         let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, timeout) else { return };
-        let mut state = self.lock();
-        state.turn(events);
-        MutexGuard::unlock_fair(state);
+        // Timers go last, so that nobody gives up on a reply that has arrived.
+        events.sort_unstable_by_key(|event| event.data.u64() == TIMERS);
+        for index in 0..events.len().max(1) {
+            let mut state = self.lock();
+            state.turn(events.get(index));
+            MutexGuard::unlock_fair(state);
+        }
     }
 
     fn nap(&self) -> Option<Duration> {

@@ -3,12 +3,11 @@
 use std::os::fd::{BorrowedFd, RawFd};
 use std::{io, ptr};
 
-use arrayvec::ArrayVec;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::mm::{self, Advice, MapFlags, MsyncFlags, ProtFlags};
 use rustix::param::page_size;
+use smallvec::SmallVec;
 
-use super::LIMITS;
 use super::table::Table;
 use crate::base::{Result, bail, error};
 use crate::device::{Access, Memory, Raw, Sge};
@@ -21,7 +20,7 @@ pub struct Span {
     pub key: u32,
 }
 
-pub type Spans = ArrayVec<Span, { LIMITS.sges as usize }>;
+pub type Spans = SmallVec<[Span; 2]>;
 
 impl Span {
     pub fn iovec(self) -> libc::iovec {

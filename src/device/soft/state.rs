@@ -4,10 +4,9 @@
 //! takes memory away waits for one step at most, whatever a peer does.
 
 use std::net::IpAddr;
-use std::time::Instant;
 use std::{io, mem};
 
-use rustix::event::epoll::{Event, EventFlags};
+use rustix::event::epoll::{Event, EventData, EventFlags};
 
 use super::LIMITS;
 use super::connection::{ConnectionId, Half};
@@ -23,6 +22,7 @@ pub struct State {
     pub scratch: Vec<u8>,
     /// Whether frames may be held, because someone is sure to flush them soon.
     pub may_hold: bool,
+    latest: ConnectionId,
 }
 
 impl State {
@@ -33,34 +33,32 @@ impl State {
             port: Port { regions, network: Network::new(address)?, last_attempt: 0 },
             scratch: vec![0; SCRATCH_BYTES],
             may_hold: false,
+            latest: ConnectionId::MAX,
         })
     }
 
-    /// Serves what epoll reported.
-    pub fn turn(&mut self, events: &[Event]) {
+    /// Serves one thing that epoll reported, if it reported any.
+    pub fn turn(&mut self, event: Option<&Event>) {
         self.port.network.release_requests();
-        let mut timers_rang = false;
-        for &Event { flags, data, .. } in events {
-            self.port.network.now = Instant::now();
-            match data.u64() {
-                LISTENER => self.port.network.accept(),
-                TIMERS => timers_rang = true,
-                id => {
-                    if flags != EventFlags::OUT {
-                        self.serve(id);
-                    }
-                    if flags.contains(EventFlags::OUT) {
-                        self.transmit(id);
-                    }
+        match event.map(|event| (event.data.u64(), event.flags)) {
+            None => {}
+            Some((LISTENER, _)) => self.port.network.accept(),
+            Some((TIMERS, _)) => self.fire_timers(),
+            Some((id, flags)) => {
+                if flags != EventFlags::OUT {
+                    self.serve(id);
+                }
+                if flags.contains(EventFlags::OUT) {
+                    self.transmit(id);
                 }
             }
-            self.flush();
-        }
-        // Last, so that nobody gives up on a reply that has arrived.
-        if timers_rang {
-            self.fire_timers();
         }
         self.flush();
+    }
+
+    /// Serves the connection that was last heard, which saves asking epoll first.
+    pub fn turn_on_latest(&mut self) {
+        self.turn(Some(&Event { flags: EventFlags::IN, data: EventData::new_u64(self.latest) }));
     }
 
     /// Writes what the call in hand has queued. With nothing queued, it makes no system call.
@@ -85,6 +83,10 @@ impl State {
 
     fn serve(&mut self, id: ConnectionId) {
         let received = self.receive(id);
+        if received == 0 {
+            return;
+        }
+        self.latest = id;
         let now = self.port.network.now;
         let Some(connection) = self.port.network.get(id) else { return };
         if !connection.turns.is_empty() {

@@ -126,9 +126,10 @@ fn damaged_frames_reach_nothing_but_what_was_offered() {
             header[random.usize(1..Frame::BYTES)] ^= random.u8(..2) << random.u8(..8);
             let Some(frame) = Frame::parse(&header) else { continue };
             assert_eq!(Frame::parse(&frame.encode()), Some(frame));
-            wire.0.write_all(&[&header[..], &pattern(frame.payload() as usize)].concat()).unwrap();
+            // The device may have hung up already.
+            let _ = wire.0.write_all(&[&header[..], &pattern(frame.payload() as usize)].concat());
         }
-        wire.0.shutdown(Shutdown::Write).unwrap();
+        let _ = wire.0.shutdown(Shutdown::Write);
         while wire.next().is_some() {}
         end.qp.destroy().unwrap();
         let bytes = buffer.pages.bytes();

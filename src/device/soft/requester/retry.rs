@@ -6,9 +6,9 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::connection::ConnectionId;
-use super::qp::{Port, Qp};
-use super::timers::Timer;
+use crate::device::soft::connection::ConnectionId;
+use crate::device::soft::qp::{Port, Qp};
+use crate::device::soft::timers::Timer;
 use crate::device::{Retries, WorkStatus};
 
 /// A peer is a process, and may wait this long for a core.

@@ -1,18 +1,21 @@
 //! The half of a queue pair that sends requests and completes them.
 
+mod replies;
+mod retry;
+
 use std::collections::VecDeque;
 use std::mem;
 
+use retry::Patience;
 use smallvec::SmallVec;
 
-use super::connection::{ConnectionId, Half};
-use super::frame::{Answer, Frame, MAX_MESSAGE, Reply, Request, SEGMENT, Segment, Ticket};
-use super::outbox::Loan;
-use super::qp::{Port, Qp, Stage, check_limit};
-use super::regions::{Need, Spans, total};
-use super::retry::{Patience, Pause};
-use super::timers::Timer;
 use crate::base::{Psn, Result, bail};
+use crate::device::soft::connection::{ConnectionId, Half};
+use crate::device::soft::frame::{Frame, MAX_MESSAGE, Request, SEGMENT, Segment, Ticket};
+use crate::device::soft::outbox::Loan;
+use crate::device::soft::qp::{Port, Qp, Stage, check_limit};
+use crate::device::soft::regions::{Need, total};
+use crate::device::soft::timers::Timer;
 use crate::device::{Completion, Opcode, Payload, Retries, SendOp, SendWork, Sge, WorkStatus};
 
 enum Local {
@@ -65,8 +68,8 @@ pub struct Requester {
     attempt: u32,
     has_turn: bool,
     /// Fixed while work is in flight, which keeps it in order.
-    pub connection: Option<ConnectionId>,
-    pub patience: Patience,
+    connection: Option<ConnectionId>,
+    patience: Patience,
 }
 
 impl Requester {
@@ -75,7 +78,7 @@ impl Requester {
         (self.max_reads, self.patience) = (max_reads, Patience::new(retries));
     }
 
-    pub fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.queue.is_empty()
     }
 
@@ -139,7 +142,7 @@ impl Qp {
     }
 
     /// Begins a new attempt, at the first segment that has not been acknowledged.
-    pub fn send_from_oldest(&mut self, port: &mut Port) {
+    fn send_from_oldest(&mut self, port: &mut Port) {
         let requester = &mut self.requester;
         let (Some(peer), Some(oldest)) = (self.peer, requester.queue.front()) else { return };
         let arrived = requester.acked.saturating_sub(oldest.first) * u64::from(peer.mtu.bytes());
@@ -153,7 +156,7 @@ impl Qp {
     }
 
     /// Completes what has been acknowledged, and asks for a turn if there is more to send.
-    pub fn advance(&mut self, port: &mut Port) {
+    fn advance(&mut self, port: &mut Port) {
         while let Some(oldest) = self.requester.queue.front() {
             if let Some(status) = oldest.fault {
                 return self.fail_oldest(port, status);
@@ -215,68 +218,6 @@ impl Qp {
         Some(())
     }
 
-    /// Where the rest of a reply's payload goes, or `None` if the reply is not wanted.
-    pub fn reply_spans(
-        &mut self,
-        port: &mut Port,
-        id: ConnectionId,
-        reply: &Reply,
-        done: u32,
-    ) -> Option<Spans> {
-        let requester = &self.requester;
-        if requester.connection != Some(id) || requester.attempt != reply.ticket.attempt {
-            return None;
-        }
-        let oldest = requester.queue.front()?;
-        if requester.patience.is_paused() != (reply.answer == Answer::Resume) {
-            return None;
-        }
-        let Answer::Data(segment) = reply.answer else { return Some(Spans::new()) };
-        let expected = Segment { total: oldest.len, offset: requester.filled };
-        if !oldest.is_read() || requester.cursor == 0 || segment != expected {
-            self.fail_oldest(port, WorkStatus::BAD_RESPONSE);
-            return None;
-        }
-        let (skip, len) = (segment.offset + done, segment.len() - done);
-        let spans = port.regions.spans(self.pd, oldest.list(), skip, len, Need::LocalWrite);
-        if spans.is_none() {
-            self.fail_oldest(port, WorkStatus::LOCAL_PROTECTION);
-        }
-        spans
-    }
-
-    /// Acts on a reply that was wanted, once its payload has landed.
-    pub fn finish_reply(&mut self, port: &mut Port, id: ConnectionId, reply: &Reply) {
-        let (requester, sequence) = (&mut self.requester, reply.ticket.sequence);
-        match reply.answer {
-            Answer::Ack if sequence <= requester.acked => {}
-            Answer::Ack if sequence > requester.sent => {
-                self.fail_oldest(port, WorkStatus::BAD_RESPONSE);
-            }
-            Answer::Ack => {
-                requester.acked = sequence;
-                requester.patience.renew();
-                // A peer that acknowledges early must not be sent what the memory holds next.
-                if let Some(connection) = port.network.get(id) {
-                    connection.recall(|loan| loan.qp == self.number && loan.until <= sequence);
-                }
-            }
-            Answer::Data(segment) => {
-                requester.filled = segment.next().map_or(0, |rest| rest.offset);
-                if requester.filled == 0 {
-                    requester.patience.renew();
-                    requester.reads -= 1;
-                    self.complete_oldest();
-                }
-            }
-            Answer::Dropped => self.pause(port, Pause::Dropped),
-            Answer::NoReceive(timer) => self.pause(port, Pause::NoReceive(timer)),
-            Answer::Resume => self.send_from_oldest(port),
-            Answer::Fault(status) => self.fail_oldest(port, status),
-        }
-        self.advance(port);
-    }
-
     fn complete_oldest(&mut self) {
         let requester = &mut self.requester;
         let Some(work) = requester.queue.pop_front() else { return };
@@ -295,7 +236,7 @@ impl Qp {
         }
     }
 
-    pub fn fail_oldest(&mut self, port: &mut Port, status: WorkStatus) {
+    fn fail_oldest(&mut self, port: &mut Port, status: WorkStatus) {
         // The completion says that the memory is free, and another thread may see it at once.
         port.network.recall(|loan| loan.qp == self.number);
         if let Some(work) = self.requester.queue.pop_front() {
