@@ -162,3 +162,21 @@ fn many_threads_converse_over_one_pair_of_devices() {
         drop(ends);
     });
 }
+
+#[test]
+fn large_transfers_cross_in_both_directions() {
+    const LEN: usize = 3 * MIB;
+    let (client, server) = pair();
+    let mut ends = [client, server];
+    for _ in 0..2 {
+        let offered = ends.each_ref().map(|end| Buffer::patterned(&end.pd, LEN, ALL));
+        let written = ends.each_ref().map(|end| Buffer::blank(&end.pd, LEN, ALL));
+        let read = ends.each_ref().map(|end| Buffer::blank(&end.pd, LEN, Access::LOCAL));
+        for (ours, theirs) in [(0, 1), (1, 0)] {
+            ends[ours].post(1, offered[theirs].read(0), &read[ours].whole());
+            ends[ours].post(2, written[theirs].write(0), &offered[ours].whole());
+        }
+        ends.iter_mut().for_each(|end| (1..=2).for_each(|id| _ = end.expect(id, OK)));
+        assert!(written.iter().chain(&read).all(|buffer| buffer.pages.bytes() == pattern(LEN)));
+    }
+}

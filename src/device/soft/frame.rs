@@ -80,13 +80,13 @@ pub enum Answer {
 }
 
 impl Segment {
-    pub fn len(self) -> u32 {
+    pub fn bytes(self) -> u32 {
         (self.total - self.offset).min(SEGMENT)
     }
 
     /// The rest of the message, if there is any.
     pub fn next(self) -> Option<Self> {
-        let offset = self.offset + self.len();
+        let offset = self.offset + self.bytes();
         (offset < self.total).then_some(Self { offset, ..self })
     }
 }
@@ -98,7 +98,7 @@ impl Request {
 
     /// How many PSNs it takes.
     pub fn packets(&self) -> u32 {
-        let len = if self.is_read() { self.segment.total } else { self.segment.len() };
+        let len = if self.is_read() { self.segment.total } else { self.segment.bytes() };
         self.mtu.packets(len.into())
     }
 
@@ -220,8 +220,8 @@ impl Frame {
     /// How many bytes follow the header: at most 1 MiB.
     pub fn payload(&self) -> u32 {
         match self {
-            Self::Request(request) if !request.is_read() => request.segment.len(),
-            Self::Reply(Reply { answer: Answer::Data(segment), .. }) => segment.len(),
+            Self::Request(request) if !request.is_read() => request.segment.bytes(),
+            Self::Reply(Reply { answer: Answer::Data(segment), .. }) => segment.bytes(),
             _ => 0,
         }
     }

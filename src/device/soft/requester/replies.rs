@@ -30,7 +30,7 @@ impl Qp {
             self.fail_oldest(port, WorkStatus::BAD_RESPONSE);
             return None;
         }
-        let (skip, len) = (segment.offset + done, segment.len() - done);
+        let (skip, len) = (segment.offset + done, segment.bytes() - done);
         let spans = port.regions.spans(self.pd, oldest.list(), skip, len, Need::LocalWrite);
         if spans.is_none() {
             self.fail_oldest(port, WorkStatus::LOCAL_PROTECTION);

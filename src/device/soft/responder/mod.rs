@@ -140,7 +140,7 @@ impl Qp {
 
     fn check(&mut self, port: &Port, request: &Request, done: u32) -> Result<Spans, WorkStatus> {
         let segment = request.segment;
-        let (skip, len) = (segment.offset + done, segment.len() - done);
+        let (skip, len) = (segment.offset + done, segment.bytes() - done);
         if segment.offset != self.responder.offset && self.responder.lag(request) == 0 {
             return Err(WorkStatus::REMOTE_INVALID_REQUEST);
         }
@@ -192,7 +192,7 @@ impl Qp {
         }
         let whole = port.regions.span(self.pd, at.rkey.0, at.addr, segment.total, need);
         let whole = whole.ok_or(WorkStatus::REMOTE_ACCESS)?;
-        let (start, len) = (whole.start + segment.offset as usize, segment.len() as usize);
+        let (start, len) = (whole.start + segment.offset as usize, segment.bytes() as usize);
         Ok(Some(Span { start, len, ..whole }))
     }
 
