@@ -120,8 +120,8 @@ fn our_own_pieces_are_checked() {
         let to = Buffer::blank(&server.pd, 200, ALL);
         let list = [spoil(from.whole()[0], foreign.whole()[0])];
         let expected = match client.device().info().driver {
-            // Soft-RoCE does not say what was wrong with a piece.
-            Driver::Rxe => WorkStatus::LOCAL_QP_OPERATION,
+            // Soft-RoCE has another status for a key that it cannot use.
+            Driver::Rxe if list[0].lkey != from.whole()[0].lkey => WorkStatus::LOCAL_QP_OPERATION,
             _ => WorkStatus::LOCAL_PROTECTION,
         };
         assert_eq!(client.run(to.write(0), &list), expected);
@@ -148,8 +148,8 @@ fn a_receive_must_be_long_enough_and_writable() {
         server.receive(2, &[]);
         let statuses = (client.run(SEND, &from.whole()), server.next().status);
         let expected = match (len, server.device().info().driver) {
-            // Soft-RoCE has no status of its own for a short receive.
-            (99, Driver::Rxe) => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_QP_OPERATION),
+            // Soft-RoCE has one status for every bad receive.
+            (_, Driver::Rxe) => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_QP_OPERATION),
             (99, _) => (WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::LOCAL_LENGTH),
             _ => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_PROTECTION),
         };
