@@ -10,7 +10,8 @@ bench-gateway "$url/bucket/object"
 
 # rate DEVICE SRC DST: the median of three, in MB/s.
 rate() {
-    for _ in 1 2 3; do rcgate-copy --device "$@"; done | awk '{ print $(NF - 1) }' | sort -n | sed -n 2p
+    for _ in 1 2 3; do rcgate-copy --device "$@"; done |
+        awk '{ print $(NF - 1) }' | sort -n | sed -n 2p
 }
 
 # compare NAME SRC DST

@@ -222,6 +222,11 @@
 #define RC_REGION_READ_ONLY 1
 
 /**
+ * The deadline that never comes.
+ */
+#define RC_NEVER 18446744073709551615ull
+
+/**
  * The most ranges that a GET's source can have.
  */
 #define RC_MAX_SOURCE_RANGES 65536
@@ -230,41 +235,6 @@
  * A buffer of this size always holds `rc_server_metrics`'s text.
  */
 #define RC_METRICS_BYTES 32768
-
-/**
- * A capability: a PUT's target may be a part of a multipart upload.
- */
-#define RC_WIRE_MULTIPART 1
-
-/**
- * An ordinary S3 request.
- */
-#define RC_WIRE_PLAIN 0
-
-/**
- * PREPARE, a POST to `/.hipobj-rc/prepare`.
- */
-#define RC_WIRE_PREPARE 1
-
-/**
- * READY, a POST to `/.hipobj-rc/ready`.
- */
-#define RC_WIRE_READY 2
-
-/**
- * CANCEL, a POST to `/.hipobj-rc/cancel`.
- */
-#define RC_WIRE_CANCEL 3
-
-/**
- * Another RDMA protocol or transport. Answer 501 with `rc_wire_write_decline`, and store nothing.
- */
-#define RC_WIRE_DECLINE 4
-
-/**
- * The deadline that never comes.
- */
-#define RC_NEVER 18446744073709551615ull
 
 /**
  * Waiting for READY.
@@ -295,6 +265,36 @@
  * The most bytes in a table session's target, owner or authorization.
  */
 #define RC_TABLE_MAX_STRING 65536
+
+/**
+ * A capability: a PUT's target may be a part of a multipart upload.
+ */
+#define RC_WIRE_MULTIPART 1
+
+/**
+ * An ordinary S3 request.
+ */
+#define RC_WIRE_PLAIN 0
+
+/**
+ * PREPARE, a POST to `/.hipobj-rc/prepare`.
+ */
+#define RC_WIRE_PREPARE 1
+
+/**
+ * READY, a POST to `/.hipobj-rc/ready`.
+ */
+#define RC_WIRE_READY 2
+
+/**
+ * CANCEL, a POST to `/.hipobj-rc/cancel`.
+ */
+#define RC_WIRE_CANCEL 3
+
+/**
+ * Another RDMA protocol or transport. Answer 501 with `rc_wire_write_decline`, and store nothing.
+ */
+#define RC_WIRE_DECLINE 4
 
 /**
  * The client's end of transfers to and from one region. You carry the control messages.
@@ -674,6 +674,63 @@ typedef struct rc_event {
    */
   union rc_event_detail detail;
 } rc_event;
+
+/**
+ * Gives the time in milliseconds, and never goes back. It runs under no lock of ours.
+ */
+typedef uint64_t (*rc_clock_fn)(void *ctx);
+
+/**
+ * A ring's settings.
+ */
+typedef struct rc_ring_opts {
+  /**
+   * `sizeof` this struct.
+   */
+  size_t struct_size;
+  /**
+   * The most records and reservations together; 8 million by default. Memory follows use.
+   */
+  size_t capacity;
+  /**
+   * How long a record lasts; 60 s by default.
+   */
+  uint64_t lifetime_ms;
+  /**
+   * The clock; `CLOCK_MONOTONIC_COARSE` by default.
+   */
+  rc_clock_fn clock;
+  /**
+   * Passed to the clock for as long as the ring lives.
+   */
+  void *clock_ctx;
+} rc_ring_opts;
+
+/**
+ * What a ring holds.
+ */
+typedef struct rc_ring_counts {
+  /**
+   * `sizeof` this struct.
+   */
+  size_t struct_size;
+  /**
+   * The most that the next two add up to.
+   */
+  size_t capacity;
+  /**
+   * Reservations that are out.
+   */
+  size_t reserved;
+  /**
+   * Records that have not been collected, expired or not.
+   */
+  size_t recorded;
+  /**
+   * When the oldest of them expires, or `RC_NEVER`.
+   */
+  uint64_t next_expiry_ms;
+} rc_ring_counts;
 
 /**
  * A server's device and limits. A limit of 0 refuses everything, unless its comment says otherwise.
@@ -1067,190 +1124,6 @@ typedef struct rc_stats {
 } rc_stats;
 
 /**
- * Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
- * strings are printable ASCII and end in NUL.
- */
-typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
-
-/**
- * One HTTP header as it was sent. The functions that read a message take all of its headers, and
- * ignore those that are not theirs.
- */
-typedef struct rc_wire_header {
-  /**
-   * In any case.
-   */
-  struct rc_str_in name;
-  /**
-   * Not percent-decoded. White space around it is ignored.
-   */
-  struct rc_str_in value;
-} rc_wire_header;
-
-/**
- * The optional parts of a gateway's replies.
- */
-typedef struct rc_wire_extras {
-  /**
-   * `sizeof(rc_wire_extras)`.
-   */
-  size_t struct_size;
-  /**
-   * 0 or `RC_WIRE_MULTIPART`.
-   */
-  uint32_t capabilities;
-  /**
-   * Whether `checksum` is set. Only FINAL carries one.
-   */
-  uint32_t has_checksum;
-  /**
-   * The CRC-64/NVME of the bytes that moved.
-   */
-  uint64_t checksum;
-} rc_wire_extras;
-
-/**
- * A target, decoded. Each name ends in NUL, and is "" if it is absent.
- */
-typedef struct rc_wire_target {
-  /**
-   * Holds no `/`.
-   */
-  char bucket[256];
-  /**
-   * Any bytes, `..` included. Check it before you use it as a path.
-   */
-  char key[1025];
-  /**
-   * The version that a GET asks for.
-   */
-  char version_id[1025];
-  /**
-   * The multipart upload that a PUT is part of.
-   */
-  char upload_id[1025];
-  /**
-   * 1 to 10000 with an upload, and otherwise 0.
-   */
-  uint32_t part_number;
-} rc_wire_target;
-
-/**
- * A target, encoded.
- */
-typedef struct rc_wire_target_text {
-  /**
-   * `/bucket/key[?query]`, with a NUL.
-   */
-  char text[2048];
-  /**
-   * Its length.
-   */
-  uint32_t len;
-} rc_wire_target_text;
-
-/**
- * A token's fields. The transport is always RC.
- */
-typedef struct rc_wire_token {
-  /**
-   * The queue pair, or 0.
-   */
-  uint32_t qpn;
-  /**
-   * The port's global address.
-   */
-  uint8_t gid[16];
-  /**
-   * The key of a client's buffer.
-   */
-  uint32_t rkey;
-  /**
-   * Its address.
-   */
-  uint64_t addr;
-  /**
-   * Its length.
-   */
-  uint64_t len;
-  /**
-   * The port's number.
-   */
-  uint8_t port;
-  /**
-   * The port's local address.
-   */
-  uint16_t lid;
-} rc_wire_token;
-
-/**
- * A token, encoded.
- */
-typedef struct rc_wire_token_text {
-  /**
-   * 88 lowercase hex digits and a NUL.
-   */
-  char text[89];
-} rc_wire_token_text;
-
-/**
- * Gives the time in milliseconds, and never goes back. It runs under no lock of ours.
- */
-typedef uint64_t (*rc_clock_fn)(void *ctx);
-
-/**
- * A ring's settings.
- */
-typedef struct rc_ring_opts {
-  /**
-   * `sizeof` this struct.
-   */
-  size_t struct_size;
-  /**
-   * The most records and reservations together; 8 million by default. Memory follows use.
-   */
-  size_t capacity;
-  /**
-   * How long a record lasts; 60 s by default.
-   */
-  uint64_t lifetime_ms;
-  /**
-   * The clock; `CLOCK_MONOTONIC_COARSE` by default.
-   */
-  rc_clock_fn clock;
-  /**
-   * Passed to the clock for as long as the ring lives.
-   */
-  void *clock_ctx;
-} rc_ring_opts;
-
-/**
- * What a ring holds.
- */
-typedef struct rc_ring_counts {
-  /**
-   * `sizeof` this struct.
-   */
-  size_t struct_size;
-  /**
-   * The most that the next two add up to.
-   */
-  size_t capacity;
-  /**
-   * Reservations that are out.
-   */
-  size_t reserved;
-  /**
-   * Records that have not been collected, expired or not.
-   */
-  size_t recorded;
-  /**
-   * When the oldest of them expires, or `RC_NEVER`.
-   */
-  uint64_t next_expiry_ms;
-} rc_ring_counts;
-
-/**
  * A table's settings.
  */
 typedef struct rc_table_opts {
@@ -1438,6 +1311,133 @@ typedef void (*rc_table_visit_fn)(void *ctx,
  */
 typedef void (*rc_table_id_fn)(void *ctx, const char *id);
 
+/**
+ * Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
+ * strings are printable ASCII and end in NUL.
+ */
+typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
+
+/**
+ * One HTTP header as it was sent. The functions that read a message take all of its headers, and
+ * ignore those that are not theirs.
+ */
+typedef struct rc_wire_header {
+  /**
+   * In any case.
+   */
+  struct rc_str_in name;
+  /**
+   * Not percent-decoded. White space around it is ignored.
+   */
+  struct rc_str_in value;
+} rc_wire_header;
+
+/**
+ * The optional parts of a gateway's replies.
+ */
+typedef struct rc_wire_extras {
+  /**
+   * `sizeof(rc_wire_extras)`.
+   */
+  size_t struct_size;
+  /**
+   * 0 or `RC_WIRE_MULTIPART`.
+   */
+  uint32_t capabilities;
+  /**
+   * Whether `checksum` is set. Only FINAL carries one.
+   */
+  uint32_t has_checksum;
+  /**
+   * The CRC-64/NVME of the bytes that moved.
+   */
+  uint64_t checksum;
+} rc_wire_extras;
+
+/**
+ * A target, decoded. Each name ends in NUL, and is "" if it is absent.
+ */
+typedef struct rc_wire_target {
+  /**
+   * Holds no `/`.
+   */
+  char bucket[256];
+  /**
+   * Any bytes, `..` included. Check it before you use it as a path.
+   */
+  char key[1025];
+  /**
+   * The version that a GET asks for.
+   */
+  char version_id[1025];
+  /**
+   * The multipart upload that a PUT is part of.
+   */
+  char upload_id[1025];
+  /**
+   * 1 to 10000 with an upload, and otherwise 0.
+   */
+  uint32_t part_number;
+} rc_wire_target;
+
+/**
+ * A target, encoded.
+ */
+typedef struct rc_wire_target_text {
+  /**
+   * `/bucket/key[?query]`, with a NUL.
+   */
+  char text[2048];
+  /**
+   * Its length.
+   */
+  uint32_t len;
+} rc_wire_target_text;
+
+/**
+ * A token's fields. The transport is always RC.
+ */
+typedef struct rc_wire_token {
+  /**
+   * The queue pair, or 0.
+   */
+  uint32_t qpn;
+  /**
+   * The port's global address.
+   */
+  uint8_t gid[16];
+  /**
+   * The key of a client's buffer.
+   */
+  uint32_t rkey;
+  /**
+   * Its address.
+   */
+  uint64_t addr;
+  /**
+   * Its length.
+   */
+  uint64_t len;
+  /**
+   * The port's number.
+   */
+  uint8_t port;
+  /**
+   * The port's local address.
+   */
+  uint16_t lid;
+} rc_wire_token;
+
+/**
+ * A token, encoded.
+ */
+typedef struct rc_wire_token_text {
+  /**
+   * 88 lowercase hex digits and a NUL.
+   */
+  char text[89];
+} rc_wire_token_text;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -1604,6 +1604,69 @@ int rc_region_create_dmabuf(struct rc_device *device,
  * session, client, link or operation uses it. After any failure the handle is still yours.
  */
 int rc_region_destroy(struct rc_region *region);
+
+/**
+ * Makes an empty ring. `opts` may be NULL.
+ */
+int rc_ring_create(const struct rc_ring_opts *opts, struct rc_ring **out);
+
+/**
+ * Frees the handle. A table's ring lives until the table is gone too.
+ */
+void rc_ring_destroy(struct rc_ring *ring);
+
+/**
+ * Takes a slot before a QP is used, so that recording at its teardown cannot fail. Spend the
+ * reservation once, on a record or on `rc_ring_unreserve`. It is never 0: a full ring gives 0,
+ * and `RC_E_LIMIT`.
+ */
+int rc_ring_reserve(const struct rc_ring *ring, uint64_t *reservation);
+
+/**
+ * Gives a slot back unused. `RC_E_STALE`: the reservation is unknown or spent.
+ */
+int rc_ring_unreserve(const struct rc_ring *ring, uint64_t reservation);
+
+/**
+ * `rc_ring_record_run` for one PSN.
+ */
+int rc_ring_record(const struct rc_ring *ring, uint64_t reservation, uint32_t qpn, uint32_t psn);
+
+/**
+ * Spends a reservation to remember that a QP used `count` PSNs from `first_psn` on. Runs wrap at
+ * 24 bits, so a count of 2^24 or more means every PSN. `RC_E_STALE`: the reservation is unknown
+ * or spent.
+ */
+int rc_ring_record_run(const struct rc_ring *ring,
+                       uint64_t reservation,
+                       uint32_t qpn,
+                       uint32_t first_psn,
+                       uint32_t count);
+
+/**
+ * `rc_ring_contains_run` for one PSN.
+ */
+int rc_ring_contains(const struct rc_ring *ring, uint32_t qpn, uint32_t psn, int *found);
+
+/**
+ * Gives 1 if any PSN of the run is in a record of that QP's that has not expired, or else 0.
+ */
+int rc_ring_contains_run(const struct rc_ring *ring,
+                         uint32_t qpn,
+                         uint32_t first_psn,
+                         uint32_t count,
+                         int *found);
+
+/**
+ * Frees the records that have expired, at the cost of those alone, and counts them. Call it now
+ * and then: nothing else gives their memory back.
+ */
+int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
+
+/**
+ * Says what the ring holds.
+ */
+int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
 
 /**
  * Fills `opts` with versitygw's limits and timers, and no choice of device.
@@ -1843,207 +1906,6 @@ int rc_server_stats(struct rc_server *server, struct rc_stats *out);
 int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, size_t *len);
 
 /**
- * Writes the headers of a PREPARE, to be signed and posted to `/.hipobj-rc/prepare`. It refuses
- * what a gateway would. The principal is not sent.
- */
-int rc_wire_write_prepare(const struct rc_prepare_req *req, rc_wire_header_fn add, void *ctx);
-
-/**
- * Writes the headers of a READY, to be signed and posted to `/.hipobj-rc/ready`.
- */
-int rc_wire_write_ready(const struct rc_ready_req *req, rc_wire_header_fn add, void *ctx);
-
-/**
- * Writes the headers of a CANCEL, to be signed and posted to `/.hipobj-rc/cancel`. A reply of 200,
- * 204 or 404 means that the session is gone.
- */
-int rc_wire_write_cancel(struct rc_str_in id, rc_wire_header_fn add, void *ctx);
-
-/**
- * Sets `declined` to 1 if a reply is the gateway's decline, and otherwise to 0. It is the only
- * reply after which a client may fall back to plain HTTP.
- */
-int rc_wire_read_decline(uint16_t http_code,
-                         const struct rc_wire_header *headers,
-                         size_t count,
-                         int *declined);
-
-/**
- * Reads the 200 that answers a PREPARE, for `rc_client_connect`. `extras` may be NULL.
- */
-int rc_wire_read_prepared(const struct rc_wire_header *headers,
-                          size_t count,
-                          struct rc_prepare_resp *resp,
-                          struct rc_wire_extras *extras);
-
-/**
- * Reads FINAL, the 200 or 204 that answers a READY, for `rc_client_finish`. `extras` may be NULL;
- * if it comes back with a checksum, pass that on too.
- */
-int rc_wire_read_final(const struct rc_wire_header *headers,
-                       size_t count,
-                       struct rc_ready_resp *resp,
-                       struct rc_wire_extras *extras);
-
-/**
- * Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
- * every request: a plain PUT that carries a token has an empty body, and must not be stored.
- */
-int rc_wire_route(struct rc_str_in method,
-                  struct rc_str_in path,
-                  const struct rc_wire_header *headers,
-                  size_t count,
-                  int *route);
-
-/**
- * Reads a PREPARE from `who`, for `rc_prepare`. Its strings point into the headers' values.
- */
-int rc_wire_read_prepare(const struct rc_wire_header *headers,
-                         size_t count,
-                         struct rc_principal_id who,
-                         struct rc_prepare_req *req);
-
-/**
- * Reads a READY from `who`, for `rc_ready_transfer`. Its session id points into a header's value.
- */
-int rc_wire_read_ready(const struct rc_wire_header *headers,
-                       size_t count,
-                       struct rc_principal_id who,
-                       struct rc_ready_req *req);
-
-/**
- * Reads a CANCEL, for `rc_cancel`. The id points into a header's value.
- */
-int rc_wire_read_cancel(const struct rc_wire_header *headers, size_t count, struct rc_str_in *id);
-
-/**
- * Writes the headers of the 200 that answers a PREPARE. `extras` may be NULL.
- */
-int rc_wire_write_prepared(const struct rc_prepare_resp *resp,
-                           const struct rc_wire_extras *extras,
-                           rc_wire_header_fn add,
-                           void *ctx);
-
-/**
- * Writes the headers of FINAL, the 200 that answers a READY. `extras` may be NULL. For a PUT, first
- * put the stored object's etag and version in `resp`; their bytes outside printable ASCII are sent
- * as %XX. The outcome `RC_READY_BUSY` gives `RC_E_STATE`, whose 409 lets the client try again.
- */
-int rc_wire_write_final(const struct rc_ready_resp *resp,
-                        const struct rc_wire_extras *extras,
-                        rc_wire_header_fn add,
-                        void *ctx);
-
-/**
- * Writes the headers of the 200 that answers a CANCEL, or of a failure on any of the three routes.
- */
-int rc_wire_write_protocol(rc_wire_header_fn add, void *ctx);
-
-/**
- * Writes the headers of the 501 that sends a client to plain HTTP.
- */
-int rc_wire_write_decline(rc_wire_header_fn add, void *ctx);
-
-/**
- * The HTTP status code for one of our status codes: 200 for `RC_OK`, and 500 for an unknown one.
- */
-uint16_t rc_wire_http_code(int status);
-
-/**
- * The `Code` of the S3 error document for one of our status codes, or "" for `RC_OK`. It is static.
- */
-const char *rc_wire_error_name(int status);
-
-/**
- * Decodes `/bucket/key[?query]`. A query that names anything but `versionId`, or `uploadId` and
- * `partNumber`, gives `RC_E_ARG`. A name too long for its field gives `RC_E_TRUNC`.
- */
-int rc_wire_read_target(struct rc_str_in text, struct rc_wire_target *out);
-
-/**
- * Encodes a target. The text is also the path and query of the same request in plain S3.
- */
-int rc_wire_write_target(const struct rc_wire_target *target, struct rc_wire_target_text *out);
-
-/**
- * Decodes a token. An empty or all-zero one gives all zeros, and a DC token gives `RC_E_ARG`.
- */
-int rc_wire_read_token(struct rc_str_in text, struct rc_wire_token *out);
-
-/**
- * Encodes a token, for a client that makes its own queue pairs.
- */
-int rc_wire_write_token(const struct rc_wire_token *token, struct rc_wire_token_text *out);
-
-/**
- * The CRC-64/NVME of `len` bytes, as FINAL carries it.
- */
-int rc_wire_checksum(const void *bytes, size_t len, uint64_t *out);
-
-/**
- * Makes an empty ring. `opts` may be NULL.
- */
-int rc_ring_create(const struct rc_ring_opts *opts, struct rc_ring **out);
-
-/**
- * Frees the handle. A table's ring lives until the table is gone too.
- */
-void rc_ring_destroy(struct rc_ring *ring);
-
-/**
- * Takes a slot before a QP is used, so that recording at its teardown cannot fail. Spend the
- * reservation once, on a record or on `rc_ring_unreserve`. It is never 0: a full ring gives 0,
- * and `RC_E_LIMIT`.
- */
-int rc_ring_reserve(const struct rc_ring *ring, uint64_t *reservation);
-
-/**
- * Gives a slot back unused. `RC_E_STALE`: the reservation is unknown or spent.
- */
-int rc_ring_unreserve(const struct rc_ring *ring, uint64_t reservation);
-
-/**
- * `rc_ring_record_run` for one PSN.
- */
-int rc_ring_record(const struct rc_ring *ring, uint64_t reservation, uint32_t qpn, uint32_t psn);
-
-/**
- * Spends a reservation to remember that a QP used `count` PSNs from `first_psn` on. Runs wrap at
- * 24 bits, so a count of 2^24 or more means every PSN. `RC_E_STALE`: the reservation is unknown
- * or spent.
- */
-int rc_ring_record_run(const struct rc_ring *ring,
-                       uint64_t reservation,
-                       uint32_t qpn,
-                       uint32_t first_psn,
-                       uint32_t count);
-
-/**
- * `rc_ring_contains_run` for one PSN.
- */
-int rc_ring_contains(const struct rc_ring *ring, uint32_t qpn, uint32_t psn, int *found);
-
-/**
- * Gives 1 if any PSN of the run is in a record of that QP's that has not expired, or else 0.
- */
-int rc_ring_contains_run(const struct rc_ring *ring,
-                         uint32_t qpn,
-                         uint32_t first_psn,
-                         uint32_t count,
-                         int *found);
-
-/**
- * Frees the records that have expired, at the cost of those alone, and counts them. Call it now
- * and then: nothing else gives their memory back.
- */
-int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
-
-/**
- * Says what the ring holds.
- */
-int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
-
-/**
  * Makes an empty table. `opts` may be NULL.
  */
 int rc_table_create(const struct rc_table_opts *opts, struct rc_table **out);
@@ -2230,6 +2092,144 @@ int rc_table_commit_destroy(const struct rc_table *table,
  * Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
  */
 int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
+
+/**
+ * Writes the headers of a PREPARE, to be signed and posted to `/.hipobj-rc/prepare`. It refuses
+ * what a gateway would. The principal is not sent.
+ */
+int rc_wire_write_prepare(const struct rc_prepare_req *req, rc_wire_header_fn add, void *ctx);
+
+/**
+ * Writes the headers of a READY, to be signed and posted to `/.hipobj-rc/ready`.
+ */
+int rc_wire_write_ready(const struct rc_ready_req *req, rc_wire_header_fn add, void *ctx);
+
+/**
+ * Writes the headers of a CANCEL, to be signed and posted to `/.hipobj-rc/cancel`. A reply of 200,
+ * 204 or 404 means that the session is gone.
+ */
+int rc_wire_write_cancel(struct rc_str_in id, rc_wire_header_fn add, void *ctx);
+
+/**
+ * Sets `declined` to 1 if a reply is the gateway's decline, and otherwise to 0. It is the only
+ * reply after which a client may fall back to plain HTTP.
+ */
+int rc_wire_read_decline(uint16_t http_code,
+                         const struct rc_wire_header *headers,
+                         size_t count,
+                         int *declined);
+
+/**
+ * Reads the 200 that answers a PREPARE, for `rc_client_connect`. `extras` may be NULL.
+ */
+int rc_wire_read_prepared(const struct rc_wire_header *headers,
+                          size_t count,
+                          struct rc_prepare_resp *resp,
+                          struct rc_wire_extras *extras);
+
+/**
+ * Reads FINAL, the 200 or 204 that answers a READY, for `rc_client_finish`. `extras` may be NULL;
+ * if it comes back with a checksum, pass that on too.
+ */
+int rc_wire_read_final(const struct rc_wire_header *headers,
+                       size_t count,
+                       struct rc_ready_resp *resp,
+                       struct rc_wire_extras *extras);
+
+/**
+ * Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
+ * every request: a plain PUT that carries a token has an empty body, and must not be stored.
+ */
+int rc_wire_route(struct rc_str_in method,
+                  struct rc_str_in path,
+                  const struct rc_wire_header *headers,
+                  size_t count,
+                  int *route);
+
+/**
+ * Reads a PREPARE from `who`, for `rc_prepare`. Its strings point into the headers' values.
+ */
+int rc_wire_read_prepare(const struct rc_wire_header *headers,
+                         size_t count,
+                         struct rc_principal_id who,
+                         struct rc_prepare_req *req);
+
+/**
+ * Reads a READY from `who`, for `rc_ready_transfer`. Its session id points into a header's value.
+ */
+int rc_wire_read_ready(const struct rc_wire_header *headers,
+                       size_t count,
+                       struct rc_principal_id who,
+                       struct rc_ready_req *req);
+
+/**
+ * Reads a CANCEL, for `rc_cancel`. The id points into a header's value.
+ */
+int rc_wire_read_cancel(const struct rc_wire_header *headers, size_t count, struct rc_str_in *id);
+
+/**
+ * Writes the headers of the 200 that answers a PREPARE. `extras` may be NULL.
+ */
+int rc_wire_write_prepared(const struct rc_prepare_resp *resp,
+                           const struct rc_wire_extras *extras,
+                           rc_wire_header_fn add,
+                           void *ctx);
+
+/**
+ * Writes the headers of FINAL, the 200 that answers a READY. `extras` may be NULL. For a PUT,
+ * first put the stored etag and version in `resp`. Their bytes outside printable ASCII are sent as
+ * %XX. The outcome `RC_READY_BUSY` gives `RC_E_STATE`, whose 409 lets the client try again.
+ */
+int rc_wire_write_final(const struct rc_ready_resp *resp,
+                        const struct rc_wire_extras *extras,
+                        rc_wire_header_fn add,
+                        void *ctx);
+
+/**
+ * Writes the headers of the 200 that answers a CANCEL, or of a failure on any of the three routes.
+ */
+int rc_wire_write_protocol(rc_wire_header_fn add, void *ctx);
+
+/**
+ * Writes the headers of the 501 that sends a client to plain HTTP.
+ */
+int rc_wire_write_decline(rc_wire_header_fn add, void *ctx);
+
+/**
+ * The HTTP status code for one of our status codes: 200 for `RC_OK`, and 500 for an unknown one.
+ */
+uint16_t rc_wire_http_code(int status);
+
+/**
+ * The `Code` of the S3 error document for one of our status codes; "" for `RC_OK`. It is static.
+ */
+const char *rc_wire_error_name(int status);
+
+/**
+ * Decodes `/bucket/key[?query]`. A query that names anything but `versionId`, or `uploadId` and
+ * `partNumber`, gives `RC_E_ARG`. A name too long for its field gives `RC_E_TRUNC`.
+ */
+int rc_wire_read_target(struct rc_str_in text, struct rc_wire_target *out);
+
+/**
+ * Encodes a target. The text is also the path and query of the same request in plain S3.
+ */
+int rc_wire_write_target(const struct rc_wire_target *target, struct rc_wire_target_text *out);
+
+/**
+ * Decodes a token. An empty or all-zero one gives all zeros, and a DC token gives `RC_E_ARG`.
+ */
+int rc_wire_read_token(struct rc_str_in text, struct rc_wire_token *out);
+
+/**
+ * Encodes a token, for a client that makes its own queue pairs.
+ */
+int rc_wire_write_token(const struct rc_wire_token *token, struct rc_wire_token_text *out);
+
+/**
+ * The CRC-64/NVME of `len` bytes, as FINAL carries it.
+ */
+int rc_wire_checksum(const void *bytes, size_t len, uint64_t *out);
 
 #ifdef __cplusplus
 }  // extern "C"

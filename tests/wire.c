@@ -51,8 +51,13 @@ static void prepare_reaches_the_gateway(void) {
     rc_wire_target_text encoded;
     EXPECT(rc_wire_write_target(&target, &encoded), RC_OK);
     rc_wire_token_text token = token_for(0x11);
-    rc_prepare_req req = {.op = RC_OP_PUT, .target = {encoded.text, encoded.len}, .size = 9,
-                          .client_psn = 1, .cookie = 2, .client_token = text(token.text)}, back;
+    rc_prepare_req req = {.op = RC_OP_PUT,
+                          .target = {encoded.text, encoded.len},
+                          .size = 9,
+                          .client_psn = 1,
+                          .cookie = 2,
+                          .client_token = text(token.text)},
+                   back;
     EXPECT(rc_wire_write_prepare(&req, add, new_message()), RC_OK);
 
     EXPECT(route("POST", "/.hipobj-rc/prepare"), RC_WIRE_PREPARE);
@@ -71,11 +76,17 @@ static void prepare_reaches_the_gateway(void) {
 }
 
 static void its_reply_reaches_the_client(void) {
-    rc_prepare_resp resp = {.session_len = 32, .server_qpn = 0x12, .server_psn = 3,
-                            .staging_addr = 4, .staging_rkey = 5, .reply_len = 88}, back;
+    rc_prepare_resp resp = {.session_len = 32,
+                            .server_qpn = 0x12,
+                            .server_psn = 3,
+                            .staging_addr = 4,
+                            .staging_rkey = 5,
+                            .reply_len = 88},
+                    back;
     memcpy(resp.session_id, SESSION, sizeof SESSION);
     memcpy(resp.reply_token, token_for(0x12).text, 88);
-    rc_wire_extras offered = {sizeof offered, RC_WIRE_MULTIPART, 0, 0}, got = {.struct_size = sizeof got};
+    rc_wire_extras offered = {sizeof offered, RC_WIRE_MULTIPART, 0, 0},
+                   got = {.struct_size = sizeof got};
     EXPECT(rc_wire_write_prepared(&resp, &offered, add, new_message()), RC_OK);
 
     EXPECT(rc_wire_read_prepared(sent.headers, sent.count, &back, &got), RC_OK);
@@ -86,8 +97,12 @@ static void its_reply_reaches_the_client(void) {
 }
 
 static void ready_and_cancel_reach_the_gateway(void) {
-    rc_ready_req req = {.session_id = text(SESSION), .cookie = 2, .client_qpn = 3,
-                        .client_mr_addr = 4, .client_mr_rkey = 5}, back;
+    rc_ready_req req = {.session_id = text(SESSION),
+                        .cookie = 2,
+                        .client_qpn = 3,
+                        .client_mr_addr = 4,
+                        .client_mr_rkey = 5},
+                 back;
     EXPECT(rc_wire_write_ready(&req, add, new_message()), RC_OK);
     EXPECT(route("POST", "/.hipobj-rc/ready"), RC_WIRE_READY);
     EXPECT(rc_wire_read_ready(sent.headers, sent.count, WHO, &back), RC_OK);

@@ -38,7 +38,8 @@ static double compare(Piece *piece) {
 }
 
 #define TEXT(literal) {literal, sizeof literal - 1}
-#define TOKEN "012a00000000000000000000000000000000000000efbeadde00100000007f00000010000000000000010000"
+#define TOKEN                                                                                      \
+    "012a00000000000000000000000000000000000000efbeadde00100000007f00000010000000000000010000"
 
 static const rc_wire_header PREPARE[] = {
     {TEXT("Accept"), TEXT("*/*")},
@@ -82,7 +83,9 @@ static double time_headers(void) {
     double batches[51];
     for (size_t batch = 0; batch < 51; batch++) {
         double start = now_us();
-        for (int round = 0; round < BATCH; round++) answer_prepare();
+        for (int round = 0; round < BATCH; round++) {
+            answer_prepare();
+        }
         batches[batch] = (now_us() - start) / BATCH;
     }
     return median(batches, 51);
@@ -105,7 +108,9 @@ int main(int argc, char **argv) {
         compare(&piece);
         piece.op = RC_OP_GET;
         double get_us = compare(&piece);
-        if (index == 0) small_get_us = get_us;
+        if (index == 0) {
+            small_get_us = get_us;
+        }
     }
     report("Read a PREPARE and write its reply, against 1% of a 4 KiB GET", "us", time_headers(),
            small_get_us / 100, LESS_IS_BETTER, 1);

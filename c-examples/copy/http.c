@@ -15,7 +15,9 @@ bool fail(Http *http, const char *format, ...) {
     va_end(values);
     /* Part of it may be the server's text, on its way to a terminal. */
     for (char *letter = http->error; *letter; letter++) {
-        if (iscntrl((unsigned char)*letter)) *letter = '?';
+        if (iscntrl((unsigned char)*letter)) {
+            *letter = '?';
+        }
     }
     return false;
 }
@@ -27,7 +29,9 @@ static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
     Http *http = context;
     curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &http->code);
     if (http->into && http->code / 100 == 2) {
-        if (size > http->room - http->received) return 0;
+        if (size > http->room - http->received) {
+            return 0;
+        }
         memcpy(http->into + http->received, bytes, size);
         http->received += size;
     } else {
@@ -54,7 +58,9 @@ bool http_open(Http *http, const char *origin) {
 
     http->origin = origin;
     CURL *curl = http->curl = curl_easy_init();
-    if (!curl) return fail(http, "libcurl would not start");
+    if (!curl) {
+        return fail(http, "libcurl would not start");
+    }
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, scheme);
     curl_easy_setopt(curl, CURLOPT_USERNAME, access_key);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, secret_key);
@@ -80,8 +86,11 @@ void http_add_header(void *context, const char *name, const char *value) {
     char line[4096];
     snprintf(line, sizeof line, "%s: %s", name, value);
     struct curl_slist *longer = curl_slist_append(http->to_send, line);
-    if (longer) http->to_send = longer;
-    else http->out_of_memory = true;
+    if (longer) {
+        http->to_send = longer;
+    } else {
+        http->out_of_memory = true;
+    }
 }
 
 static void collect_headers(Http *http) {
@@ -135,7 +144,9 @@ bool http_send(Http *http, const char *method, const char *target, const void *b
 
 const char *http_header(const Http *http, const char *name) {
     for (size_t at = 0; at < http->count; at++) {
-        if (strcasecmp(http->headers[at].name.ptr, name) == 0) return http->headers[at].value.ptr;
+        if (strcasecmp(http->headers[at].name.ptr, name) == 0) {
+            return http->headers[at].value.ptr;
+        }
     }
     return "";
 }
@@ -144,7 +155,9 @@ bool http_element(const Http *http, const char *name, char *out, size_t room) {
     char tag[64];
     int tag_length = snprintf(tag, sizeof tag, "<%s>", name);
     const char *start = strstr(http->text, tag);
-    if (!start) return false;
+    if (!start) {
+        return false;
+    }
     start += tag_length;
     snprintf(out, room, "%.*s", (int)strcspn(start, "<"), start);
     return true;

@@ -17,21 +17,30 @@ bool move_piece(Job *job, Lane *lane, Piece *piece) {
     if (job->device && !job->fell_back) {
         Result result = DECLINED;
         for (int try = 0; piece->size > 0 && try < BUSY_TRIES; try++) {
-            if (try > 0) usleep(FIRST_PAUSE_US << (try - 1));
+            if (try > 0) {
+                usleep(FIRST_PAUSE_US << (try - 1));
+            }
             result = move_by_rdma(lane, piece);
-            if (result != FAILED || lane->http.code != 429 || interrupted) break;
+            if (result != FAILED || lane->http.code != 429 || interrupted) {
+                break;
+            }
         }
-        if (result != DECLINED) return result == DONE;
+        if (result != DECLINED) {
+            return result == DONE;
+        }
         if (!atomic_exchange(&job->fell_back, true)) {
             fprintf(stderr, "rcgate-copy: %s, so it goes over plain HTTP\n",
-                    piece->size ? "the server declined RDMA for this object" : "the object is empty");
+                    piece->size ? "the server declined RDMA for this object"
+                                : "the object is empty");
         }
     }
     return move_by_http(lane, piece) == DONE;
 }
 
 static void show_progress(const Job *job, uint64_t done) {
-    if (job->size <= job->piece_bytes || !isatty(STDERR_FILENO)) return;
+    if (job->size <= job->piece_bytes || !isatty(STDERR_FILENO)) {
+        return;
+    }
     fprintf(stderr, "\r%3.0f%%  %.0f of %.0f MB\033[K\r", 100.0 * done / job->size, done / 1e6,
             job->size / 1e6);
 }
@@ -46,9 +55,13 @@ static void *run_lane(void *context) {
         uint64_t size = smaller(job->size - offset, job->piece_bytes);
         well = interrupted ? fail(&lane.http, "interrupted")
                            : job->move(job, &lane, index, offset, size);
-        if (well) show_progress(job, job->bytes_done += size);
+        if (well) {
+            show_progress(job, job->bytes_done += size);
+        }
     }
-    if (!well && !atomic_exchange(&job->failed, true)) fail(&job->http, "%s", lane.http.error);
+    if (!well && !atomic_exchange(&job->failed, true)) {
+        fail(&job->http, "%s", lane.http.error);
+    }
     lane_close(&lane);
     return NULL;
 }
@@ -61,7 +74,11 @@ bool run_pieces(Job *job) {
         started++;
     }
     run_lane(job);
-    while (started > 0) pthread_join(helpers[--started], NULL);
-    if (isatty(STDERR_FILENO)) fputs("\033[K", stderr);
+    while (started > 0) {
+        pthread_join(helpers[--started], NULL);
+    }
+    if (isatty(STDERR_FILENO)) {
+        fputs("\033[K", stderr);
+    }
     return !job->failed;
 }

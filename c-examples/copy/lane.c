@@ -16,9 +16,13 @@ rc_device *open_device(const char *name) {
 
 bool lane_open(Lane *lane, const char *origin, rc_device *device, size_t capacity) {
     Http *http = &lane->http;
-    if (!http_open(http, origin)) return false;
+    if (!http_open(http, origin)) {
+        return false;
+    }
     void *buffer = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (buffer == MAP_FAILED) return fail(http, "cannot allocate %zu bytes: %m", capacity);
+    if (buffer == MAP_FAILED) {
+        return fail(http, "cannot allocate %zu bytes: %m", capacity);
+    }
     lane->buffer = buffer;
     lane->capacity = capacity;
     return !device || (ok(http, rc_region_create(device, buffer, capacity, 0, &lane->region)) &&
@@ -28,7 +32,9 @@ bool lane_open(Lane *lane, const char *origin, rc_device *device, size_t capacit
 void lane_close(Lane *lane) {
     rc_client_destroy(lane->client);
     /* Until the region is gone, the device may touch its memory. */
-    if (rc_region_destroy(lane->region) == RC_OK && lane->buffer) munmap(lane->buffer, lane->capacity);
+    if (rc_region_destroy(lane->region) == RC_OK && lane->buffer) {
+        munmap(lane->buffer, lane->capacity);
+    }
     http_close(&lane->http);
 }
 
@@ -37,7 +43,9 @@ static bool get_range(Lane *lane, const Piece *piece) {
     char range[64];
     snprintf(range, sizeof range, "bytes=%" PRIu64 "-%" PRIu64, piece->offset,
              piece->offset + piece->size - 1);
-    if (piece->size > 0) http_add_header(http, "Range", range);
+    if (piece->size > 0) {
+        http_add_header(http, "Range", range);
+    }
     http->into = lane->buffer;
     http->room = piece->size;
     return http_send(http, "GET", piece->target.text, NULL, 0) &&

@@ -1,4 +1,5 @@
-/* rcgate-copy: a file to or from a hipobj-rc-v2 gateway. rdma.c is the part that talks to rcgate. */
+/* rcgate-copy: a file to or from a hipobj-rc-v2 gateway. rdma.c is the part that talks to rcgate.
+ */
 #include "job.h"
 
 #include <getopt.h>
@@ -26,11 +27,17 @@ static const char *read_options(int argc, char **argv) {
     const struct option known[] = {{"device", 1, 0, 'd'}, {"help", 0, 0, 'h'}, {0}};
     const char *device = NULL;
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
-        if (letter == 'h') exit(fputs(USAGE, stdout) < 0);
-        if (letter != 'd') misuse("the options are not understood");
+        if (letter == 'h') {
+            exit(fputs(USAGE, stdout) < 0);
+        }
+        if (letter != 'd') {
+            misuse("the options are not understood");
+        }
         device = optarg;
     }
-    if (argc - optind != 2) misuse("it takes SRC and DST; put a name with spaces in quotes");
+    if (argc - optind != 2) {
+        misuse("it takes SRC and DST; put a name with spaces in quotes");
+    }
     return device;
 }
 
@@ -55,9 +62,13 @@ int main(int argc, char **argv) {
     static Job job = {.piece_bytes = PIECE_BYTES};
     const char *device = read_options(argc, argv), *from = argv[optind], *to = argv[optind + 1];
     bool uploads = is_url(to);
-    if (uploads == is_url(from)) misuse("exactly one of SRC and DST must be an http:// URL");
+    if (uploads == is_url(from)) {
+        misuse("exactly one of SRC and DST must be an http:// URL");
+    }
     const char *fault = read_url(uploads ? to : from, &job.url);
-    if (fault) misuse(fault);
+    if (fault) {
+        misuse(fault);
+    }
 
     struct sigaction once = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &once, NULL);

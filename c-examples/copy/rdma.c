@@ -10,13 +10,16 @@ static bool post(Http *http, const char *route) { return http_send(http, "POST",
 
 static Result prepare(Http *http, const rc_prepare_req *req, rc_prepare_resp *reply,
                       rc_wire_extras *offers) {
-    if (!ok(http, rc_wire_write_prepare(req, http_add_header, http))) return FAILED;
+    if (!ok(http, rc_wire_write_prepare(req, http_add_header, http))) {
+        return FAILED;
+    }
     if (!post(http, "/.hipobj-rc/prepare")) {
         int declined = 0;
         rc_wire_read_decline(http->code, http->headers, http->count, &declined);
         return declined ? DECLINED : FAILED;
     }
-    return ok(http, rc_wire_read_prepared(http->headers, http->count, reply, offers)) ? DONE : FAILED;
+    return ok(http, rc_wire_read_prepared(http->headers, http->count, reply, offers)) ? DONE
+                                                                                      : FAILED;
 }
 
 static bool ready(Http *http, rc_client_transfer *transfer, const rc_prepare_resp *reply,
@@ -36,7 +39,9 @@ static void cancel(Http *http, const rc_prepare_resp *reply) {
     char cause[sizeof http->error];
     strcpy(cause, http->error);
     rc_str_in id = {reply->session_id, reply->session_len};
-    if (rc_wire_write_cancel(id, http_add_header, http) == RC_OK) post(http, "/.hipobj-rc/cancel");
+    if (rc_wire_write_cancel(id, http_add_header, http) == RC_OK) {
+        post(http, "/.hipobj-rc/cancel");
+    }
     strcpy(http->error, cause);
 }
 

@@ -17,8 +17,12 @@ typedef struct {
 static bool read_range(Job *job, Lane *lane, uint64_t offset, uint64_t size) {
     for (uint64_t done = 0; done < size;) {
         ssize_t got = pread(job->fd, lane->buffer + done, size - done, offset + done);
-        if (got < 0) return fail(&lane->http, "cannot read the file: %m");
-        if (got == 0) return fail(&lane->http, "the file shrank while it was being read");
+        if (got < 0) {
+            return fail(&lane->http, "cannot read the file: %m");
+        }
+        if (got == 0) {
+            return fail(&lane->http, "the file shrank while it was being read");
+        }
         done += got;
     }
     return true;
@@ -29,10 +33,14 @@ static bool put_piece(Job *job, Lane *lane, uint64_t index, uint64_t offset, uin
     Etag *etags = job->context;
     Piece piece = {.op = RC_OP_PUT, .is_part = etags != NULL, .size = size};
     rc_wire_target target = job->url.target;
-    if (etags) target.part_number = index + 1;
+    if (etags) {
+        target.part_number = index + 1;
+    }
     bool moved = ok(&lane->http, rc_wire_write_target(&target, &piece.target)) &&
                  read_range(job, lane, offset, size) && move_piece(job, lane, &piece);
-    if (moved && etags) strcpy(etags[index].text, piece.etag);
+    if (moved && etags) {
+        strcpy(etags[index].text, piece.etag);
+    }
     return moved;
 }
 
@@ -42,9 +50,13 @@ static bool manage(Job *job, const char *method, const char *name, const char *v
     rc_wire_target object = job->url.target;
     object.upload_id[0] = 0;
     rc_wire_target_text path;
-    if (!ok(&job->http, rc_wire_write_target(&object, &path))) return false;
+    if (!ok(&job->http, rc_wire_write_target(&object, &path))) {
+        return false;
+    }
     char target[6000], *escaped = curl_easy_escape(job->http.curl, value, 0);
-    if (!escaped) return fail(&job->http, "out of memory");
+    if (!escaped) {
+        return fail(&job->http, "out of memory");
+    }
     snprintf(target, sizeof target, "%s?%s=%s", path.text, name, escaped);
     curl_free(escaped);
     return http_send(&job->http, method, target, body, body ? strlen(body) : 0);
@@ -54,7 +66,9 @@ static bool complete(Job *job, const Etag *etags) {
     char *xml = NULL;
     size_t length;
     FILE *out = open_memstream(&xml, &length);
-    if (!out) return fail(&job->http, "out of memory");
+    if (!out) {
+        return fail(&job->http, "out of memory");
+    }
     fputs("<CompleteMultipartUpload>", out);
     for (uint64_t index = 0; index < count_pieces(job); index++) {
         fprintf(out, "<Part><PartNumber>%" PRIu64 "</PartNumber><ETag>%s</ETag></Part>", index + 1,
@@ -72,11 +86,15 @@ static bool upload_parts(Job *job) {
     static Etag etags[MAX_PARTS];
     job->context = etags;
     char *id = job->url.target.upload_id;
-    if (!manage(job, "POST", "uploads", "", "")) return false;
+    if (!manage(job, "POST", "uploads", "", "")) {
+        return false;
+    }
     if (!http_element(&job->http, "UploadId", id, sizeof job->url.target.upload_id)) {
         return fail(&job->http, "the server's reply names no UploadId");
     }
-    if (run_pieces(job) && complete(job, etags)) return true;
+    if (run_pieces(job) && complete(job, etags)) {
+        return true;
+    }
 
     char cause[sizeof job->http.error];
     strcpy(cause, job->http.error);
@@ -88,7 +106,9 @@ static bool upload_parts(Job *job) {
 static bool name_object(Job *job, const char *path) {
     char *key = job->url.target.key;
     size_t length = strlen(key);
-    if (length > 0 && key[length - 1] != '/') return true;
+    if (length > 0 && key[length - 1] != '/') {
+        return true;
+    }
     size_t room = sizeof job->url.target.key - length;
     return (size_t)snprintf(key + length, room, "%s", basename(path)) < room ||
            fail(&job->http, "with the file's name, the key is over 1024 bytes");
@@ -97,14 +117,20 @@ static bool name_object(Job *job, const char *path) {
 bool upload(Job *job, const char *path) {
     struct stat status;
     job->fd = open(path, O_RDONLY | O_NONBLOCK);
-    if (job->fd < 0 || fstat(job->fd, &status) != 0) return fail(&job->http, "%s: %m", path);
-    if (!S_ISREG(status.st_mode)) return fail(&job->http, "%s is not a regular file", path);
+    if (job->fd < 0 || fstat(job->fd, &status) != 0) {
+        return fail(&job->http, "%s: %m", path);
+    }
+    if (!S_ISREG(status.st_mode)) {
+        return fail(&job->http, "%s is not a regular file", path);
+    }
     /* Those in /proc say that they are empty. */
     if (status.st_size == 0 && read(job->fd, &(char){0}, 1) != 0) {
         return fail(&job->http, "the size of %s is not known; copy it to a file first", path);
     }
     job->size = status.st_size;
     job->move = put_piece;
-    while (count_pieces(job) > MAX_PARTS) job->piece_bytes += PIECE_BYTES;
+    while (count_pieces(job) > MAX_PARTS) {
+        job->piece_bytes += PIECE_BYTES;
+    }
     return name_object(job, path) && (count_pieces(job) > 1 ? upload_parts(job) : run_pieces(job));
 }

@@ -15,26 +15,36 @@ static bool decode(const char *text, size_t length, char *field, size_t room) {
     int decoded_length = 0;
     char *decoded = curl_easy_unescape(NULL, length ? text : "", (int)length, &decoded_length);
     bool fits = decoded && (size_t)decoded_length == strlen(decoded) && strlen(decoded) < room;
-    if (fits) strcpy(field, decoded);
+    if (fits) {
+        strcpy(field, decoded);
+    }
     curl_free(decoded);
     return fits;
 }
 
 const char *read_url(const char *text, Url *url) {
     *url = (Url){0};
-    while (isspace((unsigned char)*text)) text++;
+    while (isspace((unsigned char)*text)) {
+        text++;
+    }
     const char *end = text + strlen(text);
-    while (end > text && isspace((unsigned char)end[-1])) end--;
+    while (end > text && isspace((unsigned char)end[-1])) {
+        end--;
+    }
 
     if (strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0) {
         return "a URL must look like http://HOST:PORT/bucket/key";
     }
-    if (strchr(text, '?')) return "a URL can have no query; write a ? in a key as %3F";
+    if (strchr(text, '?')) {
+        return "a URL can have no query; write a ? in a key as %3F";
+    }
     const char *host = strstr(text, "//") + 2, *slash = strchr(host, '/');
     if (!slash || slash == host || slash + 1 == end || slash[1] == '/') {
         return "a URL needs a host and a bucket, as in http://HOST:PORT/bucket/key";
     }
-    if ((size_t)(slash - text) >= sizeof url->origin) return "the host's name is too long";
+    if ((size_t)(slash - text) >= sizeof url->origin) {
+        return "the host's name is too long";
+    }
     memcpy(url->origin, text, slash - text);
 
     const char *bucket = slash + 1, *bucket_end = strchr(bucket, '/');

@@ -28,7 +28,9 @@ class Connection final : public httplib::Stream {
     ~Connection() {
         shutdown(socket_, SHUT_WR);
         auto deadline = std::chrono::steady_clock::now() + 1s;
-        while (std::chrono::steady_clock::now() < deadline && has_input() && fill()) unread_ = {};
+        while (std::chrono::steady_clock::now() < deadline && has_input() && fill()) {
+            unread_ = {};
+        }
         close(socket_);
     }
 
@@ -36,7 +38,9 @@ class Connection final : public httplib::Stream {
         head_.clear();
         body_bytes_.reset();
         for (auto waited = 0ms; waited < IDLE && !give_up; waited += TICK) {
-            if (has_input()) return true;
+            if (has_input()) {
+                return true;
+            }
         }
         return false;
     }
@@ -45,7 +49,9 @@ class Connection final : public httplib::Stream {
         request.headers.clear();
         for (const std::string &line : split(head_.substr(head_.find('\n') + 1), '\n')) {
             size_t colon = line.find(':');
-            if (colon == line.npos) continue;
+            if (colon == line.npos) {
+                continue;
+            }
             request.headers.emplace(line.substr(0, colon), trim(line.substr(colon + 1)));
         }
         body_bytes_ = 0;
@@ -56,11 +62,16 @@ class Connection final : public httplib::Stream {
     }
 
     ssize_t read(char *to, size_t size) {
-        if (head_.size() > MAX_HEAD || (unread_.empty() && !fill())) return -1;
+        if (head_.size() > MAX_HEAD || (unread_.empty() && !fill())) {
+            return -1;
+        }
         size = unread_.copy(to, size);
         unread_.remove_prefix(size);
-        if (body_bytes_) *body_bytes_ += size;
-        else head_.append(to, size);
+        if (body_bytes_) {
+            *body_bytes_ += size;
+        } else {
+            head_.append(to, size);
+        }
         return size;
     }
 
@@ -79,7 +90,9 @@ class Connection final : public httplib::Stream {
 
     bool fill() {
         ssize_t size = recv(socket_, buffer_.data(), buffer_.size(), 0);
-        if (size > 0) unread_ = std::string_view(buffer_.data(), size);
+        if (size > 0) {
+            unread_ = std::string_view(buffer_.data(), size);
+        }
         return size > 0;
     }
 
@@ -91,7 +104,9 @@ class Connection final : public httplib::Stream {
 };
 
 std::string body_length(const Request &request) {
-    if (request.has_header("Transfer-Encoding")) return "unknown";
+    if (request.has_header("Transfer-Encoding")) {
+        return "unknown";
+    }
     return request.has_header("Content-Length") ? request.get_header_value("Content-Length") : "0";
 }
 
@@ -106,12 +121,15 @@ void refuse(Response &response, const Refusal &refusal) {
 void Body::read(const std::function<void(std::string_view)> &take) {
     Sha256 hash;
     auto receive = [&](const char *bytes, size_t size) {
-        if (!expected_sha256.empty()) hash.update({bytes, size});
+        if (!expected_sha256.empty()) {
+            hash.update({bytes, size});
+        }
         take({bytes, size});
         return true;
     };
-    if (text_) receive(text_->data(), text_->size());
-    else if (reader_ && !(*reader_)(receive)) {
+    if (text_) {
+        receive(text_->data(), text_->size());
+    } else if (reader_ && !(*reader_)(receive)) {
         throw Refusal(400, "IncompleteBody", "the body was cut short");
     }
     if (!expected_sha256.empty() && hex(hash.finish()) != expected_sha256) {
@@ -123,8 +141,7 @@ const std::string &Body::text() {
     std::string text;
     read([&](std::string_view bytes) {
         if (text.append(bytes).size() > MAX_TEXT) {
-            throw Refusal(400, "MaxMessageLengthExceeded",
-                          "a body over 2 MiB must be an object, sent with x-amz-content-sha256");
+            throw Refusal(400, "MaxMessageLengthExceeded", "the body is over 2 MiB");
         }
     });
     return text_.emplace(std::move(text));
@@ -143,7 +160,9 @@ HttpServer::HttpServer(Handler handler) : handler_(std::move(handler)) {
     // Routing would wait for the body of a POST with no Content-Length, as control requests may be.
     set_pre_routing_handler([this](const Request &request, Response &response) {
         bool uploads = request.method == "PUT" || request.method == "POST";
-        if (uploads && body_length(request) != "0") return HandlerResponse::Unhandled;
+        if (uploads && body_length(request) != "0") {
+            return HandlerResponse::Unhandled;
+        }
         answer(request, nullptr, response);
         return HandlerResponse::Handled;
     });
@@ -167,7 +186,8 @@ int HttpServer::bind(const std::string &host, int port) {
 
 void HttpServer::finish(std::chrono::seconds patience) {
     finishing_ = true;
-    for (auto waited = 0ms; (connections_ > 0 || !is_running()) && waited < patience; waited += 5ms) {
+    for (auto waited = 0ms; (connections_ > 0 || !is_running()) && waited < patience;
+         waited += 5ms) {
         std::this_thread::sleep_for(5ms);
     }
     stop();
@@ -206,7 +226,9 @@ bool HttpServer::process_and_close_socket(socket_t socket) {
         bool answered = process_request(connection, false, closed, prepare);
 #endif
         // The rest of a refused body must not be read as a request.
-        if (!answered || !connection.has_read_body(length)) break;
+        if (!answered || !connection.has_read_body(length)) {
+            break;
+        }
     }
     connections_--;
     return true;

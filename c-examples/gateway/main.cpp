@@ -39,8 +39,12 @@ void read_address(const std::string &text, Options &options) {
     size_t colon = text.rfind(':');
     options.port = number("the port in --listen", trim(text.substr(colon + 1)), 0, 65535);
     std::string host = colon == text.npos ? "" : trim(text.substr(0, colon));
-    if (host.size() > 2 && host[0] == '[') host = host.substr(1, host.size() - 2);
-    if (!host.empty()) options.host = host;
+    if (host.size() > 2 && host[0] == '[') {
+        host = host.substr(1, host.size() - 2);
+    }
+    if (!host.empty()) {
+        options.host = host;
+    }
 }
 
 Options read_options(int argc, char **argv) {
@@ -57,15 +61,23 @@ Options read_options(int argc, char **argv) {
         default: throw std::invalid_argument("the options are not understood");
         }
     }
-    if (optind < argc) throw std::invalid_argument(argv[optind] + std::string(" is not an option"));
-    if (options.root.empty()) throw std::invalid_argument("--root is needed");
-    if (lowercase(options.device) == "none") options.device = "none";
+    if (optind < argc) {
+        throw std::invalid_argument(argv[optind] + std::string(" is not an option"));
+    }
+    if (options.root.empty()) {
+        throw std::invalid_argument("--root is needed");
+    }
+    if (lowercase(options.device) == "none") {
+        options.device = "none";
+    }
     return options;
 }
 
 std::string required_variable(const std::string &name) {
     const char *value = getenv(name.c_str());
-    if (!value || trim(value).empty()) throw std::invalid_argument(name + " is not set");
+    if (!value || trim(value).empty()) {
+        throw std::invalid_argument(name + " is not set");
+    }
     return trim(value);
 }
 
@@ -107,9 +119,13 @@ void serve(const Options &options) {
         printf("stopped; sessions cancelled: %u\n", cancelled);
     });
     bool stopped_by_us = http.run();
-    if (!stopped_by_us) kill(getpid(), SIGTERM);
+    if (!stopped_by_us) {
+        kill(getpid(), SIGTERM);
+    }
     stopper.join();
-    if (!stopped_by_us) throw std::runtime_error("the listening socket failed");
+    if (!stopped_by_us) {
+        throw std::runtime_error("the listening socket failed");
+    }
 }
 
 } // namespace

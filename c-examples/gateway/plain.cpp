@@ -12,15 +12,21 @@ constexpr size_t CHUNK = 256 << 10;
 std::string query_names(const Request &request) {
     std::string names;
     for (const auto &param : request.params) {
-        if (param.first != "x-id") names += (names.empty() ? "?" : "&") + param.first;
+        if (param.first != "x-id") {
+            names += (names.empty() ? "?" : "&") + param.first;
+        }
     }
     return names;
 }
 
 void copy_param(const Request &request, const char *name, char (&field)[1025]) {
-    if (!request.has_param(name)) return;
+    if (!request.has_param(name)) {
+        return;
+    }
     std::string value = request.get_param_value(name);
-    if (value.empty()) throw Refusal(400, "InvalidArgument", name + std::string(" is empty"));
+    if (value.empty()) {
+        throw Refusal(400, "InvalidArgument", name + std::string(" is empty"));
+    }
     snprintf(field, sizeof field, "%s", value.c_str());
 }
 
@@ -44,20 +50,27 @@ rc_wire_target target_of(const Request &request) {
 }
 
 // The first byte and the length. Like S3, it ignores a header that is not one range.
-std::pair<uint64_t, uint64_t> choose_range(const Request &request, uint64_t size, Response &response) {
+std::pair<uint64_t, uint64_t> choose_range(const Request &request, uint64_t size,
+                                           Response &response) {
     static const std::regex one_range(R"(bytes=(\d{0,19})-(\d{0,19}))");
     std::string header = request.get_header_value("Range");
     std::smatch bounds;
-    if (!std::regex_match(header, bounds, one_range) || header == "bytes=-") return {0, size};
+    if (!std::regex_match(header, bounds, one_range) || header == "bytes=-") {
+        return {0, size};
+    }
 
     uint64_t first = 0, end = size;
     if (bounds.length(1) == 0) {
         first = size - std::min<uint64_t>(size, std::stoull(bounds[2]));
     } else {
         first = std::stoull(bounds[1]);
-        if (bounds.length(2)) end = std::min<uint64_t>(size, std::stoull(bounds[2]) + 1);
+        if (bounds.length(2)) {
+            end = std::min<uint64_t>(size, std::stoull(bounds[2]) + 1);
+        }
     }
-    if (first >= end) throw Refusal(416, "InvalidRange", "the range is outside the object");
+    if (first >= end) {
+        throw Refusal(416, "InvalidRange", "the range is outside the object");
+    }
     response.status = 206;
     response.set_header("Content-Range", "bytes " + std::to_string(first) + "-" +
                                              std::to_string(end - 1) + "/" + std::to_string(size));
@@ -68,7 +81,9 @@ void get_object(const Store &store, const Request &request, Response &response) 
     auto file = std::make_shared<File>(store.open(target_of(request)));
     auto [first, length] = choose_range(request, file->size(), response);
     response.set_header("ETag", file->etag());
-    if (length == 0) return;
+    if (length == 0) {
+        return;
+    }
     auto provide = [file, first = first](size_t sent, size_t left, httplib::DataSink &sink) {
         thread_local std::vector<char> chunk(CHUNK);
         ssize_t got = pread(file->fd(), chunk.data(), std::min(left, CHUNK), first + sent);
@@ -80,12 +95,16 @@ void get_object(const Store &store, const Request &request, Response &response) 
 void put_object(const Store &store, const Request &request, Body &body, Response &response) {
     // To ignore one of these would store the wrong bytes, or over the wrong object.
     for (std::string name : {"x-amz-copy-source", "If-Match", "If-None-Match", "Content-Range"}) {
-        if (request.has_header(name)) throw Refusal(501, "NotImplemented", name + " is not served");
+        if (request.has_header(name)) {
+            throw Refusal(501, "NotImplemented", name + " is not served");
+        }
     }
     auto fill = [&](File &file) {
         std::string chunk;
         body.read([&](std::string_view bytes) {
-            if (chunk.append(bytes).size() < CHUNK) return;
+            if (chunk.append(bytes).size() < CHUNK) {
+                return;
+            }
             file.append(chunk);
             chunk.clear();
         });
@@ -101,7 +120,9 @@ std::vector<std::string> elements(const std::string &xml, const std::string &nam
     for (size_t at = 0, end; (at = xml.find(open, at)) != xml.npos; at = end) {
         at += open.size();
         end = xml.find(close, at);
-        if (end != xml.npos) found.push_back(trim(xml.substr(at, end - at)));
+        if (end != xml.npos) {
+            found.push_back(trim(xml.substr(at, end - at)));
+        }
     }
     return found;
 }
@@ -114,7 +135,8 @@ std::vector<Store::Part> read_parts(const std::string &xml) {
     }
     std::vector<Store::Part> parts;
     for (size_t index = 0; index < numbers.size(); index++) {
-        parts.push_back({part_number(numbers[index]), std::regex_replace(etags[index], quote, "\"")});
+        parts.push_back(
+            {part_number(numbers[index]), std::regex_replace(etags[index], quote, "\"")});
         if (index > 0 && parts[index].number <= parts[index - 1].number) {
             throw Refusal(400, "InvalidPartOrder", "the parts are not in ascending order");
         }

@@ -21,7 +21,9 @@ void add_header(void *response, const char *name, const char *value) {
 } // namespace
 
 Rdma::Rdma(const Store &store, const std::string &device, uint32_t timeout_ms) : store_(store) {
-    if (device == "none") return;
+    if (device == "none") {
+        return;
+    }
     rc_device_opts options;
     check(rc_device_opts_init(&options));
     options.dev_name = device.c_str();
@@ -37,19 +39,21 @@ Rdma::Rdma(const Store &store, const std::string &device, uint32_t timeout_ms) :
 
 bool Rdma::serve(const Request &request, rc_principal_id who, Response &response) {
     Headers headers;
-    for (const auto &[name, value] : request.headers) headers.push_back({str(name), str(value)});
+    for (const auto &[name, value] : request.headers) {
+        headers.push_back({str(name), str(value)});
+    }
     try {
         int route;
         check(rc_wire_route(str(request.method), str(request.target), headers.data(),
                             headers.size(), &route));
-        if (route == RC_WIRE_PLAIN) return false;
+        if (route == RC_WIRE_PLAIN) {
+            return false;
+        }
         switch (server_ ? route : RC_WIRE_DECLINE) {
         case RC_WIRE_PREPARE: prepare(headers, who, response); break;
         case RC_WIRE_READY: ready(headers, who, response); break;
         case RC_WIRE_CANCEL: cancel(headers, who, response); break;
-        default:
-            response.status = 501;
-            check(rc_wire_write_decline(add_header, &response));
+        default: response.status = 501; check(rc_wire_write_decline(add_header, &response));
         }
         return true;
     } catch (...) {
@@ -65,8 +69,11 @@ void Rdma::prepare(const Headers &headers, rc_principal_id who, Response &respon
     // Authorize here, and refuse all that can be refused: some clients miss a failed READY.
     rc_wire_target target = read_target({req.target.ptr, req.target.len});
     std::optional<File> object;
-    if (req.op == RC_OP_PUT) store_.check_put(target);
-    else object = store_.open(target);
+    if (req.op == RC_OP_PUT) {
+        store_.check_put(target);
+    } else {
+        object = store_.open(target);
+    }
     if (object && req.offset + req.size > object->size()) {
         throw Refusal(416, "InvalidRange", "the range ends past the end of the object");
     }
@@ -75,7 +82,9 @@ void Rdma::prepare(const Headers &headers, rc_principal_id who, Response &respon
     check(rc_prepare(server_.get(), &req, &resp));
     rc_str_in id{resp.session_id, resp.session_len};
     try {
-        if (object) stage(id, *object, req.offset);
+        if (object) {
+            stage(id, *object, req.offset);
+        }
         check(rc_finish_prepare(server_.get(), id, 1));
     } catch (...) {
         rc_finish_prepare(server_.get(), id, 0);
@@ -148,13 +157,17 @@ void Rdma::cancel(const Headers &headers, rc_principal_id who, Response &respons
 std::string Rdma::metrics() {
     std::string text(64 << 10, '\0');
     size_t length = 0;
-    if (server_) check(rc_server_metrics(server_.get(), text.data(), text.size(), &length));
+    if (server_) {
+        check(rc_server_metrics(server_.get(), text.data(), text.size(), &length));
+    }
     return text.substr(0, length);
 }
 
 uint32_t Rdma::drain(uint32_t timeout_ms) {
     uint32_t cancelled = 0;
-    if (server_) rc_server_drain(server_.get(), timeout_ms, &cancelled);
+    if (server_) {
+        rc_server_drain(server_.get(), timeout_ms, &cancelled);
+    }
     return cancelled;
 }
 

@@ -34,14 +34,17 @@ Authorization read_authorization(const Request &request) {
 void check_time_and_scope(const Authorization &claim) {
     tm time{};
     const char *end = strptime(claim.time.c_str(), "%Y%m%dT%H%M%SZ", &time);
-    if (!end || *end) throw Refusal(403, "AccessDenied", "x-amz-date is missing or malformed");
+    if (!end || *end) {
+        throw Refusal(403, "AccessDenied", "x-amz-date is missing or malformed");
+    }
     if (std::abs(difftime(timegm(&time), std::time(nullptr))) > MAX_SKEW_SECONDS) {
         throw Refusal(403, "RequestTimeTooSkewed", "x-amz-date is over 15 minutes from our clock");
     }
     std::vector<std::string> scope = split(claim.scope, '/');
     if (scope.size() != 4 || scope[0] != claim.time.substr(0, 8) || scope[2] != "s3" ||
         scope[3] != "aws4_request") {
-        throw Refusal(403, "AccessDenied", "the credential's scope is not DATE/REGION/s3/aws4_request");
+        throw Refusal(403, "AccessDenied",
+                      "the credential's scope is not DATE/REGION/s3/aws4_request");
     }
 }
 
@@ -81,16 +84,30 @@ std::string escape(std::string_view text, std::string_view also_kept = "") {
 // The path and the query, a line each, as the specification has them.
 std::string canonical_target(const Request &request) {
     std::multimap<std::string, std::string> sorted;
-    for (const auto &[name, value] : request.params) sorted.emplace(escape(name), escape(value));
+    for (const auto &[name, value] : request.params) {
+        sorted.emplace(escape(name), escape(value));
+    }
     std::string query;
-    for (const auto &[name, value] : sorted) query += (query.empty() ? "" : "&") + name + "=" + value;
+    for (const auto &[name, value] : sorted) {
+        query += (query.empty() ? "" : "&") + name + "=" + value;
+    }
     return escape(request.path, "/") + "\n" + query;
 }
 
-// The same as they were sent, which is how curl before 8.3 signs them.
+// The same as they were sent, which is how older curl signs them.
 std::string verbatim_target(const Request &request) {
     std::vector<std::string> pieces = split(request.target, '?');
     return pieces[0] + "\n" + (pieces.size() > 1 ? pieces[1] : "");
+}
+
+// Nobody has been authenticated yet, so only a small body is read.
+std::string hash_of(Body &body) {
+    try {
+        return hex(sha256(body.text()));
+    } catch (const Refusal &) {
+        throw Refusal(403, "SignatureDoesNotMatch",
+                      "the signature is wrong, or a body this large needs x-amz-content-sha256");
+    }
 }
 
 } // namespace
@@ -103,13 +120,16 @@ void authenticate(const Credentials &credentials, const Request &request, Body &
     check_time_and_scope(claim);
     std::string headers = canonical_headers(request, split(claim.signed_headers, ';'));
     std::string key = "AWS4" + credentials.secret_key;
-    for (const std::string &step : split(claim.scope, '/')) key = hmac_sha256(key, step);
+    for (const std::string &step : split(claim.scope, '/')) {
+        key = hmac_sha256(key, step);
+    }
 
     auto is_signed = [&](const std::string &target, const std::string &payload) {
         std::string canonical = request.method + "\n" + target + "\n" + headers + "\n" +
                                 claim.signed_headers + "\n" + payload;
-        std::string signature = hex(hmac_sha256(
-            key, ALGORITHM + "\n" + claim.time + "\n" + claim.scope + "\n" + hex(sha256(canonical))));
+        std::string signature =
+            hex(hmac_sha256(key, ALGORITHM + "\n" + claim.time + "\n" + claim.scope + "\n" +
+                                     hex(sha256(canonical))));
         return claim.signature.size() == signature.size() &&
                CRYPTO_memcmp(claim.signature.data(), signature.data(), signature.size()) == 0;
     };
@@ -121,10 +141,12 @@ void authenticate(const Credentials &credentials, const Request &request, Body &
     // Older curl sends no hash. It signs that of --data, and that of nothing for --upload-file.
     std::string payload = request.get_header_value("X-Amz-Content-Sha256");
     bool genuine = payload.empty() ? is_signed_over(hex(sha256(""))) || is_signed_over(UNSIGNED) ||
-                                         is_signed_over(hex(sha256(body.text())))
+                                         is_signed_over(hash_of(body))
                                    : is_signed_over(payload);
     if (!genuine) {
         throw Refusal(403, "SignatureDoesNotMatch", "the signature is wrong; check the secret key");
     }
-    if (payload != UNSIGNED) body.expected_sha256 = lowercase(payload);
+    if (payload != UNSIGNED) {
+        body.expected_sha256 = lowercase(payload);
+    }
 }

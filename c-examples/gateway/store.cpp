@@ -16,7 +16,9 @@ namespace {
 constexpr auto ABANDONED_AFTER = std::chrono::hours(24);
 
 void check(bool succeeded, const char *action) {
-    if (!succeeded) throw std::system_error(errno, std::generic_category(), action);
+    if (!succeeded) {
+        throw std::system_error(errno, std::generic_category(), action);
+    }
 }
 
 struct stat status_of(const File &file) {
@@ -61,7 +63,8 @@ std::string unquoted(const std::string &etag) {
 
 void append_file(File &to, const File &from) {
     ssize_t sent;
-    while ((sent = sendfile(to.fd(), from.fd(), nullptr, 1 << 30)) > 0) {}
+    while ((sent = sendfile(to.fd(), from.fd(), nullptr, 1 << 30)) > 0) {
+    }
     check(sent == 0, "cannot join the parts");
 }
 
@@ -78,7 +81,9 @@ File &File::operator=(File &&other) {
 }
 
 File::~File() {
-    if (fd_ >= 0) close(fd_);
+    if (fd_ >= 0) {
+        close(fd_);
+    }
 }
 
 uint64_t File::size() const { return status_of(*this).st_size; }
@@ -95,7 +100,9 @@ void File::read(uint64_t offset, void *to, size_t size) const {
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(fd_, static_cast<char *>(to) + done, size - done, offset + done);
         check(got >= 0, "cannot read the object");
-        if (got == 0) throw std::runtime_error("the object shrank while it was being read");
+        if (got == 0) {
+            throw std::runtime_error("the object shrank while it was being read");
+        }
         done += got;
     }
 }
@@ -123,7 +130,9 @@ Store::Place Store::find(const rc_wire_target &target, bool make_folders) const 
         throw Refusal(404, "NoSuchBucket", "no folder in the gateway's root has the bucket's name");
     }
     for (size_t depth = 0; depth + 1 < names.size() && folder.fd() >= 0; depth++) {
-        if (is_in_the_way(folder, names[depth], S_IFDIR)) return {std::move(folder), ""};
+        if (is_in_the_way(folder, names[depth], S_IFDIR)) {
+            return {std::move(folder), ""};
+        }
         if (make_folders) {
             check(mkdirat(folder.fd(), names[depth].c_str(), 0777) == 0 || errno == EEXIST,
                   "cannot make the key's folder");
@@ -140,7 +149,9 @@ File Store::open(const rc_wire_target &target) const {
     }
     Place place = find(target, false);
     File file = place.folder.fd() < 0 ? File(-1) : open_in(place.folder, place.name);
-    if (file.fd() < 0) throw Refusal(404, "NoSuchKey", "no object has that key");
+    if (file.fd() < 0) {
+        throw Refusal(404, "NoSuchKey", "no object has that key");
+    }
     return file;
 }
 
@@ -148,10 +159,13 @@ void Store::check_put(const rc_wire_target &target) const {
     if (find(target, false).name.empty()) {
         throw Refusal(409, "KeyConflict", "a file, folder or link is in the way of that key");
     }
-    if (target.upload_id[0]) existing_upload(target);
+    if (target.upload_id[0]) {
+        existing_upload(target);
+    }
 }
 
-std::string Store::put(const rc_wire_target &target, const std::function<void(File &)> &fill) const {
+std::string Store::put(const rc_wire_target &target,
+                       const std::function<void(File &)> &fill) const {
     check_put(target);
     mkdir(scratch_.c_str(), 0700);
     RemovedAtExit draft{scratch_ / random_id()};
@@ -183,7 +197,9 @@ fs::path Store::upload_path(const rc_wire_target &target, const std::string &id)
 
 fs::path Store::existing_upload(const rc_wire_target &target) const {
     fs::path upload = upload_path(target, target.upload_id);
-    if (!fs::exists(upload)) throw Refusal(404, "NoSuchUpload", "that key has no such upload");
+    if (!fs::exists(upload)) {
+        throw Refusal(404, "NoSuchUpload", "that key has no such upload");
+    }
     return upload;
 }
 
@@ -222,6 +238,8 @@ void Store::remove_abandoned() const {
     std::error_code ignored;
     auto cutoff = fs::file_time_type::clock::now() - ABANDONED_AFTER;
     for (const fs::directory_entry &entry : fs::directory_iterator(scratch_, ignored)) {
-        if (entry.last_write_time(ignored) < cutoff) fs::remove_all(entry, ignored);
+        if (entry.last_write_time(ignored) < cutoff) {
+            fs::remove_all(entry, ignored);
+        }
     }
 }

@@ -10,7 +10,9 @@ namespace {
 unsigned char *writable(std::string &text) { return reinterpret_cast<unsigned char *>(&text[0]); }
 
 void check(bool succeeded) {
-    if (!succeeded) throw std::runtime_error("OpenSSL failed");
+    if (!succeeded) {
+        throw std::runtime_error("OpenSSL failed");
+    }
 }
 
 } // namespace
@@ -46,7 +48,9 @@ std::string hmac_sha256(std::string_view key, std::string_view bytes) {
 std::string hex(std::string_view bytes) {
     const char *digits = "0123456789abcdef";
     std::string text;
-    for (unsigned char byte : bytes) text += {digits[byte >> 4], digits[byte & 15]};
+    for (unsigned char byte : bytes) {
+        text += {digits[byte >> 4], digits[byte & 15]};
+    }
     return text;
 }
 
@@ -63,15 +67,20 @@ std::string trim(std::string_view text) {
 }
 
 std::string lowercase(std::string text) {
-    for (char &letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
+    for (char &letter : text) {
+        letter = std::tolower(static_cast<unsigned char>(letter));
+    }
     return text;
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {
     std::vector<std::string> pieces(1);
     for (char letter : text) {
-        if (letter == separator) pieces.emplace_back();
-        else pieces.back() += letter;
+        if (letter == separator) {
+            pieces.emplace_back();
+        } else {
+            pieces.back() += letter;
+        }
     }
     return pieces;
 }

@@ -12,7 +12,9 @@ bool __real_http_send(Http *, const char *method, const char *target, const void
 bool __wrap_http_send(Http *http, const char *method, const char *target, const void *body,
                       size_t size) {
     const char *before = getenv("BEFORE"), *spoil = getenv("SPOIL");
-    if (before && strstr(target, before)) CHECK(system(getenv("RUN")) != -1);
+    if (before && strstr(target, before)) {
+        CHECK(system(getenv("RUN")) != -1);
+    }
     bool succeeded = __real_http_send(http, method, target, body, size);
     char *value = (char *)http_header(http, spoil ? spoil : "");
     if (*value) {

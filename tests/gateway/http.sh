@@ -11,17 +11,22 @@ says 'x-amz-rdma-reply: 200:01' prepare GET /bucket/hello
 [ "$(metric sessions)" = 1 ]
 AWS_SECRET_ACCESS_KEY=wrong says 'HTTP/1.1 403' prepare GET /bucket/hello
 AWS_SECRET_ACCESS_KEY=wrong says SignatureDoesNotMatch s3 /bucket/forged -T hello
+head -c 3M /dev/zero >large
+AWS_SECRET_ACCESS_KEY=wrong says 'HTTP/1.1 403' s3 /bucket/forged -T large
 AWS_ACCESS_KEY_ID=nobody says InvalidAccessKeyId s3 /bucket/hello
 says 'HTTP/1.1 403' curl -qsi "$url/bucket/hello"
 says RequestTimeTooSkewed s3 /bucket/hello -H 'x-amz-date: 20200101T000000Z'
-says Mismatch s3 /bucket/forged -T hello -H "x-amz-content-sha256: $(sha256sum </dev/null | cut -c-64)"
-says 'HTTP/1.1 200' s3 /bucket/data -T hello -H "x-amz-content-sha256: $(sha256sum <hello | cut -c-64)"
+hash_header() { echo "x-amz-content-sha256: $(sha256sum "$1" | cut -c-64)"; }
+says Mismatch s3 /bucket/forged -T hello -H "$(hash_header large)"
+says 'HTTP/1.1 200' s3 /bucket/data -T hello -H "$(hash_header hello)"
 # A genuine signature, sent again with one more header.
 s3 /bucket/hello -v >/dev/null 2>trace
 sed -n 's/\r//; s/^> \(Authorization\|X-Amz-\)/\1/Ip' trace >signed
 says 'HTTP/1.1 200' curl -qsi -H @signed "$url/bucket/hello"
-says 'x-amz-rdma-size is not signed' curl -qsi -H @signed -H 'x-amz-rdma-size: 1' "$url/bucket/hello"
+says 'size is not signed' curl -qsi -H @signed -H 'x-amz-rdma-size: 1' "$url/bucket/hello"
 says SignatureDoesNotMatch curl -qsi -H @signed "$url/bucket/data"
+# The specification signs the canonical path, however it is then spelled.
+says 'HTTP/1.1 200' curl -qsi -H @signed "$url/bucket/h%65llo"
 [ "$(metric sessions)" = 1 ]
 [ ! -e "$root/bucket/forged" ]
 
@@ -102,7 +107,8 @@ says 'HTTP/1.1 200' control cancel "session:$session" cookie:0
 says 'HTTP/1.1 404' ready "$session"
 
 # SIGTERM refuses new sessions, and lets an open one finish.
-RUN="kill -TERM $gateway; sleep 0.2" BEFORE=/ready says 'over RDMA' faulty_copy hello "$url/bucket/last"
+RUN="kill -TERM $gateway; sleep 0.2" BEFORE=/ready \
+    says 'over RDMA' faulty_copy hello "$url/bucket/last"
 stop_gateway
 has "$last_words" 'sessions cancelled: 0'
 cmp hello "$root/bucket/last"

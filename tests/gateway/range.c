@@ -13,8 +13,11 @@ int main(int argc, char **argv) {
     CHECK(device && lane_open(&lane, url.origin, device, piece.size));
 
     Result result = move_by_rdma(&lane, &piece);
-    if (result == DONE) fwrite(lane.buffer, 1, piece.size, stdout);
-    else fprintf(stderr, "%s\n", lane.http.error);
+    if (result == DONE) {
+        fwrite(lane.buffer, 1, piece.size, stdout);
+    } else {
+        fprintf(stderr, "%s\n", lane.http.error);
+    }
     lane_close(&lane);
     rc_device_destroy(device);
     return result != DONE;

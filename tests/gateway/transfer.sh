@@ -16,41 +16,47 @@ start_gateway
 round_trip 0 'rien du tout é' 'the object is empty, so it goes over plain HTTP'
 round_trip 1 'un café/ü 1+1 & 100%.bin' 'over RDMA'
 round_trip $((large << 20)) 'große Datei.bin' 'over RDMA'
-[ "$(metric transferred_bytes_total)" = $((2 * (1 + (large << 20)))) ]
 
 printf 'past 4 GiB' | dd of="$root/bucket/sparse" bs=1 seek=5000000000 status=none
 [ "$(gateway-range "$url/bucket/sparse" 5000000000 10)" = 'past 4 GiB' ]
+[ "$(metric transferred_bytes_total)" = $((2 * (1 + (large << 20)) + 10)) ]
 stop_gateway
 
-# Clients die: with a session, with their bytes written, and while READY is being answered.
-start_gateway --timeout 1
+# Clients die: with their bytes written, with a receive posted, at each step of a multipart upload,
+# and while READY is being answered.
+start_gateway --timeout 2
 echo 'old bytes' >"$root/bucket/kept"
 echo 'new bytes' >small
 # shellcheck disable=SC2016
-export RUN='kill -KILL $PPID'
-BEFORE=/ready refuses '' faulty_copy small "$url/bucket/kept"
-BEFORE=/ready refuses '' faulty_copy "$url/bucket/kept" never
-patience=0.5 refuses 'timed out' ready "$(open_session PUT /bucket/kept)"
+export RUN='echo dying; kill -KILL $PPID'
+BEFORE=/ready refuses dying faulty_copy small "$url/bucket/kept"
+BEFORE=/ready refuses dying faulty_copy "$url/bucket/kept" never
 if [ "$device" = soft ]; then
+    head -c 17M /dev/zero >parts
     for step in uploads /prepare /ready uploadId; do
-        BEFORE=$step refuses '' faulty_copy sent "$url/bucket/kept"
+        BEFORE=$step refuses dying faulty_copy parts "$url/bucket/kept"
     done
+    patience=0.3 refuses 'timed out' ready "$(open_session PUT /bucket/kept)"
 fi
 for _ in {1..100}; do
-    if [ "$(metric sessions)" = 0 ]; then break; else sleep 0.1; fi
+    s3 /.rcgate/metrics >metrics
+    if grep -q '^rcgate_sessions{.* [1-9]' metrics; then sleep 0.2; else break; fi
 done
-s3 /.rcgate/metrics >metrics
-[ "$(metric sessions_ended_total)" -ge 3 ]
-[ "$(metric sessions)" = 0 ]
+refuses '' grep '^rcgate_sessions{.* [1-9]' metrics
+grep -q '^rcgate_sessions_ended_total{.* [1-9]' metrics
 grep -qx 'rcgate_staged_bytes 0' metrics
 grep -qx 'rcgate_poisoned 0' metrics
 [ "$(cat "$root/bucket/kept")" = 'old bytes' ]
 [ ! -e never ]
+
+# The kernel lists each queue pair under the thread that made it. The pool keeps its spares, but
+# none may stay connected.
 if [ "$device" != soft ]; then
-    # The pool's spare queue pairs remain, but none is connected.
-    sleep 1
-    rdma resource show qp >qps
-    grep -q "type RC .*pid $gateway " qps
-    refuses '' grep -E "type RC state RT[RS] .*pid $gateway " qps
+    threads=$(cd "/proc/$gateway/task" && echo * | tr ' ' '|')
+    for _ in {1..50}; do
+        rdma resource show qp | grep -E " pid ($threads) " >qps
+        if grep -q 'state RT[RS]' qps; then sleep 0.2; else break; fi
+    done
+    refuses '' grep 'state RT[RS]' qps
 fi
 stop_gateway

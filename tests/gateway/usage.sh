@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2016
 # The two examples' command lines, and the copier when things go wrong.
-refuses 'AWS_SECRET_ACCESS_KEY is not set' env AWS_SECRET_ACCESS_KEY=' ' rcgate-gateway --root "$root"
+AWS_SECRET_ACCESS_KEY=' ' refuses 'SECRET_ACCESS_KEY is not set' rcgate-gateway --root "$root"
 refuses '--root is needed' rcgate-gateway
 refuses 'cannot serve nowhere: No such file' rcgate-gateway --root nowhere
 refuses 'from 0 to 65535' rcgate-gateway --root "$root" --listen 127.0.0.1:99999
@@ -58,7 +58,8 @@ AWS_ACCESS_KEY_ID='' refuses 'set AWS_ACCESS_KEY_ID' copy "$url/bucket/a b" back
 echo before >back
 SPOIL=x-amz-rdma-checksum refuses checksum faulty_copy "$url/bucket/a b" back
 SPOIL=x-amz-rdma-capabilities refuses 'takes no parts' faulty_copy large "$url/bucket/a b"
-BEFORE=/prepare RUN="touch '$root/bucket/<a&b>'" refuses 'changed while' faulty_copy "$url/bucket/<a&b>" back
+BEFORE=/prepare RUN="touch '$root/bucket/<a&b>'" \
+    refuses 'changed while' faulty_copy "$url/bucket/<a&b>" back
 BEFORE=uploads RUN='kill -TERM $PPID' refuses interrupted faulty_copy large "$url/bucket/a b"
 [ "$(cat back "$root/bucket/a b")" = $'before\nhello' ]
 [ -z "$(find . -name '.rcgate-copy-*')$(ls -A "$root/.rcgate")" ]

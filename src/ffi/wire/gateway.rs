@@ -130,9 +130,9 @@ pub unsafe extern "C" fn rc_wire_write_prepared(
     })
 }
 
-/// Writes the headers of FINAL, the 200 that answers a READY. `extras` may be NULL. For a PUT, first
-/// put the stored object's etag and version in `resp`; their bytes outside printable ASCII are sent
-/// as %XX. The outcome `RC_READY_BUSY` gives `RC_E_STATE`, whose 409 lets the client try again.
+/// Writes the headers of FINAL, the 200 that answers a READY. `extras` may be NULL. For a PUT,
+/// first put the stored etag and version in `resp`. Their bytes outside printable ASCII are sent as
+/// %XX. The outcome `RC_READY_BUSY` gives `RC_E_STATE`, whose 409 lets the client try again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_write_final(
     resp: *const rc_ready_resp,
@@ -187,7 +187,7 @@ pub extern "C" fn rc_wire_http_code(status: c_int) -> u16 {
     failure(status).map_or(200, |failure| failure.code)
 }
 
-/// The `Code` of the S3 error document for one of our status codes, or "" for `RC_OK`. It is static.
+/// The `Code` of the S3 error document for one of our status codes; "" for `RC_OK`. It is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rc_wire_error_name(status: c_int) -> *const c_char {
     failure(status).map_or(c"", |failure| failure.name).as_ptr()
