@@ -53,7 +53,9 @@ bool Rdma::serve(const Request &request, rc_principal_id who, Response &response
         case RC_WIRE_PREPARE: prepare(headers, who, response); break;
         case RC_WIRE_READY: ready(headers, who, response); break;
         case RC_WIRE_CANCEL: cancel(headers, who, response); break;
-        default: response.status = 501; check(rc_wire_write_decline(add_header, &response));
+        default:
+            response.status = 501;
+            check(rc_wire_write_decline(add_header, &response));
         }
         return true;
     } catch (...) {

@@ -59,8 +59,9 @@ std::string canonical_headers(const Request &request, const std::vector<std::str
     std::string lines;
     for (const std::string &name : names) {
         lines += name + ":";
-        for (size_t index = 0; index < request.get_header_value_count(name); index++) {
-            lines += (index ? "," : "") + request.get_header_value(name, index);
+        auto [first, end] = request.headers.equal_range(name);
+        for (auto header = first; header != end; ++header) {
+            lines += (header == first ? "" : ",") + header->second;
         }
         lines += "\n";
     }

@@ -6,7 +6,7 @@ work=$(mktemp -d)
 root=$work/root
 mkdir -p "$root/bucket"
 gateway=
-trap '[ -z "$gateway" ] || kill -KILL "$gateway"; rm -rf "$work"' EXIT
+trap '[ -z "$gateway" ] || kill -KILL "$gateway" || true; rm -rf "$work"' EXIT
 
 # start_gateway [OPTION...]: sets $url.
 start_gateway() {

@@ -6,7 +6,7 @@ refuses 'cannot serve nowhere: No such file' rcgate-gateway --root nowhere
 refuses 'from 0 to 65535' rcgate-gateway --root "$root" --listen 127.0.0.1:99999
 refuses 'needs an IP address' rcgate-gateway --root "$root" --listen 0 --device soft@x
 
-start_gateway --listen ' 0 ' --device ' Soft '
+RCGATE_DEVICES=soft@x start_gateway --listen ' 0 ' --device ' Soft '
 has "$url" http://127.0.0.1:
 refuses 'in use' rcgate-gateway --root "$root" --device none --listen "${url#http://}"
 echo hello >'my file'
@@ -33,7 +33,7 @@ says 'over RDMA' copy large "$url/bucket/<a&b>"
 mkdir folder
 says 'over RDMA' copy "$url/bucket/<a&b>" folder
 cmp large 'folder/<a&b>'
-says 'over RDMA' copy "$url/bucket/a b" /dev/null
+RCGATE_DEVICES=soft@x says 'over RDMA' copy "$url/bucket/a b" /dev/null
 
 refuses 'exactly one of SRC and DST' copy 'my file' 127.0.0.1/bucket/key
 refuses 'put a name with spaces in quotes' copy my file "$url/bucket/key"
