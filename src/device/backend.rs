@@ -10,7 +10,7 @@ use crate::base::{Gid, Lkey, Psn, Qpn, Result, Rkey};
 pub struct Raw(pub usize);
 
 /// The kinds of object that a device makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// A protection domain.
     Pd,

@@ -140,18 +140,18 @@ impl Config {
             .map_err(|wanted| error!(Arg, "{name} must be {wanted}, not {value:?}"))
     }
 
-    /// Applies each `RCGATE_NAME` variable that is set and not empty. They win over the host's
-    /// code, since they are the operator's only way in.
-    pub fn with_environment(mut self) -> Result<Self> {
+    /// The defaults, as changed by each `RCGATE_NAME` variable that is set and not empty.
+    pub fn from_environment() -> Result<Self> {
+        let mut config = Self::default();
         for name in Self::names() {
             let variable = format!("RCGATE_{}", name.to_ascii_uppercase());
             let value = env::var_os(&variable).unwrap_or_default();
             if !value.to_string_lossy().trim().is_empty() {
-                self.set(name, &value.to_string_lossy())
+                config.set(name, &value.to_string_lossy())
                     .map_err(|failure| error!(Arg, "{variable}: {failure}"))?;
             }
         }
-        Ok(self)
+        Ok(config)
     }
 }
 

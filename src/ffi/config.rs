@@ -11,10 +11,11 @@ use crate::engine::Config;
 /// Settings for `rc_device_create`.
 pub struct rc_config(pub(super) Mutex<Config>);
 
-/// Makes a config with the default settings.
+/// Makes a config with the default settings, as changed by any `RCGATE_*` variables. One with a bad
+/// value gives RC_E_ARG.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_config_create(out: *mut *mut rc_config) -> c_int {
-    guard(|| new_handle(out, || Ok(rc_config(Mutex::default()))))
+    guard(|| new_handle(out, || Ok(rc_config(Mutex::new(Config::from_environment()?)))))
 }
 
 /// Changes one setting, such as "devices" to "mlx5_0, mlx5_1"; docs/settings.md lists them. An

@@ -10,22 +10,22 @@ use super::contract::rc_log_fn;
 use super::pointers::{Opaque, free_handle, input, new_handle};
 use super::status::{c_string, guard};
 use crate::base::{LogLine, LogSink};
-use crate::engine::Engine;
+use crate::engine::{Config, Engine};
 
 /// One or more RDMA ports, or the software device, with the threads and pools that servers,
 /// clients and links on it share.
 pub struct rc_device(pub(super) Arc<Engine>);
 
-/// Opens the ports that `config` names. With NULL, or no "devices" setting, it takes the first
-/// device with an active port. `RCGATE_*` variables override the config.
+/// Opens the ports that `config` names. NULL is the same as a new config. With no "devices"
+/// setting it takes the first device with an active port.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_device_create(
     config: *const rc_config,
     out: *mut *mut rc_device,
 ) -> c_int {
     guard(|| {
-        let config = config.as_ref().map(|config| config.0.lock().clone()).unwrap_or_default();
-        new_handle(out, || Engine::open(config.with_environment()?).map(rc_device))
+        let config = config.as_ref().map_or_else(Config::from_environment, |it| Ok(it.0.lock().clone()))?;
+        new_handle(out, || Engine::open(config).map(rc_device))
     })
 }
 

@@ -61,10 +61,16 @@ impl rc_device_opts {
 
     unsafe fn config(&self) -> Result<Config> {
         let (device, port) = (c_text(self.dev_name), unless_zero(self.port, 1));
-        let mut config = Config { gid_hint: c_text(self.gid_hint), port, ..Config::default() };
-        config.devices.extend((!device.is_empty()).then_some(PortName { device, port }));
-        config.set("gid_index", &self.gid_index.to_string())?;
-        config.with_environment()
+        let mut config = Config { gid_hint: c_text(self.gid_hint), port, ..Config::from_environment()? };
+        if !device.is_empty() {
+            config.devices = vec![PortName { device, port }];
+        } else if !config.gid_hint.is_empty() {
+            config.devices.clear();
+        }
+        if self.gid_index != 0 {
+            config.set("gid_index", &self.gid_index.to_string())?;
+        }
+        Ok(config)
     }
 }
 
@@ -99,7 +105,7 @@ pub unsafe extern "C" fn rc_device_opts_init(opts: *mut rc_device_opts) -> c_int
     })
 }
 
-/// Opens a device and makes a server on it. `RCGATE_*` variables override the choice of device.
+/// Opens a device and makes a server on it. `RCGATE_*` variables set what `opts` leaves open.
 /// With no verbs library, no device or no match it gives RC_E_INTERNAL, and also prints why, since
 /// no log sink can have been set yet.
 #[unsafe(no_mangle)]

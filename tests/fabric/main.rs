@@ -1,0 +1,104 @@
+//! Faults of a real fabric. These change the guest's links, so they run only under scripts/softroce,
+//! one at a time: `fabric --ignored --test-threads=1`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::process::Command;
+
+use rcgate::base::{Op, Status};
+use rcgate::server::{Options, Reason};
+use support::rig::{ALICE, Rig, Setup};
+use support::{eventually, refused};
+
+/// Refuses to touch any network but the guest's own pair of links.
+fn run(commands: &str) {
+    assert_eq!(support::server_device(), "rxe0", "run this under scripts/softroce");
+    assert!(std::path::Path::new("/dev/job/run").exists(), "run this under scripts/softroce");
+    assert!(Command::new("sh").args(["-ec", commands]).status().unwrap().success(), "{commands}");
+}
+
+fn impatient(devices: &str) -> Rig {
+    let options = Options { execute_ms: 1500, ..Options::default() };
+    Setup { options, settings: &[("devices", devices)], ..Setup::default() }.open()
+}
+
+fn both_work(rig: &Rig) -> bool {
+    [Op::Get, Op::Put].into_iter().all(|op| rig.round_trip(ALICE, op, 50_000).is_ok())
+}
+
+/// The rig panics on any success whose bytes are wrong.
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn bytes_are_whole_under_loss_duplication_and_delay() {
+    let rig = Rig::new();
+    for trouble in ["loss 3%", "duplicate 20%", "delay 3ms 2ms reorder 20%"] {
+        run(&format!("for n in 0 1; do tc qdisc replace dev roce$n root netem {trouble}; done"));
+        let ops = [Op::Get, Op::Put].into_iter().cycle().take(20);
+        let whole = ops.filter(|&op| rig.round_trip(ALICE, op, 30_000).is_ok()).count();
+        run("for n in 0 1; do tc qdisc del dev roce$n root; done");
+        assert!(whole >= 15, "only {whole} of 20 arrived with {trouble}");
+    }
+    assert!(both_work(&rig));
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn service_resumes_when_a_port_comes_back() {
+    let rig = impatient("rxe0");
+    let caught = [Op::Get, Op::Put].map(|op| rig.publish(ALICE, op, 50_000));
+    run("ip link set roce0 down");
+    eventually("the port is seen to be down", || !rig.engine.rails[0].is_up());
+    refused(rig.engine.route(None), Status::Wire, "no port is up");
+    caught.into_iter().for_each(|flow| assert!(rig.complete(flow).is_err()));
+    run("ip link set roce0 up
+         ip neigh replace 192.0.2.2 dev roce0 lladdr $(cat /sys/class/net/roce1/address)
+         ip neigh replace 192.0.2.1 dev roce1 lladdr $(cat /sys/class/net/roce0/address)");
+    eventually("service resumes", || both_work(&rig));
+    assert!((0..20).all(|_| both_work(&rig)), "a queue pair that failed stayed in the pool");
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_new_address_is_used_without_a_restart() {
+    let rig = impatient("rxe0");
+    let readdress = |old: u8, new: u8| {
+        run(&format!(
+            "ip addr del 192.0.2.{old}/24 dev roce0; ip addr add 192.0.2.{new}/24 dev roce0
+             ip neigh replace 192.0.2.2 dev roce0 lladdr $(cat /sys/class/net/roce1/address)
+             ip neigh replace 192.0.2.{new} dev roce1 lladdr $(cat /sys/class/net/roce0/address)"
+        ));
+        let wanted = format!("192.0.2.{new}");
+        eventually("the GID changes", || rig.engine.route(None).is_ok_and(|it| it.local.gid.to_string() == wanted));
+        assert!(both_work(&rig));
+    };
+    readdress(1, 7);
+    readdress(7, 1);
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed() {
+    run("ip link add spare0 type veth peer name spare1
+         ip addr add 192.0.2.3/24 dev spare0; ip route del 192.0.2.0/24 dev spare0 || true
+         ip link set spare0 mtu 4200 up; ip link set spare1 up
+         rdma link add spare type rxe netdev spare0");
+    let rig = impatient("spare, rxe0");
+    let (spare, ports_up) = (&rig.engine.rails[0], || rig.engine.rails.iter().filter(|it| it.is_up()).count());
+    eventually("both are up", || ports_up() == 2 && spare.info().gids.len() == 2);
+    run("ip link set spare0 down");
+    eventually("one is down", || ports_up() == 1);
+    assert!(both_work(&rig));
+
+    run("ip link set spare0 up");
+    eventually("the spare is taken again", || {
+        rig.engine.route(Some(rig.client_engine.route(None).unwrap().local.gid)).is_ok_and(|it| it.rail.index == 0)
+    });
+    let stranded = rig.publish(ALICE, Op::Put, 50_000);
+    run("ip link del spare0");
+    assert!(rig.complete(stranded).is_err());
+    eventually("service resumes", || both_work(&rig));
+    assert!(rig.reasons().iter().any(|&reason| reason != Reason::Done));
+    drop(rig);
+    eventually("the kernel can free it", || !std::path::Path::new("/sys/class/infiniband/spare").exists());
+}

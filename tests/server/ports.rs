@@ -1,0 +1,145 @@
+//! Several ports in one server, and what goes into a path.
+
+use rcgate::base::Gid;
+use rcgate::device::{Event, LinkLayer, Path, PortState, Transition};
+use rcgate::engine::{Address, Engine};
+
+use crate::prelude::*;
+
+fn two_devices() -> [String; 2] {
+    match server_device().as_str() {
+        "soft" => ["soft".into(), "soft@127.0.0.2".into()],
+        first => [first.into(), client_device()],
+    }
+}
+
+fn open_two(faults: Faults) -> Rig {
+    Setup { faults, settings: &[("devices", &two_devices().join(", "))], ..Setup::default() }.open()
+}
+
+fn address(text: &str, lid: u16) -> Option<Address> {
+    Some(Address { gid: Gid::from(text.parse::<std::net::IpAddr>().unwrap()), lid })
+}
+
+/// The software device, passing for a port with these attributes.
+fn disguised(edit: fn(&mut rcgate::device::PortInfo)) -> rcgate::base::Result<Arc<Engine>> {
+    let faults = Faults::default();
+    faults.script().edit_port = Some(Box::new(move |_, port| edit(port)));
+    faults.open(config("soft", &[]))
+}
+
+#[test]
+fn sessions_spread_over_ports_and_share_one_quota_and_one_region() {
+    let rig = open_two(Faults::default());
+    let cache = region(&rig.engine, 4096).unwrap();
+    assert!(rig.engine.adapters.iter().all(|adapter| cache.mr(&adapter.pd).is_ok()));
+    let flows: Vec<_> = (0..16).map(|n| rig.publish_at(ALICE, [Get, Put][n / 8], n * 100, 100).unwrap()).collect();
+    let on_first = flows.iter().filter(|it| it.reply.token.gid == flows[0].reply.token.gid);
+    assert_eq!(on_first.count(), 8);
+    refused(rig.round_trip(ALICE, Get, 1), Status::Limit, "max_user_qps");
+    flows.into_iter().for_each(|flow| rig.complete(flow).unwrap());
+}
+
+#[test]
+fn a_port_on_the_peers_network_wins_over_an_idle_one() {
+    let faults = Faults::default();
+    faults.script().edit_port = Some(Box::new(|name, port| {
+        let gid = if name == "soft" { "10.1.0.1" } else { "10.2.0.1" };
+        (port.gids[0].gid, port.gids[0].network_bits) = (address(gid, 0).unwrap().gid, 96 + 16);
+    }));
+    let engine = faults.open(config("soft, soft@127.0.0.2", &[])).unwrap();
+    let routes = ["10.2.9.9", "10.2.9.9", "10.3.0.1"].map(|it| engine.route_to(address(it, 1)).unwrap());
+    assert_eq!(routes.each_ref().map(|route| route.rail.index), [1, 1, 0]);
+    refused(engine.route_to(address("fd00::1", 1)), Status::Wire, "can reach fd00::1");
+}
+
+#[test]
+fn a_port_that_is_down_or_lost_is_never_taken() {
+    let (rig, [first, second]) = (open_two(Faults::default()), two_devices());
+    let set_state = |state| {
+        let name = first.clone();
+        rig.faults.script().edit_port = Some(Box::new(move |device, port| {
+            port.state = if device == name { state } else { port.state };
+        }));
+    };
+    let rails_taken = || [(); 2].map(|()| rig.engine.route(None).unwrap()).map(|it| it.rail.index);
+
+    set_state(PortState::Down);
+    let queries = rig.faults.count(Verb::QueryPort);
+    rig.faults.raise(&first, Event::Port(2));
+    rig.round_trip(ALICE, Get, 10).unwrap();
+    assert_eq!((rig.faults.count(Verb::QueryPort), rails_taken()), (queries, [0, 1]));
+
+    rig.faults.raise(&first, Event::Port(1));
+    eventually("the port is passed over", || rails_taken() == [1, 1]);
+    rig.round_trip(ALICE, Put, 10).unwrap();
+
+    rig.faults.raise(&second, Event::Lost);
+    eventually("no port is left", || rig.engine.route(None).is_err());
+    refused(rig.round_trip(ALICE, Get, 10), Status::Wire, "no port is up");
+
+    set_state(PortState::Active);
+    rig.faults.raise(&first, Event::Port(1));
+    eventually("the port is back", || rig.engine.route(None).is_ok());
+    rig.round_trip(ALICE, Get, 10).unwrap();
+}
+
+#[test]
+fn losing_a_device_ends_the_transfers_on_it() {
+    let (rig, (done, result)) = (Rig::new(), mpsc::channel());
+    let flow = rig.publish(ALICE, Put, 10);
+    rig.server.start_ready(&flow.ready(), move |reply| done.send(reply).unwrap()).unwrap();
+    rig.faults.raise(&server_device(), Event::Lost);
+    refused(result.recv().unwrap(), Status::Wire, "failed or gone");
+}
+
+#[test]
+fn the_server_connects_only_to_listed_networks() {
+    let allowed = &[("peer_networks", "127.0.0.0/8, 192.0.2.2")];
+    Setup { settings: allowed, ..Setup::default() }.open().round_trip(ALICE, Get, 10).unwrap();
+    let rig = Setup { settings: &[("peer_networks", "198.51.100.0/24")], ..Setup::default() }.open();
+    refused(rig.round_trip(ALICE, Put, 10), Status::Arg, "not in peer_networks");
+}
+
+#[test]
+fn settings_reach_the_queue_pair() {
+    let settings = &[("traffic_class", "106"), ("service_level", "3"), ("pkey", "0x7fff"), ("retry_count", "5")];
+    let rig = Setup { settings, ..Setup::default() }.open();
+    rig.round_trip(ALICE, Put, 10).unwrap();
+    let seen = |wanted: fn(&Transition) -> bool| rig.faults.script().transitions.iter().any(wanted);
+    assert!(seen(|it| matches!(it, Transition::ReadyToSend { retries, .. } if retries.count == 5)));
+    assert!(seen(|it| matches!(
+        it,
+        Transition::ReadyToReceive { path: Path { traffic_class: 106, service_level: 3, hop_limit: 64, .. }, .. }
+    )));
+    refused(Setup { settings: &[("pkey", "0x12")], ..Setup::default() }.try_open(), Status::Internal, "pkey 0x12");
+}
+
+#[test]
+fn infiniband_is_addressed_by_lid_with_a_global_header_only_where_needed() {
+    fn infiniband(port: &mut rcgate::device::PortInfo) {
+        (port.link_layer, port.lid) = (LinkLayer::InfiniBand, 0x11);
+        port.gids[0].gid = address("fe80::1", 0).unwrap().gid;
+    }
+    let engine = disguised(infiniband).unwrap();
+    let near = engine.route_to(address("fe80::2", 0x22)).unwrap();
+    assert_eq!((near.local.lid, near.path.peer_lid, near.path.global), (0x11, 0x22, false));
+    assert!(engine.route_to(address("fec0:0:0:1::2", 0x22)).unwrap().path.global);
+    refused(engine.route_to(address("fe80::2", 0)), Status::Arg, "no LID");
+
+    let demanding = disguised(|port| (infiniband(port), port.needs_global_header = true).1).unwrap();
+    assert!(demanding.route_to(address("fe80::2", 0x22)).unwrap().path.global);
+}
+
+#[test]
+fn an_ethernet_port_with_a_lid_is_still_addressed_by_gid() {
+    let engine = disguised(|port| port.lid = 1).unwrap();
+    assert!(engine.route_to(address("127.0.0.9", 0)).unwrap().path.global);
+    refused(engine.route_to(address("224.0.0.1", 0)), Status::Arg, "not the address of a port");
+}
+
+#[test]
+fn a_port_with_no_gid_fails_to_open_and_says_so() {
+    refused(disguised(|port| port.gids.clear()), Status::Internal, "soft/1 has no GID");
+    refused(Engine::open(config("soft/2", &[])), Status::Internal, "no port 2");
+}

@@ -1,0 +1,276 @@
+//! A wrapper around a back end that records its calls, fails them, delays them, and makes it look
+//! like other hardware.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use rcgate::base::{Error, Qpn, Result, Status};
+use rcgate::device::*;
+use rcgate::engine::{Config, Engine};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verb {
+    Open,
+    QueryPort,
+    Create(Kind),
+    Destroy(Kind),
+    Modify,
+    PostSend,
+    PostRecv,
+    Poll,
+    Arm,
+}
+
+impl Verb {
+    /// Whether a NIC's firmware would be asked.
+    pub fn is_control(self) -> bool {
+        !matches!(self, Self::PostSend | Self::PostRecv | Self::Poll | Self::Arm)
+    }
+}
+
+type Rule = Box<dyn FnMut(Verb) -> bool + Send>;
+type PortEdit = Box<dyn Fn(&str, &mut PortInfo) + Send>;
+
+#[derive(Default)]
+pub struct Script {
+    /// Says which calls fail.
+    pub fails: Option<Rule>,
+    paused: bool,
+    pub control_delay: Duration,
+    pub edit_device: Option<fn(&mut DeviceInfo)>,
+    pub edit_port: Option<PortEdit>,
+    /// As bnxt_re and irdma do.
+    pub ignores_access_changes: bool,
+    /// As some drivers do. Bytes cannot move then, since the numbers are made up.
+    pub gives_lowest_free_qpn: bool,
+    /// Control verbs, and who called each.
+    pub calls: Vec<(Verb, ThreadId)>,
+    pub transitions: Vec<Transition>,
+    /// Objects that exist, by device and name.
+    pub live: HashMap<(usize, Kind, Raw), Facts>,
+    /// Every domain that has held a region that a peer can reach, and one that it cannot.
+    pub exposed_pds: HashSet<Raw>,
+    pub private_pds: HashSet<Raw>,
+    event_feeds: Vec<(String, UnixStream)>,
+}
+
+#[derive(Default)]
+pub struct Facts {
+    pub qpn: Option<Qpn>,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Faults(Arc<Mutex<Script>>);
+
+const LOST: u8 = 0;
+
+impl Faults {
+    pub fn script(&self) -> MutexGuard<'_, Script> {
+        self.0.lock()
+    }
+
+    pub fn open(&self, config: Config) -> Result<Arc<Engine>> {
+        Engine::open_with(config, &|name| {
+            self.call(Verb::Open)?;
+            let inner = open_backend(name)?;
+            let (feed, events) = UnixStream::pair().unwrap();
+            let (mut info, mut script) = (inner.info().clone(), self.script());
+            script.edit_device.inspect(|edit| edit(&mut info));
+            script.event_feeds.push((name.into(), feed));
+            let number = script.event_feeds.len();
+            Ok(Box::new(Faulty { inner, info, events, number, faults: self.clone() }))
+        })
+    }
+
+    pub fn fail(&self, rule: impl FnMut(Verb) -> bool + Send + 'static) {
+        self.script().fails = Some(Box::new(rule));
+    }
+
+    pub fn heal(&self) {
+        self.script().fails = None;
+    }
+
+    /// Hides calls from the rule until [`Self::resume`].
+    pub fn pause(&self) {
+        self.script().paused = true;
+    }
+
+    pub fn resume(&self) {
+        self.script().paused = false;
+    }
+
+    /// Raises an event as if `device` had.
+    pub fn raise(&self, device: &str, event: Event) {
+        let byte = if let Event::Port(port) = event { port } else { LOST };
+        for (_, feed) in self.script().event_feeds.iter_mut().filter(|(name, _)| name == device) {
+            feed.write_all(&[byte]).unwrap();
+        }
+    }
+
+    pub fn count(&self, verb: Verb) -> usize {
+        self.script().calls.iter().filter(|(called, _)| *called == verb).count()
+    }
+
+    pub fn live(&self, kind: Kind) -> usize {
+        self.script().live.keys().filter(|(_, it, _)| *it == kind).count()
+    }
+
+    pub fn registered_bytes(&self) -> usize {
+        self.script().live.values().map(|facts| facts.bytes).sum()
+    }
+
+    /// The control verbs that this thread calls while it runs `work`.
+    pub fn verbs_here<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<Verb>) {
+        let before = self.script().calls.len();
+        let (result, script) = (work(), self.script());
+        let here = script.calls[before..].iter().filter(|(_, who)| *who == thread::current().id());
+        (result, here.map(|(verb, _)| *verb).collect())
+    }
+
+    fn call(&self, verb: Verb) -> Result<()> {
+        let mut script = self.script();
+        let fails = !script.paused && script.fails.as_mut().is_some_and(|rule| rule(verb));
+        if verb.is_control() {
+            script.calls.push((verb, thread::current().id()));
+            let delay = script.control_delay;
+            drop(script);
+            thread::sleep(delay);
+        }
+        if fails { Err(injected(format_args!("{verb:?} was made to fail"))) } else { Ok(()) }
+    }
+}
+
+fn injected(message: std::fmt::Arguments<'_>) -> Error {
+    Error::new(Status::Internal, message)
+}
+
+struct Faulty {
+    inner: Box<dyn Backend>,
+    info: DeviceInfo,
+    events: UnixStream,
+    number: usize,
+    faults: Faults,
+}
+
+impl Faulty {
+    fn create(&self, kind: Kind) -> Result<()> {
+        self.faults.call(Verb::Create(kind))?;
+        let Limits { pds, mrs, cqs, qps, .. } = self.info.limits;
+        let most = [pds, mrs, cqs, qps][kind as usize] as usize;
+        // Counting is slow, so it is left out unless a test has made the limit small.
+        if most < 1000 && self.faults.live(kind) >= most {
+            return Err(injected(format_args!("the device has no {kind:?} left")));
+        }
+        Ok(())
+    }
+
+    fn created(&self, kind: Kind, raw: Raw, facts: Facts) -> Raw {
+        self.faults.script().live.insert((self.number, kind, raw), facts);
+        raw
+    }
+}
+
+// SAFETY, for each block below: the caller's promises are passed on unchanged.
+#[allow(unsafe_op_in_unsafe_fn)]
+impl Backend for Faulty {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn query_port(&self, port: u8) -> Result<PortInfo> {
+        self.faults.call(Verb::QueryPort)?;
+        let mut info = self.inner.query_port(port)?;
+        self.faults.script().edit_port.as_ref().inspect(|edit| edit(&self.info.name, &mut info));
+        Ok(info)
+    }
+
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        [self.events.as_fd()].into_iter().chain(self.inner.event_fds()).collect()
+    }
+
+    fn take_events(&self, source: usize, deliver: &mut dyn FnMut(Event)) {
+        if source > 0 {
+            return self.inner.take_events(source - 1, deliver);
+        }
+        let mut byte = [0];
+        (&self.events).read_exact(&mut byte).unwrap();
+        deliver(if byte[0] == LOST { Event::Lost } else { Event::Port(byte[0]) });
+    }
+
+    fn alloc_pd(&self) -> Result<Raw> {
+        self.create(Kind::Pd)?;
+        Ok(self.created(Kind::Pd, self.inner.alloc_pd()?, Facts::default()))
+    }
+
+    unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration> {
+        self.create(Kind::Mr)?;
+        let made = self.inner.register(pd, memory, access)?;
+        self.created(Kind::Mr, made.raw, Facts { qpn: None, bytes: memory.size() });
+        let script = &mut *self.faults.script();
+        if access.is_remote() { &mut script.exposed_pds } else { &mut script.private_pds }.insert(pd);
+        Ok(made)
+    }
+
+    fn create_cq(&self, depth: u32, tag: u64) -> Result<Raw> {
+        self.create(Kind::Cq)?;
+        Ok(self.created(Kind::Cq, self.inner.create_cq(depth, tag)?, Facts::default()))
+    }
+
+    unsafe fn create_qp(&self, pd: Raw, cq: Raw, shape: QpShape) -> Result<(Raw, Qpn)> {
+        self.create(Kind::Qp)?;
+        let (raw, mut qpn) = self.inner.create_qp(pd, cq, shape)?;
+        let mut script = self.faults.script();
+        if script.gives_lowest_free_qpn {
+            let taken: HashSet<_> = script.live.values().filter_map(|facts| facts.qpn).collect();
+            qpn = (1..).map(|n| Qpn::new(n).unwrap()).find(|qpn| !taken.contains(qpn)).unwrap();
+        }
+        script.live.insert((self.number, Kind::Qp, raw), Facts { qpn: Some(qpn), bytes: 0 });
+        Ok((raw, qpn))
+    }
+
+    unsafe fn destroy(&self, kind: Kind, object: Raw) -> Result<()> {
+        self.faults.call(Verb::Destroy(kind))?;
+        // Forgotten first, since another thread may be given the same name at once.
+        let facts = self.faults.script().live.remove(&(self.number, kind, object));
+        assert!(facts.is_some(), "a {kind:?} was destroyed twice");
+        self.inner.destroy(kind, object)
+    }
+
+    unsafe fn modify_qp(&self, qp: Raw, transition: &Transition) -> Result<()> {
+        self.faults.call(Verb::Modify)?;
+        let (mut transition, mut script) = (*transition, self.faults.script());
+        script.transitions.push(transition);
+        if let Transition::ReadyToSend { access, .. } = &mut transition {
+            access.take_if(|_| script.ignores_access_changes);
+        }
+        drop(script);
+        self.inner.modify_qp(qp, &transition)
+    }
+
+    unsafe fn post_send(&self, qp: Raw, work: &[SendWork<'_>]) -> Result<()> {
+        self.faults.call(Verb::PostSend)?;
+        self.inner.post_send(qp, work)
+    }
+
+    unsafe fn post_recv(&self, qp: Raw, work: &[RecvWork<'_>]) -> Result<()> {
+        self.faults.call(Verb::PostRecv)?;
+        self.inner.post_recv(qp, work)
+    }
+
+    unsafe fn poll_cq(&self, cq: Raw, out: &mut Completions) -> Result<()> {
+        self.faults.call(Verb::Poll)?;
+        self.inner.poll_cq(cq, out)
+    }
+
+    unsafe fn arm_cq(&self, cq: Raw) -> Result<()> {
+        self.faults.call(Verb::Arm)?;
+        self.inner.arm_cq(cq)
+    }
+}
