@@ -34,8 +34,6 @@ static const char *read_options(int argc, char **argv) {
             misuse("the options are not understood");
         }
         device = optarg;
-        /* The variable would override the option. */
-        unsetenv("RCGATE_DEVICES");
     }
     if (argc - optind != 2) {
         misuse("it takes SRC and DST; put a name with spaces in quotes");

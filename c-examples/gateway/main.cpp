@@ -55,11 +55,7 @@ Options read_options(int argc, char **argv) {
         switch (letter) {
         case 'r': options.root = optarg; break;
         case 'l': read_address(optarg, options); break;
-        case 'd':
-            options.device = trim(optarg);
-            // The variable would override the option.
-            unsetenv("RCGATE_DEVICES");
-            break;
+        case 'd': options.device = trim(optarg); break;
         case 't': options.timeout = number("--timeout", trim(optarg), 1, 86400); break;
         case 'h': fputs(USAGE, stdout); exit(0);
         default: throw std::invalid_argument("the options are not understood");

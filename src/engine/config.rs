@@ -147,7 +147,8 @@ impl Config {
             let variable = format!("RCGATE_{}", name.to_ascii_uppercase());
             let value = env::var_os(&variable).unwrap_or_default();
             if !value.to_string_lossy().trim().is_empty() {
-                config.set(name, &value.to_string_lossy())
+                config
+                    .set(name, &value.to_string_lossy())
                     .map_err(|failure| error!(Arg, "{variable}: {failure}"))?;
             }
         }

@@ -2,17 +2,17 @@
 
 use std::ffi::{c_char, c_int};
 use std::net::IpAddr;
+use std::ptr;
 use std::sync::Arc;
-use std::{ptr, slice};
 
 use parking_lot::Mutex;
 
 use super::contract::*;
 use super::device::rc_device;
-use super::pointers::{c_text, free_handle, input, new_handle, output};
+use super::pointers::{borrowed, c_text, counted, free_handle, input, new_handle, output};
 use super::region::rc_region;
 use super::status::guard;
-use crate::base::{Moment, Op, Psn, Qpn, Result, Rkey, bail, error};
+use crate::base::{Moment, Op, Psn, Qpn, Rkey, bail, error};
 use crate::client::{Answer, Client, Receipt, Transfer};
 use crate::device::Remote;
 use crate::wire::Token;
@@ -29,15 +29,6 @@ pub struct rc_client_transfer {
     /// What PREPARE's token and READY's session id point to.
     token: [u8; 88],
     session_id: once_cell::sync::OnceCell<Box<[u8]>>,
-}
-
-fn lend(text: &[u8]) -> rc_str_in {
-    rc_str_in { ptr: text.as_ptr().cast(), len: text.len() as u32 }
-}
-
-unsafe fn used_part<'a>(field: &'a [c_char], len: u32, name: &str) -> Result<&'a [u8]> {
-    let used = field.get(..len as usize).ok_or_else(|| error!(Arg, "{name} is {len}, too long"))?;
-    Ok(slice::from_raw_parts(used.as_ptr().cast(), used.len()))
 }
 
 /// Makes a client for `region`, which stays in use until the client and its transfers are
@@ -105,7 +96,7 @@ pub unsafe extern "C" fn rc_client_begin(
             size,
             client_psn: offer.psn.get(),
             cookie: offer.cookie,
-            client_token: lend(&handle.token),
+            client_token: borrowed(&handle.token),
         });
         Ok(())
     })
@@ -123,8 +114,8 @@ pub unsafe extern "C" fn rc_client_connect(
     guard(|| {
         let (handle, reply) = (input(transfer, "transfer")?, input(reply, "reply")?);
         let ready = output(ready, "ready")?;
-        let id = used_part(&reply.session_id, reply.session_len, "session_len")?;
-        let token = Token::parse(used_part(&reply.reply_token, reply.reply_len, "reply_len")?)?;
+        let id = counted(&reply.session_id, reply.session_len, "session_len")?;
+        let token = Token::parse(counted(&reply.reply_token, reply.reply_len, "reply_len")?)?;
         let token = token.unwrap_or_default();
         let staging = Remote { addr: reply.staging_addr, rkey: Rkey(reply.staging_rkey) };
         let answer = Answer {
@@ -141,7 +132,7 @@ pub unsafe extern "C" fn rc_client_connect(
         let offer = transfer.offer();
         ready.write(rc_ready_req {
             principal: NOBODY,
-            session_id: lend(handle.session_id.get_or_init(|| id.into())),
+            session_id: borrowed(handle.session_id.get_or_init(|| id.into())),
             cookie: offer.cookie,
             client_qpn: offer.qpn.get(),
             client_mr_addr: offer.buffer.map_or(0, |buffer| buffer.addr),

@@ -24,7 +24,8 @@ pub unsafe extern "C" fn rc_device_create(
     out: *mut *mut rc_device,
 ) -> c_int {
     guard(|| {
-        let config = config.as_ref().map_or_else(Config::from_environment, |it| Ok(it.0.lock().clone()))?;
+        let config =
+            config.as_ref().map_or_else(Config::from_environment, |it| Ok(it.0.lock().clone()))?;
         new_handle(out, || Engine::open(config).map(rc_device))
     })
 }

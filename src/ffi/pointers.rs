@@ -81,6 +81,27 @@ pub(super) fn text_field<const N: usize>(text: &[u8]) -> [c_char; N] {
     field
 }
 
+/// Points to a string that outlives its use, and whose length fits a `u32`.
+pub(super) fn borrowed(text: &[u8]) -> rc_str_in {
+    rc_str_in { ptr: text.as_ptr().cast(), len: text.len() as u32 }
+}
+
+/// The first `len` bytes of a text field.
+pub(super) fn counted<'a>(field: &'a [c_char], len: u32, name: &str) -> Result<&'a [u8]> {
+    let text = bytes_of(field).get(..len as usize);
+    text.ok_or_else(|| error!(Trunc, "{name} is {len}, which is more than its field holds"))
+}
+
+/// A text field up to its NUL, or all of it if it has none.
+pub(super) fn terminated(field: &[c_char]) -> &[u8] {
+    bytes_of(field).split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+fn bytes_of(field: &[c_char]) -> &[u8] {
+    // SAFETY: `c_char` and `u8` have one size and alignment, and every value is valid for both.
+    unsafe { slice::from_raw_parts(field.as_ptr().cast(), field.len()) }
+}
+
 /// A struct that can grow.
 ///
 /// # Safety

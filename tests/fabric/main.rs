@@ -69,7 +69,9 @@ fn a_new_address_is_used_without_a_restart() {
              ip neigh replace 192.0.2.{new} dev roce1 lladdr $(cat /sys/class/net/roce0/address)"
         ));
         let wanted = format!("192.0.2.{new}");
-        eventually("the GID changes", || rig.engine.route(None).is_ok_and(|it| it.local.gid.to_string() == wanted));
+        eventually("the GID changes", || {
+            rig.engine.route(None).is_ok_and(|it| it.local.gid.to_string() == wanted)
+        });
         assert!(both_work(&rig));
     };
     readdress(1, 7);
@@ -84,7 +86,8 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
          ip link set spare0 mtu 4200 up; ip link set spare1 up
          rdma link add spare type rxe netdev spare0");
     let rig = impatient("spare, rxe0");
-    let (spare, ports_up) = (&rig.engine.rails[0], || rig.engine.rails.iter().filter(|it| it.is_up()).count());
+    let (spare, ports_up) =
+        (&rig.engine.rails[0], || rig.engine.rails.iter().filter(|it| it.is_up()).count());
     eventually("both are up", || ports_up() == 2 && spare.info().gids.len() == 2);
     run("ip link set spare0 down");
     eventually("one is down", || ports_up() == 1);
@@ -92,7 +95,9 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
 
     run("ip link set spare0 up");
     eventually("the spare is taken again", || {
-        rig.engine.route(Some(rig.client_engine.route(None).unwrap().local.gid)).is_ok_and(|it| it.rail.index == 0)
+        rig.engine
+            .route(Some(rig.client_engine.route(None).unwrap().local.gid))
+            .is_ok_and(|it| it.rail.index == 0)
     });
     let stranded = rig.publish(ALICE, Op::Put, 50_000);
     run("ip link del spare0");
@@ -100,5 +105,7 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
     eventually("service resumes", || both_work(&rig));
     assert!(rig.reasons().iter().any(|&reason| reason != Reason::Done));
     drop(rig);
-    eventually("the kernel can free it", || !std::path::Path::new("/sys/class/infiniband/spare").exists());
+    eventually("the kernel can free it", || {
+        !std::path::Path::new("/sys/class/infiniband/spare").exists()
+    });
 }

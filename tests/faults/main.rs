@@ -73,7 +73,8 @@ fn open_and_close(faults: &Faults) {
     });
     let settings = &[("pool_warm", "0")];
     let (faults, client_faults) = (faults.clone(), faults.clone());
-    let setup = Setup { faults, client_faults, settings, client_settings: settings, ..Setup::default() };
+    let setup =
+        Setup { faults, client_faults, settings, client_settings: settings, ..Setup::default() };
     if let Ok(rig) = setup.try_open() {
         let _open = [Op::Get, Op::Put].map(|op| rig.publish_at(ALICE, op, 0, 100));
         rig.server.shut_down();
@@ -106,8 +107,17 @@ fn no_failed_call_causes_a_crash_a_hang_a_false_success_or_a_leak() {
     let mut cases = vec![(false, "off", GET), (false, "off", PUT)];
     // The guest is slow, and the rest differ from these only above the device interface.
     if server_device() == "soft" {
-        cases.extend([(false, "on", GET), (false, "on", PUT), (true, "off", GET), (true, "on", GET)]);
-        cases.extend([(true, "off", PUT), (false, "off", get_from_a_region), (false, "off", put_on_an_event_loop)]);
+        cases.extend([
+            (false, "on", GET),
+            (false, "on", PUT),
+            (true, "off", GET),
+            (true, "on", GET),
+        ]);
+        cases.extend([
+            (true, "off", PUT),
+            (false, "off", get_from_a_region),
+            (false, "off", put_on_an_event_loop),
+        ]);
         assert!(sweep(open_and_close) > 30);
     }
     for (on_client, cautious, transfer) in cases {

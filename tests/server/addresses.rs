@@ -12,8 +12,11 @@ fn gid(text: &str) -> Gid {
 
 /// IPv4 networks are /24 and IPv6 ones /64.
 fn port(table: &[(u8, &str, GidKind)]) -> PortInfo {
-    let entry = |&(index, text, kind): &(u8, &str, GidKind)| {
-        GidEntry { index, gid: gid(text), kind, network_bits: if text.contains('.') { 120 } else { 64 } }
+    let entry = |&(index, text, kind): &(u8, &str, GidKind)| GidEntry {
+        index,
+        gid: gid(text),
+        kind,
+        network_bits: if text.contains('.') { 120 } else { 64 },
     };
     PortInfo {
         state: PortState::Active,
@@ -34,7 +37,8 @@ fn chosen(port: &PortInfo, peer: &str) -> Option<u8> {
 
 #[test]
 fn roce_v2_wins_over_the_same_address_as_v1() {
-    let port = port(&[(0, "fe80::1", V1), (1, "fe80::1", V2), (2, "10.0.0.5", V1), (3, "10.0.0.5", V2)]);
+    let port =
+        port(&[(0, "fe80::1", V1), (1, "fe80::1", V2), (2, "10.0.0.5", V1), (3, "10.0.0.5", V2)]);
     assert_eq!([chosen(&port, "10.0.0.9"), chosen(&port, "")], [Some(3); 2]);
     let exact = choose_gid(&port, GidRule::Exactly(gid("10.0.0.5")), None);
     assert_eq!(exact.unwrap().entry.index, 3);
@@ -59,14 +63,20 @@ fn an_ipv6_only_host_works() {
 
 #[test]
 fn holes_in_the_table_do_not_matter() {
-    let port = port(&[(4, "fe80::1", V1), (5, "fe80::1", V2), (6, "10.0.0.5", V1), (7, "10.0.0.5", V2)]);
+    let port =
+        port(&[(4, "fe80::1", V1), (5, "fe80::1", V2), (6, "10.0.0.5", V1), (7, "10.0.0.5", V2)]);
     assert_eq!([chosen(&port, "10.0.0.9"), chosen(&port, "fe80::2")], [Some(7), Some(4)]);
     assert_eq!(choose_gid(&port, GidRule::Index(3), None), None);
 }
 
 #[test]
 fn the_peers_own_network_wins_and_then_the_nearest() {
-    let port = port(&[(0, "10.0.1.5", V2), (1, "10.0.2.5", V2), (2, "192.168.0.5", V2), (3, "fd00::5", V2)]);
+    let port = port(&[
+        (0, "10.0.1.5", V2),
+        (1, "10.0.2.5", V2),
+        (2, "192.168.0.5", V2),
+        (3, "fd00::5", V2),
+    ]);
     let peers = ["10.0.2.9", "10.0.1.9", "192.168.7.7", "fd00::9"];
     assert_eq!(peers.map(|peer| chosen(&port, peer)), [1, 0, 2, 3].map(Some));
 }

@@ -35,7 +35,11 @@ fn a_receipt_for_bytes_that_never_came_is_refused() {
     let mut flow = rig.publish(ALICE, Get, 100);
     flow.connect().unwrap();
     let receipt = Receipt { bytes: 100, cookie: flow.ready().cookie, checksum: None };
-    refused(flow.transfer.finish(&receipt, Moment::now().after(20)), Status::Wire, "did not complete");
+    refused(
+        flow.transfer.finish(&receipt, Moment::now().after(20)),
+        Status::Wire,
+        "did not complete",
+    );
 }
 
 #[test]

@@ -38,7 +38,8 @@ fn every_way_of_ending_stops_a_transfer() {
 #[test]
 fn racing_ends_report_each_session_once() {
     let options = Options { prepare_ms: 8, execute_ms: 8, ..Options::default() };
-    let (rig, mut random) = (Setup { options, ..Setup::default() }.open(), fastrand::Rng::with_seed(3));
+    let (rig, mut random) =
+        (Setup { options, ..Setup::default() }.open(), fastrand::Rng::with_seed(3));
     let mut prepared = HashSet::new();
     for turn in 0..100 {
         let prepare = |request: &Prepare<'_>| rig.server.prepare(request, Extras::default());
@@ -65,14 +66,16 @@ fn a_session_expires_by_its_own_deadline_and_the_next_is_kept() {
     };
     let ids = [None, Some(150), Some(10)].map(|ms| prepare(ms).unwrap().id);
     eventually("two expire", || rig.reasons().len() == 2);
-    let expired: HashSet<_> = rig.ended.lock().iter().map(|end| (end.id, end.reason as u8)).collect();
+    let expired: HashSet<_> =
+        rig.ended.lock().iter().map(|end| (end.id, end.reason as u8)).collect();
     assert_eq!(expired, [ids[1], ids[2]].map(|id| (id, Reason::Expired as u8)).into());
     rig.server.cancel(Some(ids[0]), ALICE).unwrap();
 }
 
 #[test]
 fn no_time_to_transfer_refuses_every_transfer() {
-    let rig = Setup { options: Options { execute_ms: 0, ..Options::default() }, ..Setup::default() };
+    let rig =
+        Setup { options: Options { execute_ms: 0, ..Options::default() }, ..Setup::default() };
     let rig = rig.open();
     refused(rig.round_trip(ALICE, Get, 10), Status::Wire, "within 0 ms");
     refused(rig.round_trip(ALICE, Put, 10), Status::Wire, "within 0 ms");
@@ -112,7 +115,8 @@ fn draining_lets_open_sessions_finish_and_takes_no_new_ones() {
 #[test]
 fn one_principal_can_be_limited_and_cancelled_alone() {
     let rig = Rig::new();
-    let (_alices, bobs) = ([(); 3].map(|()| rig.publish(ALICE, Put, 10)), rig.publish(BOB, Get, 10));
+    let (_alices, bobs) =
+        ([(); 3].map(|()| rig.publish(ALICE, Put, 10)), rig.publish(BOB, Get, 10));
     rig.server.set_limits(ALICE, Some(Usage { sessions: 2, qps: 9, bytes: 100 }));
     refused(rig.round_trip(ALICE, Get, 1), Status::Limit, "max_user_sessions is 2: 3 in use");
     assert_eq!(rig.server.cancel_principal(ALICE), 3);

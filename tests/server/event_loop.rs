@@ -20,7 +20,12 @@ fn next(queue: &Queue<Event>) -> Event {
     events.pop().expect("an event")
 }
 
-fn start_prepare(rig: &Rig, queue: &Arc<Queue<Event>>, request: &Prepare<'_>, tag: u64) -> Result<()> {
+fn start_prepare(
+    rig: &Rig,
+    queue: &Arc<Queue<Event>>,
+    request: &Prepare<'_>,
+    tag: u64,
+) -> Result<()> {
     let (ends, replies) = (queue.clone(), queue.clone());
     let on_end: OnEnd = Box::new(move |end| ends.push(Event::Ended(end)));
     let extras = Extras { tag, on_end: Some(on_end), ..Extras::default() };
@@ -30,7 +35,8 @@ fn start_prepare(rig: &Rig, queue: &Arc<Queue<Event>>, request: &Prepare<'_>, ta
 #[test]
 fn one_thread_drives_a_thousand_transfers_at_once_and_calls_no_verb() {
     const COUNT: usize = 1000;
-    let mut options = Options { ready_slots: COUNT as u32, execute_ms: 200_000, ..Options::default() };
+    let mut options =
+        Options { ready_slots: COUNT as u32, execute_ms: 200_000, ..Options::default() };
     options.quotas.each = options.quotas.total;
     let rig = Setup { options, settings: &[("ack_timeout", "18")], ..Setup::default() }.open();
     let queue = Arc::new(Queue::new().unwrap());
@@ -49,11 +55,15 @@ fn one_thread_drives_a_thousand_transfers_at_once_and_calls_no_verb() {
         }
         for (tag, flow) in flows.iter().flatten().enumerate() {
             let queue = queue.clone();
-            rig.server.start_ready(&flow.ready(), move |it| queue.push(Event::Ready(tag, it))).unwrap();
+            rig.server
+                .start_ready(&flow.ready(), move |it| queue.push(Event::Ready(tag, it)))
+                .unwrap();
         }
         for _ in 0..2 * COUNT {
             match next(&queue) {
-                Event::Ready(tag, reply) => rig.conclude(flows[tag].take().unwrap(), reply).unwrap(),
+                Event::Ready(tag, reply) => {
+                    rig.conclude(flows[tag].take().unwrap(), reply).unwrap()
+                }
                 Event::Ended(end) => {
                     assert!(flows[end.tag as usize].is_none());
                     assert_eq!((end.reason, end.bytes, end.principal), (Reason::Done, 100, ALICE));

@@ -124,7 +124,9 @@ fn tickets_work_only_once_and_only_where_they_came_from() {
 fn logs_hold_no_principal_cookie_or_target() {
     let options = Options { execute_ms: 20, ..Options::default() };
     let (rig, (lines, read)) = (Setup { options, ..Setup::default() }.open(), mpsc::channel());
-    rig.server.logger.set_sink(Some(Arc::new(move |line| _ = lines.send(line.message.to_string()))));
+    rig.server
+        .logger
+        .set_sink(Some(Arc::new(move |line| _ = lines.send(line.message.to_string()))));
     let flow = rig.publish(Principal([0xab; 32]), Put, 10);
     rig.server.ready(&flow.ready()).unwrap_err();
     let (line, cookie) = (read.recv().unwrap(), flow.ready().cookie);

@@ -40,15 +40,21 @@ fn a_warm_session_makes_nothing_maps_nothing_and_calls_two_verbs() {
         let mut warm_in_a_row = 0;
         // A PUT's shelf grows until it can let finished ones linger.
         for turn in 0..60 {
-            let made = || [Kind::Qp, Kind::Cq, Kind::Mr, Kind::Pd].map(|it| rig.faults.count(Verb::Create(it)));
+            let made = || {
+                [Kind::Qp, Kind::Cq, Kind::Mr, Kind::Pd]
+                    .map(|it| rig.faults.count(Verb::Create(it)))
+            };
             let before = (made(), rig.server.stats().pinned_bytes);
             let prepare = |it: &Prepare<'_>| rig.server.prepare(it, Extras::default());
             let (faults, verbs) = rig.faults.verbs_here(|| {
-                let flow = rig.begin_with(([ALICE, BOB][turn % 2], op), (0, SIZE), prepare).unwrap();
+                let flow =
+                    rig.begin_with(([ALICE, BOB][turn % 2], op), (0, SIZE), prepare).unwrap();
                 let (lease, start) = (rig.server.borrow_staging(flow.id()).unwrap(), page_faults());
                 lent(&lease).copy_from_slice(&flow.bytes);
                 let faults = page_faults() - start;
-                rig.server.finish_staging(lease.ticket, Some((SIZE, Ok(Labels::default())))).unwrap();
+                rig.server
+                    .finish_staging(lease.ticket, Some((SIZE, Ok(Labels::default()))))
+                    .unwrap();
                 rig.server.finish_prepare(flow.id(), true).unwrap();
                 rig.complete(flow).unwrap();
                 faults
@@ -76,9 +82,11 @@ fn pinned_memory_keeps_to_its_limit_and_a_prepare_within_quota_is_never_refused(
             let (rig, mut random) = (&rig, fastrand::Rng::with_seed(seed));
             scope.spawn(move || {
                 for _ in 0..60 {
-                    let (who, op) = (Principal([random.u8(..3); 32]), [Get, Put][random.usize(..2)]);
+                    let (who, op) =
+                        (Principal([random.u8(..3); 32]), [Get, Put][random.usize(..2)]);
                     let size = random.usize(LIMIT as usize / 16..=LIMIT as usize / 4);
-                    let request = Prepare { psn: random.u32(..1 << 24), ..unaddressed(who, op, size) };
+                    let request =
+                        Prepare { psn: random.u32(..1 << 24), ..unaddressed(who, op, size) };
                     let reply = rig.server.prepare(&request, Extras::default()).unwrap();
                     assert!(rig.faults.registered_bytes() as u64 <= LIMIT + LIMIT / 4 + 4 * 4096);
                     rig.server.cancel(Some(reply.id), who).unwrap();
@@ -108,7 +116,8 @@ fn a_device_with_few_domains_serves_as_many_puts_as_it_can() {
     faults.script().edit_device = Some(|device| device.limits.pds = 9);
     let rig = Setup { faults, ..Setup::default() }.open();
     for size in [100, 10_000, 100_000] {
-        let flows: Vec<_> = (1..=8).map(|n| rig.publish_at(ALICE, Put, n << 17, size).unwrap()).collect();
+        let flows: Vec<_> =
+            (1..=8).map(|n| rig.publish_at(ALICE, Put, n << 17, size).unwrap()).collect();
         refused(rig.round_trip(BOB, Put, size), Status::Internal, "no Pd left");
         rig.round_trip(BOB, Get, size).unwrap();
         flows.into_iter().for_each(|flow| rig.complete(flow).unwrap());
@@ -124,7 +133,9 @@ fn sessions_ask_for_no_share_of_the_devices_read_budget() {
     let script = rig.faults.script();
     let depths: Vec<_> = (script.transitions.iter())
         .filter_map(|transition| match *transition {
-            ReadyToReceive { reads_in: depth, .. } | ReadyToSend { reads_out: depth, .. } => Some(depth),
+            ReadyToReceive { reads_in: depth, .. } | ReadyToSend { reads_out: depth, .. } => {
+                Some(depth)
+            }
             _ => None,
         })
         .collect();

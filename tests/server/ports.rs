@@ -33,7 +33,8 @@ fn sessions_spread_over_ports_and_share_one_quota_and_one_region() {
     let rig = open_two(Faults::default());
     let cache = region(&rig.engine, 4096).unwrap();
     assert!(rig.engine.adapters.iter().all(|adapter| cache.mr(&adapter.pd).is_ok()));
-    let flows: Vec<_> = (0..16).map(|n| rig.publish_at(ALICE, [Get, Put][n / 8], n * 100, 100).unwrap()).collect();
+    let flows: Vec<_> =
+        (0..16).map(|n| rig.publish_at(ALICE, [Get, Put][n / 8], n * 100, 100).unwrap()).collect();
     let on_first = flows.iter().filter(|it| it.reply.token.gid == flows[0].reply.token.gid);
     assert_eq!(on_first.count(), 8);
     refused(rig.round_trip(ALICE, Get, 1), Status::Limit, "max_user_qps");
@@ -48,7 +49,8 @@ fn a_port_on_the_peers_network_wins_over_an_idle_one() {
         (port.gids[0].gid, port.gids[0].network_bits) = (address(gid, 0).unwrap().gid, 96 + 16);
     }));
     let engine = faults.open(config("soft, soft@127.0.0.2", &[])).unwrap();
-    let routes = ["10.2.9.9", "10.2.9.9", "10.3.0.1"].map(|it| engine.route_to(address(it, 1)).unwrap());
+    let routes =
+        ["10.2.9.9", "10.2.9.9", "10.3.0.1"].map(|it| engine.route_to(address(it, 1)).unwrap());
     assert_eq!(routes.each_ref().map(|route| route.rail.index), [1, 1, 0]);
     refused(engine.route_to(address("fd00::1", 1)), Status::Wire, "can reach fd00::1");
 }
@@ -97,22 +99,35 @@ fn losing_a_device_ends_the_transfers_on_it() {
 fn the_server_connects_only_to_listed_networks() {
     let allowed = &[("peer_networks", "127.0.0.0/8, 192.0.2.2")];
     Setup { settings: allowed, ..Setup::default() }.open().round_trip(ALICE, Get, 10).unwrap();
-    let rig = Setup { settings: &[("peer_networks", "198.51.100.0/24")], ..Setup::default() }.open();
+    let rig =
+        Setup { settings: &[("peer_networks", "198.51.100.0/24")], ..Setup::default() }.open();
     refused(rig.round_trip(ALICE, Put, 10), Status::Arg, "not in peer_networks");
 }
 
 #[test]
 fn settings_reach_the_queue_pair() {
-    let settings = &[("traffic_class", "106"), ("service_level", "3"), ("pkey", "0x7fff"), ("retry_count", "5")];
+    let settings = &[
+        ("traffic_class", "106"),
+        ("service_level", "3"),
+        ("pkey", "0x7fff"),
+        ("retry_count", "5"),
+    ];
     let rig = Setup { settings, ..Setup::default() }.open();
     rig.round_trip(ALICE, Put, 10).unwrap();
     let seen = |wanted: fn(&Transition) -> bool| rig.faults.script().transitions.iter().any(wanted);
     assert!(seen(|it| matches!(it, Transition::ReadyToSend { retries, .. } if retries.count == 5)));
     assert!(seen(|it| matches!(
         it,
-        Transition::ReadyToReceive { path: Path { traffic_class: 106, service_level: 3, hop_limit: 64, .. }, .. }
+        Transition::ReadyToReceive {
+            path: Path { traffic_class: 106, service_level: 3, hop_limit: 64, .. },
+            ..
+        }
     )));
-    refused(Setup { settings: &[("pkey", "0x12")], ..Setup::default() }.try_open(), Status::Internal, "pkey 0x12");
+    refused(
+        Setup { settings: &[("pkey", "0x12")], ..Setup::default() }.try_open(),
+        Status::Internal,
+        "pkey 0x12",
+    );
 }
 
 #[test]
@@ -127,7 +142,8 @@ fn infiniband_is_addressed_by_lid_with_a_global_header_only_where_needed() {
     assert!(engine.route_to(address("fec0:0:0:1::2", 0x22)).unwrap().path.global);
     refused(engine.route_to(address("fe80::2", 0)), Status::Arg, "no LID");
 
-    let demanding = disguised(|port| (infiniband(port), port.needs_global_header = true).1).unwrap();
+    let demanding =
+        disguised(|port| (infiniband(port), port.needs_global_header = true).1).unwrap();
     assert!(demanding.route_to(address("fe80::2", 0x22)).unwrap().path.global);
 }
 

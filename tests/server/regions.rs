@@ -17,10 +17,12 @@ fn publish(
     parts: &[(u64, u64)],
     on_end: Option<OnEnd>,
 ) -> rcgate::base::Result<Flow> {
-    let source: Vec<_> = parts.iter().map(|&(at, len)| Range::new(cache, at, len).unwrap()).collect();
+    let source: Vec<_> =
+        parts.iter().map(|&(at, len)| Range::new(cache, at, len).unwrap()).collect();
     let bytes: Vec<_> = source.iter().flat_map(|it| it.read(<[u8]>::to_vec).unwrap()).collect();
     let extras = Extras { source, on_end, labels: Labels::new(b"tag", b"")?, ..Extras::default() };
-    let flow = rig.begin_with((ALICE, Get), (0, bytes.len()), |it| rig.server.prepare(it, extras))?;
+    let flow =
+        rig.begin_with((ALICE, Get), (0, bytes.len()), |it| rig.server.prepare(it, extras))?;
     rig.server.finish_prepare(flow.id(), true)?;
     Ok(Flow { bytes, ..flow })
 }
@@ -31,7 +33,8 @@ fn ranges_arrive_in_order_with_no_staging_and_no_staging_quota() {
     options.quotas.total.bytes = 0;
     let rig = Setup { options, ..Setup::default() }.open();
     let cache = cache(&rig);
-    let mut flow = publish(&rig, &cache, &[(900_000, 70_001), (5, 0), (3, 1), (0, 9000)], None).unwrap();
+    let mut flow =
+        publish(&rig, &cache, &[(900_000, 70_001), (5, 0), (3, 1), (0, 9000)], None).unwrap();
     refused(rig.server.borrow_staging(flow.id()), Status::Double, "source");
     assert_eq!(rig.server.checksum(flow.id()), Ok(Checksum::of(&flow.bytes)));
     flow.connect().unwrap();

@@ -28,7 +28,8 @@ impl Rogue {
         area.write(0, &[INK; 1 << 16]).unwrap();
         let pd = Pd::new(&rail.adapter.device).unwrap();
         let cq = Cq::new(&rail.adapter.device, 8, u64::MAX).unwrap();
-        let shape = QpShape { send_depth: 2, recv_depth: 1, send_sges: 1, recv_sges: 1, inline_bytes: 0 };
+        let shape =
+            QpShape { send_depth: 2, recv_depth: 1, send_sges: 1, recv_sges: 1, inline_bytes: 0 };
         let mut qp = Qp::new(&pd, &cq, shape).unwrap();
         let token = route.token(qp.number()).encode();
         let request = Prepare { psn, cookie: COOKIE, token: &token, ..unaddressed(who, op, size) };

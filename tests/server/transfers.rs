@@ -116,9 +116,7 @@ fn ends_with_different_mtus_never_report_success_for_the_wrong_bytes() {
     }
     let rig = Setup { settings: small, client_settings: small, ..Setup::default() }.open();
     rig.round_trip(ALICE, Put, 20_000).unwrap();
-    let mtu_is_set = |it: &Transition| {
-        matches!(it, Transition::ReadyToReceive { path, .. } if Some(path.mtu) == Mtu::new(1024))
-    };
+    let mtu_is_set = |it: &Transition| matches!(it, Transition::ReadyToReceive { path, .. } if Some(path.mtu) == Mtu::new(1024));
     assert!(rig.faults.script().transitions.iter().any(mtu_is_set));
 }
 

@@ -214,7 +214,8 @@ impl Backend for Faulty {
         let made = self.inner.register(pd, memory, access)?;
         self.created(Kind::Mr, made.raw, Facts { qpn: None, bytes: memory.size() });
         let script = &mut *self.faults.script();
-        if access.is_remote() { &mut script.exposed_pds } else { &mut script.private_pds }.insert(pd);
+        if access.is_remote() { &mut script.exposed_pds } else { &mut script.private_pds }
+            .insert(pd);
         Ok(made)
     }
 

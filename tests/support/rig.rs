@@ -63,7 +63,8 @@ pub struct Flow {
 impl Setup<'_> {
     pub fn try_open(self) -> Result<Rig> {
         let engine = self.faults.open(config(&server_device(), self.settings))?;
-        let client_engine = self.client_faults.open(config(&client_device(), self.client_settings))?;
+        let client_engine =
+            self.client_faults.open(config(&client_device(), self.client_settings))?;
         // Failures are what many tests are about, and would only clutter their output.
         for engine in [&engine, &client_engine] {
             engine.runtime.logger.set_sink(Some(Arc::new(|_| ())));
@@ -106,7 +107,13 @@ impl Flow {
     pub fn ready(&self) -> Ready {
         let offer = self.transfer.offer();
         let buffer = offer.buffer.unwrap_or(Remote { addr: 0, rkey: Rkey(0) });
-        Ready { principal: self.who, id: self.id(), cookie: offer.cookie, qpn: offer.qpn.get(), buffer }
+        Ready {
+            principal: self.who,
+            id: self.id(),
+            cookie: offer.cookie,
+            qpn: offer.qpn.get(),
+            buffer,
+        }
     }
 
     pub fn finish(&mut self, checksum: Option<u64>) -> Result<()> {
@@ -182,7 +189,9 @@ impl Rig {
         }
         match reply? {
             Final::Done { .. } => flow.finish(None),
-            Final::Busy => Err(rcgate::base::Error::new(rcgate::base::Status::Wire, format_args!("busy"))),
+            Final::Busy => {
+                Err(rcgate::base::Error::new(rcgate::base::Status::Wire, format_args!("busy")))
+            }
         }
     }
 

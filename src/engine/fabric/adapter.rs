@@ -13,7 +13,6 @@ use crate::engine::{Chore, Config, Runtime, Watch};
 
 const FIRST_RETRY_MS: u64 = 10;
 const LONGEST_RETRY_MS: u64 = 5000;
-const RETRIES_AT_CLOSE: usize = 3;
 
 /// A device in use.
 pub struct Adapter {
@@ -103,17 +102,6 @@ impl Adapter {
     pub(super) fn make_room(&self) {
         self.retired.release_ballast();
         self.device.retry_poisoned();
-    }
-
-    pub(super) fn close(&self) {
-        if (0..RETRIES_AT_CLOSE).all(|_| self.device.retry_poisoned() > 0) {
-            let (name, count) = (self.name(), self.device.poisoned());
-            report!(
-                self.runtime.logger,
-                Error,
-                "{name} kept {count} objects; their memory is leaked"
-            );
-        }
     }
 
     fn take_events(&self, source: usize) {

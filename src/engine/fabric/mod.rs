@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 pub use adapter::Adapter;
 pub use discover::Opener;
+pub(super) use discover::open_devices;
 pub use rail::Rail;
 pub(super) use retired::Booking;
 pub use route::{Address, Route};
@@ -18,6 +19,7 @@ pub use watched_cq::{Interrupt, Patience, WatchedCq};
 
 use super::{Config, LanePool, Role, Runtime};
 use crate::base::Result;
+use crate::device::Device;
 use crate::memory::{Area, Region};
 
 /// Every port in use, with one set of threads and settings.
@@ -35,10 +37,14 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub(super) fn open(config: Config, opener: &Opener, runtime: Arc<Runtime>) -> Result<Self> {
+    pub(super) fn new(
+        config: Config,
+        opened: Vec<(Arc<Device>, Vec<u8>)>,
+        runtime: Arc<Runtime>,
+    ) -> Result<Self> {
         let config = Arc::new(config);
         let (mut adapters, mut rails) = (Vec::new(), Vec::new());
-        for (device, ports) in discover::open_devices(&config, opener)? {
+        for (device, ports) in opened {
             let adapter = Adapter::new(device, &ports, &config, &runtime)?;
             for port in ports {
                 rails.push(Rail::new(rails.len(), &adapter, port)?);
@@ -58,11 +64,5 @@ impl Fabric {
     pub fn make_room(&self) {
         self.senders.iter().for_each(|pool| pool.empty());
         self.adapters.iter().for_each(|adapter| adapter.make_room());
-    }
-
-    /// With the threads stopped, this is the last chance for anything poisoned.
-    pub(super) fn close(&self) {
-        self.make_room();
-        self.adapters.iter().for_each(|adapter| adapter.close());
     }
 }

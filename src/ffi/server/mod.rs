@@ -61,7 +61,8 @@ impl rc_device_opts {
 
     unsafe fn config(&self) -> Result<Config> {
         let (device, port) = (c_text(self.dev_name), unless_zero(self.port, 1));
-        let mut config = Config { gid_hint: c_text(self.gid_hint), port, ..Config::from_environment()? };
+        let mut config =
+            Config { gid_hint: c_text(self.gid_hint), port, ..Config::from_environment()? };
         if !device.is_empty() {
             config.devices = vec![PortName { device, port }];
         } else if !config.gid_hint.is_empty() {

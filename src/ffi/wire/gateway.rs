@@ -3,15 +3,14 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use super::{
-    borrowed, counted, rc_wire_extras, rc_wire_header, rc_wire_header_fn, read_extras,
-    read_headers, write_headers,
+    rc_wire_extras, rc_wire_header, rc_wire_header_fn, read_extras, read_headers, write_headers,
 };
 use crate::base::{Psn, Qpn, Rkey, SessionId, Status, bail, error};
 use crate::ffi::contract::{
     RC_READY_BUSY, RC_READY_OK, rc_prepare_req, rc_prepare_resp, rc_principal_id, rc_ready_req,
     rc_ready_resp, rc_str_in,
 };
-use crate::ffi::pointers::{input, output};
+use crate::ffi::pointers::{borrowed, counted, input, output};
 use crate::ffi::status::{RC_OK, guard};
 use crate::wire::{Cancel, Failure, Final, Prepare, Prepared, Ready, Route, Token, write_decline};
 

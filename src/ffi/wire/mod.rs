@@ -5,7 +5,6 @@ pub mod gateway;
 pub mod values;
 
 use std::ffi::{CStr, c_char, c_void};
-use std::slice;
 
 use super::contract::rc_str_in;
 use super::pointers::{Growable, inputs, read_growable, write_growable};
@@ -88,25 +87,4 @@ unsafe fn write_headers(
 ) -> Result<()> {
     let add = add.ok_or_else(|| error!(Arg, "add is null"))?;
     write(&mut Sink(&mut |name: &CStr, value: &CStr| add(ctx, name.as_ptr(), value.as_ptr())))
-}
-
-/// Points back into a string of the caller's, whose length fitted a `u32`.
-fn borrowed(text: &[u8]) -> rc_str_in {
-    rc_str_in { ptr: text.as_ptr().cast(), len: text.len() as u32 }
-}
-
-/// The first `len` bytes of a text field.
-fn counted<'a>(field: &'a [c_char], len: u32, name: &str) -> Result<&'a [u8]> {
-    let text = bytes_of(field).get(..len as usize);
-    text.ok_or_else(|| error!(Trunc, "{name} is {len}, which is more than its field holds"))
-}
-
-/// A text field up to its NUL, or all of it if it has none.
-fn terminated(field: &[c_char]) -> &[u8] {
-    bytes_of(field).split(|&byte| byte == 0).next().unwrap_or_default()
-}
-
-fn bytes_of(field: &[c_char]) -> &[u8] {
-    // SAFETY: `c_char` and `u8` have one size and alignment, and every value is valid for both.
-    unsafe { slice::from_raw_parts(field.as_ptr().cast(), field.len()) }
 }

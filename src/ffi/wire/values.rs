@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::ffi::{c_char, c_int, c_void};
 
-use super::terminated;
 use crate::base::{Gid, Qpn, Rkey};
 use crate::ffi::contract::rc_str_in;
-use crate::ffi::pointers::{input, inputs, output, text_field};
+use crate::ffi::pointers::{input, inputs, output, terminated, text_field};
 use crate::ffi::status::guard;
 use crate::wire::{Checksum, Part, Target, Token};
 
