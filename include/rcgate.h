@@ -1503,7 +1503,8 @@ int rc_client_finish(struct rc_client_transfer *transfer,
 void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
 
 /**
- * Makes a config with the default settings.
+ * Makes a config with the default settings, as changed by any `RCGATE_*` variables. One with a bad
+ * value gives RC_E_ARG.
  */
 int rc_config_create(struct rc_config **out);
 
@@ -1519,8 +1520,8 @@ int rc_config_set(struct rc_config *config, const char *name, const char *value)
 void rc_config_destroy(struct rc_config *config);
 
 /**
- * Opens the ports that `config` names. With NULL, or no "devices" setting, it takes the first
- * device with an active port. `RCGATE_*` variables override the config.
+ * Opens the ports that `config` names. NULL is the same as a new config. With no "devices"
+ * setting it takes the first device with an active port.
  */
 int rc_device_create(const struct rc_config *config, struct rc_device **out);
 
@@ -1674,7 +1675,7 @@ int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts
 int rc_device_opts_init(struct rc_device_opts *opts);
 
 /**
- * Opens a device and makes a server on it. `RCGATE_*` variables override the choice of device.
+ * Opens a device and makes a server on it. `RCGATE_*` variables set what `opts` leaves open.
  * With no verbs library, no device or no match it gives RC_E_INTERNAL, and also prints why, since
  * no log sink can have been set yet.
  */
