@@ -1,6 +1,10 @@
-# Builds the crate with cargo, as the target rcgate::rcgate.
+# Builds the crate with cargo, and makes of it the targets rcgate::rcgate and rcgate::static, the
+# command, and the files for versitygw.
 
-find_program(CARGO cargo HINTS $ENV{HOME}/.cargo/bin REQUIRED)
+find_program(CARGO cargo HINTS $ENV{HOME}/.cargo/bin)
+if(NOT CARGO)
+  message(FATAL_ERROR "rcgate needs cargo: install Rust with rustup, or set CARGO to its path")
+endif()
 set(RCGATE_CARGO_DIR ${PROJECT_BINARY_DIR}/cargo CACHE PATH "Where cargo builds")
 set(built ${RCGATE_CARGO_DIR}/release)
 
@@ -8,10 +12,45 @@ add_custom_target(rcgate_cargo ALL
   COMMAND ${CARGO} build --quiet --release --locked --target-dir ${RCGATE_CARGO_DIR}
   BYPRODUCTS ${built}/librcgate.so ${built}/librcgate.a
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  USES_TERMINAL)
+  COMMENT "Building rcgate with cargo"
+  USES_TERMINAL VERBATIM)
 
-add_library(rcgate INTERFACE)
+set(rcgate_command ${PROJECT_BINARY_DIR}/bin/rcgate)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/bin/rcgate)
+  add_custom_command(TARGET rcgate_cargo POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different ${built}/rcgate ${rcgate_command}
+    VERBATIM)
+endif()
+
+set(object ${PROJECT_BINARY_DIR}/rcgate.o)
+add_custom_command(OUTPUT ${object}
+  COMMAND sh ${CMAKE_CURRENT_LIST_DIR}/prelink.sh ${built} ${object}
+  DEPENDS ${built}/librcgate.a ${CMAKE_CURRENT_LIST_DIR}/prelink.sh
+  VERBATIM)
+# Both libraries wait for this target, so that they do not race to make the object.
+add_custom_target(rcgate_object DEPENDS ${object})
+add_dependencies(rcgate_object rcgate_cargo)
+
+add_library(rcgate SHARED ${object})
+add_library(rcgate_static STATIC ${object})
 add_library(rcgate::rcgate ALIAS rcgate)
-add_dependencies(rcgate rcgate_cargo)
-target_include_directories(rcgate INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(rcgate INTERFACE ${built}/librcgate.so)
+add_library(rcgate::static ALIAS rcgate_static)
+# The ABI only grows, so the SONAME does not follow the version.
+set_target_properties(rcgate PROPERTIES SOVERSION 1)
+set_target_properties(rcgate_static PROPERTIES OUTPUT_NAME rcgate EXPORT_NAME static)
+target_link_options(rcgate PRIVATE LINKER:-z,defs,-z,relro,-z,now,--as-needed)
+foreach(library rcgate rcgate_static)
+  add_dependencies(${library} rcgate_object)
+  set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE dl pthread)
+endforeach()
+
+set(rcgate_versitygw_dir ${PROJECT_BINARY_DIR}/versitygw)
+add_custom_target(rcgate_versitygw ALL
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different
+    $<TARGET_FILE:rcgate_static> ${rcgate_versitygw_dir}/librcserver.a
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different
+    ${PROJECT_SOURCE_DIR}/include/rcgate.h ${rcgate_versitygw_dir}/rc_server_abi.h
+  VERBATIM)
+add_dependencies(rcgate_versitygw rcgate_static)

@@ -92,13 +92,21 @@ inline uint64_t ms(std::chrono::milliseconds time) noexcept {
 
 } // namespace detail
 
-/// Owns a handle. Pass get() to the C functions.
+/// Owns a handle. Pass get() to the C functions. Declare each after those that it uses, so that it
+/// goes first: a region that is still in use refuses to be destroyed, and stays registered.
 template <class T, auto destroy> using Handle = std::unique_ptr<T, detail::Deleter<destroy>>;
 
-using TableHandle = Handle<rc_table, rc_table_destroy>;
+using ClientHandle = Handle<rc_client, rc_client_destroy>;
+using ClientTransferHandle = Handle<rc_client_transfer, rc_client_transfer_destroy>;
+using ConfigHandle = Handle<rc_config, rc_config_destroy>;
+using DeviceHandle = Handle<rc_device, rc_device_destroy>;
+using QueueHandle = Handle<rc_queue, rc_queue_destroy>;
+using RegionHandle = Handle<rc_region, rc_region_destroy>;
 using RingHandle = Handle<rc_ring, rc_ring_destroy>;
+using ServerHandle = Handle<rc_server, rc_server_destroy>;
+using TableHandle = Handle<rc_table, rc_table_destroy>;
 
-/// Calls a function that makes a handle, and owns the result:
+/// Calls a function whose last argument is a new handle, and owns the result:
 ///
 ///     auto ring = rcgate::make<rcgate::RingHandle>(rc_ring_create, nullptr);
 template <class Owner, class Function, class... In> Owner make(Function create, In... inputs) {

@@ -3,8 +3,16 @@
 use std::path::Path;
 use std::{env, fs};
 
+fn with_version(text: String) -> String {
+    text.replace("@VERSION@", env!("CARGO_PKG_VERSION"))
+        .replace("@MAJOR@", env!("CARGO_PKG_VERSION_MAJOR"))
+        .replace("@MINOR@", env!("CARGO_PKG_VERSION_MINOR"))
+        .replace("@PATCH@", env!("CARGO_PKG_VERSION_PATCH"))
+}
+
 fn generate(root: &Path) -> String {
-    let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
+    let mut config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
+    config.after_includes = config.after_includes.map(with_version);
     let builder =
         cbindgen::Builder::new().with_config(config).with_src(root.join("src/ffi/mod.rs"));
     let mut header = Vec::new();

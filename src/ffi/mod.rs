@@ -28,3 +28,4 @@ pub mod table_ring;
 pub mod table_session;
 pub mod table_steps;
 pub mod wire;
+pub mod version;
