@@ -1,0 +1,4 @@
+rcgate_program(bench-sessions-crowd crowd.c)
+
+rcgate_program(bench-sessions-speed speed.c verbs.c yardstick.c)
+target_link_libraries(bench-sessions-speed PRIVATE ibverbs)
