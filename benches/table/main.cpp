@@ -147,6 +147,21 @@ void bench_table(const char *figure, size_t idle, size_t threads, size_t overlap
         [&] { return time_lifecycles(theirs, ids, overlap); });
 }
 
+// The calls that answer for the whole table must not cost more when it is fuller.
+template <class Call> void bench_flat(const char *figure, Call call) {
+    Ours full, sparse;
+    for (const std::string &id : random_ids(100000)) full.open(id);
+    for (const std::string &id : random_ids(1000)) sparse.open(id);
+    auto time_calls = [&](rc_table *table) {
+        double start = now_us();
+        for (int i = 0; i < 1000; i++) EXPECT(call(table), RC_OK);
+        return now_us() - start;
+    };
+    compare(
+        figure, 0, [&] { return time_calls(full.table); },
+        [&] { return time_calls(sparse.table); });
+}
+
 void retire(rc_ring *ring, uint32_t qpn, uint32_t psn, uint32_t count) {
     uint64_t reservation;
     int found;
@@ -235,6 +250,14 @@ int main() {
     bench_table("lifecycle, 100,000 live, two threads", 100000, 2, 0, 8);
     bench_table("lifecycle, 1,000 overlapping, one thread", 0, 1, 1000, 0);
     bench_table("lifecycle, 1,000 overlapping, two threads", 0, 2, 500, 0);
+    bench_flat("expiry pass with nothing due, 100,000 live against 1,000", [](rc_table *table) {
+        uint64_t next_deadline;
+        return rc_table_expire(table, nullptr, nullptr, &next_deadline);
+    });
+    bench_flat("size, 100,000 live against 1,000", [](rc_table *table) {
+        size_t size;
+        return rc_table_size(table, &size);
+    });
     bench_ring("ring: reserve + contains + record, new QPs", 0xffffff, 50);
     bench_ring("ring: reserve + contains + record, 16 pooled QPs", 16, 0);
     weigh_empty_ring();

@@ -1,5 +1,6 @@
 //! Sessions by id, for many threads at once.
 
+mod census;
 mod entry;
 mod shard;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use crossbeam::utils::CachePadded;
 use foldhash::fast::RandomState;
 
+use self::census::Census;
 use self::entry::{Entry, Key};
 use self::shard::Shard;
 use super::sync::{AtomicU64, Lock, SHARDS, thread};
@@ -22,6 +24,7 @@ pub struct Table<T> {
     shards: Box<[CachePadded<Lock<Shard<T>>>; SHARDS]>,
     /// For each shard, a moment before which nothing in it is due. Written under its lock.
     horizons: Box<[AtomicU64; SHARDS]>,
+    census: Census,
     hasher: RandomState,
 }
 
@@ -30,6 +33,7 @@ impl<T> Default for Table<T> {
         Self {
             shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
             horizons: Box::new(std::array::from_fn(|_| AtomicU64::new(Moment::NEVER.0))),
+            census: Census::default(),
             hasher: RandomState::default(),
         }
     }
@@ -52,6 +56,7 @@ impl<T> Table<T> {
         }
         self.lower_horizon(index, entry.session.due());
         shard.insert(entry);
+        self.census.arrive();
         Ok(())
     }
 
@@ -83,7 +88,8 @@ impl<T> Table<T> {
         let (key, index) = self.locate(id);
         let mut shard = self.shards[index].lock();
         let (result, remove) = self.update(&mut shard, index, key, visit)?;
-        let removed = if remove { shard.remove(key) } else { None };
+        let removed =
+            if remove { shard.remove(key).inspect(|_| self.census.depart()) } else { None };
         drop(shard);
         Some((result, removed.map(|entry| entry.session)))
     }
@@ -127,7 +133,9 @@ impl<T> Table<T> {
         loop {
             let sleep = patience();
             let state = self.shards[index].lock().update(key, |entry| {
-                entry.set_watching(!sleep.is_zero());
+                if entry.session.state() == State::Publishing {
+                    entry.set_watching(!sleep.is_zero());
+                }
                 entry.session.state()
             });
             match state {
@@ -144,9 +152,9 @@ impl<T> Table<T> {
         ids
     }
 
-    /// How many sessions there are. It takes each shard's lock in turn.
+    /// How many sessions there are. One that ends during the call may still count.
     pub fn len(&self) -> usize {
-        self.shards.iter().map(|shard| shard.lock().len()).sum()
+        self.census.count()
     }
 
     /// Whether there are none.

@@ -30,10 +30,6 @@ impl<T> Default for Shard<T> {
 }
 
 impl<T> Shard<T> {
-    pub fn len(&self) -> usize {
-        self.recent.len() + self.by_id.len()
-    }
-
     pub fn ids(&self) -> impl Iterator<Item = SessionId> {
         self.recent.iter().chain(&self.by_id).map(|(_, entry)| entry.key.id)
     }
