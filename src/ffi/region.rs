@@ -13,7 +13,8 @@ use crate::base::{Result, bail, error};
 use crate::engine::Engine;
 use crate::memory::{Area, Range, Region};
 
-/// Nothing will be written to the memory, so it may be a read-only mapping.
+/// Nothing will be written to the memory, so it may be a read-only mapping. Before Linux 6.2 such
+/// a mapping must be MAP_PRIVATE, and the kernel copies its pages when it pins them.
 pub const RC_REGION_READ_ONLY: u32 = 1;
 
 /// Memory of yours that transfers can use with no copy. No peer can reach it unless a client or a

@@ -82,7 +82,7 @@ fn a_new_address_is_used_without_a_restart() {
 #[ignore = "needs the Soft-RoCE guest"]
 fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed() {
     run("ip link add spare0 type veth peer name spare1
-         ip addr add 192.0.2.3/24 dev spare0; ip route del 192.0.2.0/24 dev spare0 || true
+         ip addr add 192.0.2.3/24 dev spare0
          ip link set spare0 mtu 4200 up; ip link set spare1 up
          rdma link add spare type rxe netdev spare0");
     let rig = impatient("spare, rxe0");
@@ -100,7 +100,9 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
             .is_ok_and(|it| it.rail.index == 0)
     });
     let stranded = rig.publish(ALICE, Op::Put, 50_000);
-    run("ip link del spare0");
+    // Soft-RoCE cannot be taken from under its users, so this waits until the rig has gone.
+    run("ip link del spare0 >/dev/null 2>&1 &");
+    eventually("its link has gone", || !std::path::Path::new("/sys/class/net/spare0").exists());
     assert!(rig.complete(stranded).is_err());
     eventually("service resumes", || both_work(&rig));
     assert!(rig.reasons().iter().any(|&reason| reason != Reason::Done));

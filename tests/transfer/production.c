@@ -24,7 +24,7 @@ static rc_event next_event(uint32_t kind, uint64_t tag) {
 }
 
 static void a_get_is_served_from_a_read_only_mapping(struct rig *rig) {
-    char *cache = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    char *cache = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(cache, "6789", 4);
     memcpy(cache + 4094, "12345", 5);
     mprotect(cache, 8192, PROT_READ);

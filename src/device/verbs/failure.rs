@@ -52,7 +52,7 @@ fn explained(verb: &dyn Display, device: &str, cause: &io::Error) -> Error {
             format!("; the locked-memory limit is {limit} bytes, so raise `ulimit -l`")
         }
         (libc::EFAULT, _) => "; the memory must be mapped, and writable unless it is registered \
-                              as read-only"
+                              as read-only (which before Linux 6.2 needs MAP_PRIVATE)"
             .into(),
         (libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH, _) => {
             "; check that the peer can be pinged from this port's address".into()
