@@ -27,5 +27,5 @@ pub mod table;
 pub mod table_ring;
 pub mod table_session;
 pub mod table_steps;
-pub mod wire;
 pub mod version;
+pub mod wire;

@@ -131,8 +131,14 @@ impl Area {
 
     /// Zeros the first `len` bytes.
     pub fn clear(&self, len: usize) -> Result<()> {
-        // SAFETY: the range is inside the area and writable.
-        unsafe { self.target(0, len)?.write_bytes(0, len) };
+        let start = self.target(0, len)?;
+        // For 2 KiB or more glibc uses `rep stosb`, which is slow to start on some processors and
+        // runs a byte at a time under emulation.
+        let step = if len <= 64 << 10 { 1 << 10 } else { len };
+        for offset in (0..len).step_by(step) {
+            // SAFETY: the range is inside the area and writable.
+            unsafe { start.add(offset).write_bytes(0, step.min(len - offset)) };
+        }
         Ok(())
     }
 

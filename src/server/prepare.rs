@@ -7,7 +7,6 @@ use super::carrier::Order;
 use super::ending::Notice;
 use super::entry::{Entry, Lending, end};
 use super::outbound::check_fits_one_write;
-use super::stats::Stopwatch;
 use super::{Extras, Phase, Prepare, Prepared, Reason, Service};
 use crate::base::{Moment, Op, Psn, Result, SessionId, Status, bail, report};
 use crate::engine::{Address, Patience, Route};
@@ -59,7 +58,7 @@ impl Service {
 
     /// Leaves a pinned session in the table, where a cancel can already find it.
     fn admit(&self, request: &Prepare<'_>, extras: Extras) -> Result<(Order, Option<Arc<Notice>>)> {
-        let stopwatch = Stopwatch::start();
+        let stopwatch = self.counters.stopwatch();
         let Prepare { principal, op, target, offset, size, cookie, .. } = *request;
         check_extent(offset, size)?;
         let (peer_psn, source) = (Psn::new(request.psn)?, checked_source(request, extras.source)?);

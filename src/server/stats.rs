@@ -1,7 +1,10 @@
 //! Counting what a server does.
 
+use std::fs;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
+
+use once_cell::sync::Lazy;
 
 use super::{Ended, Reason, Service};
 use crate::memory::Limit;
@@ -81,14 +84,16 @@ pub struct Stats {
     pub latency: [Histogram; Phase::NAMES.len()],
 }
 
-/// When a session's present phase began.
-pub struct Stopwatch(Instant);
+/// When a session's present phase began, if it is being timed.
+pub struct Stopwatch(Option<Instant>);
 
-impl Stopwatch {
-    pub fn start() -> Self {
-        Self(Instant::now())
-    }
-}
+/// Some virtual machines have only clocks that take a system call and microseconds to read.
+static CLOCK_IS_SLOW: Lazy<bool> = Lazy::new(|| {
+    let source =
+        fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    matches!(source.unwrap_or_default().trim(), "hpet" | "acpi_pm")
+});
+const TIMED_WITH_A_SLOW_CLOCK: u64 = 16;
 
 #[derive(Default)]
 pub struct Counters {
@@ -97,6 +102,7 @@ pub struct Counters {
     ended: [AtomicU64; Reason::NAMES.len()],
     bytes: [AtomicU64; 2],
     draining: AtomicU64,
+    started: AtomicU64,
     buckets: [[AtomicU64; Histogram::BUCKETS]; Phase::NAMES.len()],
     total_ns: [AtomicU64; Phase::NAMES.len()],
 }
@@ -116,10 +122,17 @@ impl Counters {
         self.draining.fetch_add(1, Relaxed);
     }
 
+    /// Every session is timed, unless the clock is slow.
+    pub fn stopwatch(&self) -> Stopwatch {
+        let sampled = || self.started.fetch_add(1, Relaxed).is_multiple_of(TIMED_WITH_A_SLOW_CLOCK);
+        Stopwatch((!*CLOCK_IS_SLOW || sampled()).then(Instant::now))
+    }
+
     /// Counts the phase that has just ended, and starts the next.
     pub fn lap(&self, stopwatch: &mut Stopwatch, phase: Phase) {
-        let began = std::mem::replace(stopwatch, Stopwatch::start());
-        let ns = (stopwatch.0 - began.0).as_nanos() as u64;
+        let Some(began) = &mut stopwatch.0 else { return };
+        let now = Instant::now();
+        let ns = (now - std::mem::replace(began, now)).as_nanos() as u64;
         let bucket = ns.div_ceil(1000).next_power_of_two().ilog2() as usize;
         self.buckets[phase as usize][bucket.min(Histogram::BUCKETS - 1)].fetch_add(1, Relaxed);
         self.total_ns[phase as usize].fetch_add(ns, Relaxed);

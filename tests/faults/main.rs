@@ -52,9 +52,11 @@ fn scenario(faults: &Faults, on_client: bool, cautious: &str, transfer: Transfer
     // A success with the wrong bytes would be a panic.
     let _ = transfer(&rig);
     faults.heal();
-    eventually("poisoned objects are retried", || {
+    eventually("poisoned objects and unreadable ports are retried", || {
         let engines = [&rig.engine, &rig.client_engine];
-        engines.iter().all(|engine| engine.adapters[0].device.poisoned() == 0)
+        engines
+            .iter()
+            .all(|engine| engine.adapters[0].device.poisoned() == 0 && engine.rails[0].is_up())
     });
     [Op::Get, Op::Put].into_iter().for_each(|op| rig.round_trip(BOB, op, 5000).unwrap());
     let stats = rig.server.stats();

@@ -8,9 +8,10 @@ use parking_lot::{Mutex, RwLock};
 use super::retired::Retired;
 use super::watched_cq::Signals;
 use crate::base::{Error, Moment, Result, bail, report};
-use crate::device::{Device, Driver, Event, Pd, PortInfo};
+use crate::device::{Device, Driver, Event, Pd, PortInfo, PortState};
 use crate::engine::{Chore, Config, Runtime, Watch};
 
+const REQUERY_MS: u64 = 1000;
 const FIRST_RETRY_MS: u64 = 10;
 const LONGEST_RETRY_MS: u64 = 5000;
 
@@ -121,22 +122,31 @@ impl Adapter {
         }
     }
 
+    /// A port that cannot be read twice running counts as down: that is all that Soft-RoCE shows
+    /// of being removed.
     fn refresh_ports(self: &Arc<Self>) -> Moment {
-        let (logger, name) = (&self.runtime.logger, self.name());
         let mut next = Moment::NEVER;
         for (port, known) in self.ports.iter().filter(|_| !self.is_lost()) {
-            match self.device.backend().query_port(*port) {
-                Ok(info) => {
-                    let state = info.state;
-                    let before = std::mem::replace(&mut *known.write(), info).state;
-                    if before != state {
-                        report!(logger, Warn, "port {name}/{port} is now {state:?}");
-                    }
-                }
+            let query = || self.device.backend().query_port(*port);
+            let (info, cause) = match query().or_else(|_| query()) {
+                Ok(info) => (info, String::new()),
                 Err(failure) => {
-                    report!(logger, Warn, "{failure}");
-                    next = Moment::now().after(1000);
+                    next = Moment::now().after(REQUERY_MS);
+                    (
+                        PortInfo { state: PortState::Down, ..known.read().clone() },
+                        format!(": {failure}"),
+                    )
                 }
+            };
+            let state = info.state;
+            let before = std::mem::replace(&mut *known.write(), info).state;
+            if before != state {
+                report!(
+                    self.runtime.logger,
+                    Warn,
+                    "port {}/{port} is now {state:?}{cause}",
+                    self.name()
+                );
             }
         }
         next

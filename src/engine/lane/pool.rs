@@ -13,8 +13,9 @@ use crate::engine::{Chore, Rail, Tally};
 
 /// Ready lanes tried against the ring before one is made.
 const TRIES: usize = 4;
-/// How long a used lane may wait for others to be renewed with.
-const BATCH_MS: u64 = 20;
+/// How long a used lane may wait for others to be renewed with. It is harmless meanwhile, and a
+/// long wait means that a request seldom has to set the timer.
+const BATCH_MS: u64 = 2000;
 
 #[derive(Default)]
 struct Stock {
@@ -127,7 +128,8 @@ impl LanePool {
         if urgent {
             self.recycler.run_soon();
         } else {
-            self.recycler.run_by(Moment::now().after(BATCH_MS));
+            self.recycler
+                .run_by(Moment::now().after(BATCH_MS.min(self.rail.adapter.config.pool_idle_ms)));
         }
     }
 

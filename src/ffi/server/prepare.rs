@@ -1,7 +1,6 @@
 //! PREPARE in its three forms, and staging.
 
 use std::ffi::c_int;
-use std::ptr;
 
 use super::{rc_server, serve};
 use crate::base::{Op, Principal, Result, Rkey, bail};
@@ -151,7 +150,11 @@ pub unsafe extern "C" fn rc_prepare(
     req: *const rc_prepare_req,
     resp: *mut rc_prepare_resp,
 ) -> c_int {
-    rc_prepare_ex(server, req, ptr::null(), resp)
+    with_request(server, req, |server, request| {
+        let resp = output(resp, "resp")?;
+        resp.write(server.prepare(request, Extras::default())?.into());
+        Ok(())
+    })
 }
 
 /// `rc_prepare` with options, which may be NULL.

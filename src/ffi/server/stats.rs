@@ -10,7 +10,8 @@ use crate::server::Histogram;
 /// A buffer of this size always holds `rc_server_metrics`'s text.
 pub const RC_METRICS_BYTES: usize = 32768;
 
-/// Times by powers of two.
+/// Times by powers of two. Where the kernel's clock source is slow to read (hpet or acpi_pm), only
+/// one session in 16 is timed.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_histogram {
