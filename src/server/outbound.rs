@@ -82,8 +82,12 @@ impl Outbound {
         let early = Arc::new(Mutex::new(Some(sender)));
         if let Some(peer) = token.qpn {
             // If this fails, READY tries again and says why.
-            let shared = early.clone();
-            let connect = move || _ = shared.lock().as_mut().map(|sender| sender.connect(peer));
+            // A job that is still queued when the session ends must not keep its queue pair.
+            let shared = Arc::downgrade(&early);
+            let connect = move || {
+                let Some(early) = shared.upgrade() else { return };
+                let _ = early.lock().as_mut().map(|sender| sender.connect(peer));
+            };
             // Nothing is sent before READY, so the verbs can overlap with staging and the reply.
             if patience == Patience::Spin && adapter.device.info().driver != Driver::Soft {
                 adapter.runtime.run(connect);
