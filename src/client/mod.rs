@@ -35,8 +35,9 @@ impl Client {
         for adapter in &engine.adapters {
             region.mr(&adapter.pd)?;
             if region.area().is_writable() {
-                let pd = Pd::new(&adapter.device)?;
-                let mr = Arc::new(Mr::new(&pd, region.area(), Access::REMOTE_WRITE)?);
+                let pd = engine.with_room(|| Pd::new(&adapter.device))?;
+                let mr = engine.with_room(|| Mr::new(&pd, region.area(), Access::REMOTE_WRITE))?;
+                let mr = Arc::new(mr);
                 let rails = engine.rails.iter().filter(|rail| Arc::ptr_eq(&rail.adapter, adapter));
                 let lanes = rails.map(|rail| LanePool::new(rail, &pd, Role::Receiver));
                 inlets.extend(lanes.map(|lanes| Inlet { lanes, mr: mr.clone() }));

@@ -82,7 +82,9 @@ impl Client {
             bail!(Arg, "a {} on {} takes 1 to {most} bytes, not {size}", op.name(), route.rail);
         }
         let packets = if op == Op::Put { route.path.mtu.packets(size) } else { 1 };
-        let (lane, psn) = self.pool(op, &route)?.take(|lane| lane.book_and_draw(None, packets))?;
+        let pool = self.pool(op, &route)?;
+        let take = || pool.take(|lane| lane.book_and_draw(None, packets));
+        let (lane, psn) = self.engine.with_room(take)?;
         let buffer = (op == Op::Get).then(|| self.inlets[route.rail.index].mr.remote(offset));
         let mut token = route.token(lane.number());
         if let Some(Remote { addr, rkey }) = buffer {

@@ -6,7 +6,7 @@ use super::entry::Content;
 use super::inbound::Inbound;
 use super::outbound::Outbound;
 use super::{Prepared, Service};
-use crate::base::{Op, Principal, Psn, Qpn, Result, SessionId, Status};
+use crate::base::{Op, Principal, Psn, Qpn, Result, SessionId};
 use crate::device::{Keepsake, Remote};
 use crate::engine::{Fault, Interrupt, Patience, Route};
 use crate::memory::Range;
@@ -50,19 +50,10 @@ impl Order {
 }
 
 impl Service {
-    /// If the device or the host refuses something, the pools may be what is using it up.
     pub(super) fn provision(&self, order: &Order, patience: Patience) -> Result<Provisioned> {
-        let attempt = || match order.op {
+        self.fabric.with_room(|| match order.op {
             Op::Get => Outbound::provision(self, order, patience),
             Op::Put => Inbound::provision(self, order),
-        };
-        attempt().or_else(|failure| {
-            if failure.status != Status::Internal {
-                return Err(failure);
-            }
-            self.staging.empty();
-            self.fabric.make_room();
-            attempt()
         })
     }
 }

@@ -126,6 +126,37 @@ fn a_device_with_few_domains_serves_as_many_puts_as_it_can() {
 }
 
 #[test]
+fn idle_buffers_make_way_for_whatever_else_is_on_the_device() {
+    let faults = Faults::default();
+    faults.script().edit_device = Some(|device| device.limits.mrs = 2);
+    let rig = Setup { faults, ..Setup::default() }.open();
+    let fill = || [100, 10_000].map(|size| rig.round_trip(ALICE, Get, size).unwrap());
+    fill();
+    let region = region(&rig.engine, 4096).unwrap();
+    fill();
+    drop(rcgate::client::Client::new(&rig.engine, region).unwrap());
+    fill();
+    let second = Server::new(&rig.engine, Options::default(), Arc::default());
+    second.prepare(&unaddressed(BOB, Get, 100), Extras::default()).unwrap();
+}
+
+#[test]
+fn a_cancelled_get_gives_its_queue_pair_back_while_the_workers_are_busy() {
+    let faults = Faults::default();
+    faults.script().edit_device = Some(|device| device.driver = Driver::Other);
+    let rig = Setup { faults, settings: &[("pool_size", "0")], ..Setup::default() }.open();
+    let (release, held) = crossbeam::channel::bounded::<()>(0);
+    for held in std::iter::repeat_n(held, 100) {
+        rig.engine.runtime.run(move || _ = held.recv());
+    }
+    for _ in 0..20 {
+        rig.server.cancel(rig.publish(ALICE, Get, 100).id(), ALICE).unwrap();
+    }
+    eventually("no queue pair is left", || rig.faults.live(Kind::Qp) == 0);
+    drop(release);
+}
+
+#[test]
 fn sessions_ask_for_no_share_of_the_devices_read_budget() {
     use rcgate::device::Transition::{ReadyToReceive, ReadyToSend};
     let rig = Rig::new();

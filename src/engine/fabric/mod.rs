@@ -7,7 +7,9 @@ mod retired;
 mod route;
 mod watched_cq;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 pub use adapter::Adapter;
 pub use discover::Opener;
@@ -17,8 +19,8 @@ pub(super) use retired::Booking;
 pub use route::{Address, Route};
 pub use watched_cq::{Interrupt, Patience, WatchedCq};
 
-use super::{Config, LanePool, Role, Runtime};
-use crate::base::Result;
+use super::{Config, LanePool, Role, Runtime, StagingPool};
+use crate::base::{Result, Status};
 use crate::device::Device;
 use crate::memory::{Area, Region};
 
@@ -34,6 +36,8 @@ pub struct Fabric {
     pub rails: Vec<Arc<Rail>>,
     /// For each rail, queue pairs that send from its adapter's shared domain.
     pub senders: Vec<Arc<LanePool>>,
+    /// The pools of every server on it, which all draw on one locked-memory limit.
+    staging: Mutex<Vec<Weak<StagingPool>>>,
 }
 
 impl Fabric {
@@ -52,17 +56,36 @@ impl Fabric {
             adapters.push(adapter);
         }
         let pool = |rail: &Arc<Rail>| LanePool::new(rail, &rail.adapter.pd, Role::Sender);
-        Ok(Self { senders: rails.iter().map(pool).collect(), config, runtime, adapters, rails })
+        let senders = rails.iter().map(pool).collect();
+        Ok(Self { config, runtime, adapters, rails, senders, staging: Mutex::default() })
     }
 
     /// Registers the caller's memory for our own use on every adapter.
     pub fn register(&self, area: Arc<Area>) -> Result<Arc<Region>> {
-        Region::new(area, self.adapters.iter().map(|adapter| &adapter.pd))
+        self.with_room(|| Region::new(area.clone(), self.adapters.iter().map(|it| &it.pd)))
     }
 
-    /// Destroys every queue pair that nobody is using, for when a device or the host has run out.
+    /// If the device or the host refuses something, the pools may be what is using it up. So they
+    /// are emptied, and `attempt` is made once more.
+    pub fn with_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        match attempt() {
+            Err(failure) if failure.status == Status::Internal => self.make_room(),
+            result => return result,
+        }
+        attempt()
+    }
+
+    /// Destroys every buffer and queue pair that nobody is using.
     pub fn make_room(&self) {
+        let staging = self.staging.lock().clone();
+        staging.iter().filter_map(Weak::upgrade).for_each(|pool| pool.empty());
         self.senders.iter().for_each(|pool| pool.empty());
         self.adapters.iter().for_each(|adapter| adapter.make_room());
+    }
+
+    pub(super) fn enrol(&self, pool: &Arc<StagingPool>) {
+        let mut staging = self.staging.lock();
+        staging.retain(|pool| pool.strong_count() > 0);
+        staging.push(Arc::downgrade(pool));
     }
 }

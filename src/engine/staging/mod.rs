@@ -63,7 +63,7 @@ impl StagingPool {
         let rounding = quota.bytes / 4 + u64::from(quota.sessions) * page_size() as u64;
         let limits = fabric.adapters.iter().map(|adapter| adapter.device.info().limits);
         let scarcest = limits.map(|most| most.pds.min(most.qps).min(most.cqs)).min().unwrap_or(0);
-        Arc::new_cyclic(|pool| Self {
+        let pool = Arc::new_cyclic(|pool| Self {
             tally: Tally::default(),
             fabric: fabric.clone(),
             budget: Budget::default(),
@@ -73,7 +73,9 @@ impl StagingPool {
             store: Mutex::default(),
             put_down: Condvar::new(),
             recycler: fabric.runtime.chore(pool, Self::recycle),
-        })
+        });
+        fabric.enrol(&pool);
+        pool
     }
 
     /// A buffer of at least `size` bytes, which the caller's quota must already cover. It holds
