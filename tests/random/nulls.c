@@ -1,0 +1,154 @@
+/* Null pointers in every place that needs a real one. */
+#include "world.h"
+
+#define REFUSED(call) ALLOW(call, RC_E_ARG)
+
+static const rc_str_in id = {"0123456789abcdef0123456789abcdef", 32}, broken = {NULL, 32};
+static const rc_principal_id who = {{1}};
+
+static void on_devices(struct actor *actor, void *some) {
+    rc_device *device = actor->world->client_device;
+    rc_client *client = actor->client.handle;
+    REFUSED(rc_config_create(NULL));
+    REFUSED(rc_config_set(NULL, "spin_us", "1"));
+    REFUSED(rc_device_set_log_sink(NULL, NULL, NULL));
+    REFUSED(rc_device_info(NULL, NULL, 0, some));
+    REFUSED(rc_device_info(device, NULL, 1, some));
+    REFUSED(rc_device_info(device, NULL, 0, NULL));
+    REFUSED(rc_region_create(NULL, some, 8, 0, some));
+    REFUSED(rc_region_create(device, NULL, 8, 0, some));
+    REFUSED(rc_region_create(device, some, 8, 0, NULL));
+    REFUSED(rc_region_create_dmabuf(device, -1, 0, 8, 0, some));
+    REFUSED(rc_client_create(NULL, actor->client.region, some));
+    REFUSED(rc_client_create(device, NULL, some));
+    REFUSED(rc_client_create(device, actor->client.region, NULL));
+    REFUSED(rc_client_create(actor->world->server_device, actor->client.region, some));
+    REFUSED(rc_client_set_server(NULL, NULL));
+    REFUSED(rc_client_begin(NULL, RC_OP_GET, 0, 1, some, some));
+    REFUSED(rc_client_begin(client, RC_OP_GET, 0, 1, NULL, some));
+    REFUSED(rc_client_begin(client, RC_OP_GET, 0, 1, some, NULL));
+    REFUSED(rc_client_begin(client, RC_OP_GET, UINT64_MAX, 2, some, some));
+    REFUSED(rc_client_connect(NULL, some, some));
+    REFUSED(rc_client_finish(NULL, some, NULL, 0));
+    REFUSED(rc_queue_create(NULL));
+    REFUSED(rc_queue_fd(NULL, some));
+    REFUSED(rc_queue_wait(NULL, 0, some, 1, some));
+}
+
+/* Either the server is null and the rest is there, or the other way round. */
+static void on_server(rc_server *server, void *some) {
+    rc_prepare_req request = {.size = 1};
+    rc_str_in name = server ? broken : id;
+    REFUSED(rc_prepare(server, &request, some));
+    REFUSED(rc_prepare_ex(server, some ? &request : NULL, NULL, some));
+    REFUSED(rc_prepare_start(server, &request, NULL));
+    REFUSED(rc_borrow_staging(server, id, some));
+    REFUSED(rc_finish_prepare(server, name, 1));
+    REFUSED(rc_ready_transfer(server, some, some));
+    REFUSED(rc_ready_start(server, &(rc_ready_req){.session_id = id}, NULL, 0));
+    REFUSED(rc_get_put_data(server, id, some));
+    REFUSED(rc_finish_final(server, name));
+    REFUSED(rc_cancel(server, name, who));
+    REFUSED(rc_session_info(server, id, who, some));
+    REFUSED(rc_session_info_ex(server, id, who, some));
+    REFUSED(rc_session_checksum(server, id, some));
+    REFUSED(rc_server_sessions_snapshot(server, NULL, NULL));
+    REFUSED(rc_server_stats(server, some));
+    REFUSED(rc_server_metrics(server, some, 8, some));
+}
+
+static void on_no_server(struct world *world, void *some) {
+    REFUSED(rc_device_opts_init(NULL));
+    REFUSED(rc_server_init(NULL, some));
+    REFUSED(rc_server_init(&world->limits, NULL));
+    REFUSED(rc_server_create(NULL, &world->limits, some));
+    REFUSED(rc_server_create(world->server_device, NULL, some));
+    REFUSED(rc_finish_staging(NULL, (rc_staging_lease){0}, 1, 0, NO_TEXT, NO_TEXT));
+    REFUSED(rc_finish_put(NULL, (rc_put_view){0}, 1, NO_TEXT, NO_TEXT));
+    REFUSED(rc_try_acquire_ready(NULL));
+    REFUSED(rc_try_acquire_stage(NULL));
+    REFUSED(rc_cancel_principal(NULL, who, NULL));
+    REFUSED(rc_server_set_limits(NULL, who, NULL));
+    REFUSED(rc_server_set_accepting(NULL, 1));
+    REFUSED(rc_server_drain(NULL, 0, NULL));
+    rc_cancel_all(NULL);
+    rc_release_ready(NULL);
+    rc_release_stage(NULL);
+    rc_server_set_log_sink(NULL, NULL, NULL);
+    rc_server_set_terminal_notify(NULL, NULL, NULL);
+}
+
+/* Likewise for a table and a ring. */
+static void on_table(rc_table *table, rc_ring *ring, void *some) {
+    rc_str_in name = table ? broken : id;
+    REFUSED(rc_table_now(table, some));
+    REFUSED(rc_table_size(table, some));
+    REFUSED(rc_table_insert(table, id, some));
+    REFUSED(rc_table_with_session(table, id, NULL, NULL));
+    REFUSED(rc_table_ids(table, NULL, NULL));
+    REFUSED(rc_table_ring(table, some));
+    REFUSED(rc_table_ring_reserve(table, some));
+    REFUSED(rc_table_begin_publishing(table, name));
+    REFUSED(rc_table_finish_publishing(table, name, 1));
+    REFUSED(rc_table_begin_transferring(table, name, 1));
+    REFUSED(rc_table_claim_ready(table, name, NO_TEXT, 1, 1));
+    REFUSED(rc_table_begin_completing(table, name));
+    REFUSED(rc_table_return_to_prepared(table, name, 1));
+    REFUSED(rc_table_to_reaping(table, name, NULL));
+    REFUSED(rc_table_state_of(table, id, some));
+    REFUSED(rc_table_await_not_publishing(table, id, 0, some));
+    REFUSED(rc_table_acquire_io(table, name));
+    REFUSED(rc_table_release_io(table, name, NULL));
+    REFUSED(rc_table_claim_destroy(table, name, NULL));
+    REFUSED(rc_table_commit_destroy(table, name, 1, 1, NULL));
+    REFUSED(rc_table_erase(table, name));
+    REFUSED(rc_ring_reserve(ring, some));
+    REFUSED(rc_ring_contains(ring, 2, 1, some));
+    REFUSED(rc_ring_contains_run(ring, 2, 1, 1, some));
+    REFUSED(rc_ring_get_counts(ring, some));
+}
+
+static void on_wire(void *some) {
+    REFUSED(rc_wire_write_prepare(NULL, NULL, NULL));
+    REFUSED(rc_wire_write_prepared(NULL, NULL, NULL, NULL));
+    REFUSED(rc_wire_write_ready(NULL, NULL, NULL));
+    REFUSED(rc_wire_write_final(NULL, NULL, NULL, NULL));
+    REFUSED(rc_wire_write_cancel(id, NULL, NULL));
+    REFUSED(rc_wire_write_protocol(NULL, NULL));
+    REFUSED(rc_wire_write_decline(NULL, NULL));
+    REFUSED(rc_wire_write_target(NULL, some));
+    REFUSED(rc_wire_write_token(NULL, some));
+    REFUSED(rc_wire_route(broken, broken, NULL, 0, some));
+    REFUSED(rc_wire_read_prepare(NULL, 1, who, some));
+    REFUSED(rc_wire_read_prepared(NULL, 1, some, NULL));
+    REFUSED(rc_wire_read_ready(NULL, 1, who, some));
+    REFUSED(rc_wire_read_final(NULL, 1, some, NULL));
+    REFUSED(rc_wire_read_cancel(NULL, 1, some));
+    REFUSED(rc_wire_read_decline(501, NULL, 1, some));
+    REFUSED(rc_wire_read_target(broken, some));
+    REFUSED(rc_wire_read_token(broken, some));
+    REFUSED(rc_wire_checksum(NULL, 1, some));
+    REFUSED(rc_checksum_combine(0, 0, 0, NULL));
+}
+
+void pass_nulls(struct actor *actor) {
+    struct world *world = actor->world;
+    /* Stands for any input or output. Every call fails, so it is never written. */
+    static const uint64_t zeros[1024];
+    uint64_t some[COUNT(zeros)] = {0};
+    on_devices(actor, some);
+    on_server(NULL, some);
+    on_server(world->server, NULL);
+    on_no_server(world, some);
+    on_table(NULL, NULL, some);
+    on_table(world->table, world->small_ring, NULL);
+    on_wire(some);
+    CHECK(memcmp(some, zeros, sizeof zeros) == 0);
+
+    rc_config_destroy(NULL);
+    rc_device_destroy(NULL);
+    rc_server_destroy(NULL);
+    rc_client_destroy(NULL);
+    rc_table_destroy(NULL);
+    rc_ring_destroy(NULL);
+}
