@@ -12,9 +12,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use config::{Config, PortName};
-pub use fabric::{Adapter, Address, Fabric, Interrupt, Opener, Patience, Rail, Route, WatchedCq};
+pub use fabric::{
+    Adapter, Address, Fabric, Interrupt, LastingQp, Opener, Patience, Rail, Route, WatchedCq,
+};
 pub use lane::{Fault, Lane, LaneLease, LanePool, Role};
-pub use queue::Queue;
+pub use queue::{Queue, Sink, Source};
 pub use runtime::{Alarm, Chore, Runtime, Watch, block_on, block_until};
 pub use staging::{Exposure, Staging, StagingPool};
 pub use tally::Tally;

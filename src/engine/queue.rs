@@ -2,59 +2,190 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use std::{hint, thread};
 
+use arrayvec::ArrayVec;
 use parking_lot::Mutex;
 
 use super::runtime::Bell;
 use crate::base::Result;
 
-/// Events in the order they happened. Its descriptor is readable exactly while there are some.
+/// Any more are left to the engine's threads, so that a wait's cost does not grow with them.
+const MOST_SOURCES: usize = 8;
+/// The precise clock is slow in some virtual machines, so a spin seldom reads it.
+const POLLS_BETWEEN_CLOCK_READS: usize = 16;
+
+/// Something busy whose events a waiting thread can fetch itself, with no hand-off.
+pub trait Source: Send + Sync {
+    /// Makes progress on the calling thread, and says how long it is worth spinning for more.
+    /// `None` if it has fallen idle, and has gone back to the engine's threads.
+    fn poll(&self) -> Option<Duration>;
+
+    /// Has the engine's threads serve it until the next poll.
+    fn rest(&self);
+}
+
+/// Where a layer sends its events. It is called with none of that layer's locks held.
+pub trait Sink<T>: Send + Sync {
+    /// Takes an event, with the tag that the application gave for it.
+    fn deliver(&self, tag: u64, event: T);
+
+    /// Says whether it will poll `source` from now on.
+    fn attend(&self, source: Weak<dyn Source>) -> bool;
+}
+
+struct Inner<E> {
+    events: VecDeque<E>,
+    ringing: bool,
+    /// The host has the descriptor, and may be asleep on it whenever it is not collecting.
+    watched: bool,
+    /// Threads in [`Queue::collect`].
+    awake: u32,
+    asleep: u32,
+}
+
+/// Events in the order they happened. Outside a wait, its descriptor is readable exactly while
+/// there are some.
 pub struct Queue<E> {
-    events: Mutex<VecDeque<E>>,
+    inner: Mutex<Inner<E>>,
+    sources: Mutex<ArrayVec<Weak<dyn Source>, MOST_SOURCES>>,
     bell: Bell,
+    /// On one core, a spin only delays whatever it is waiting for.
+    may_spin: bool,
 }
 
 impl<E> Queue<E> {
     /// An empty one.
     pub fn new() -> Result<Self> {
-        Ok(Self { events: Mutex::default(), bell: Bell::new()? })
+        let events = VecDeque::new();
+        let inner = Inner { events, ringing: false, watched: false, awake: 0, asleep: 0 };
+        Ok(Self {
+            inner: Mutex::new(inner),
+            sources: Mutex::default(),
+            bell: Bell::new()?,
+            may_spin: thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
+        })
     }
 
     /// For the host's event loop to watch.
     pub fn fd(&self) -> BorrowedFd<'_> {
+        self.update(|inner| inner.watched = true);
         self.bell.as_fd()
     }
 
-    /// Adds an event. Only the first of a burst costs a system call.
+    /// Adds an event. It costs a system call only if it may have to wake someone.
     pub fn push(&self, event: E) {
-        let mut events = self.events.lock();
-        events.push_back(event);
-        if events.len() == 1 {
-            self.bell.ring();
-        }
+        self.update(|inner| inner.events.push_back(event));
+    }
+
+    /// A way in that does not keep the queue alive: once it is gone, events are dropped.
+    pub fn sink<T>(self: &Arc<Self>) -> Arc<dyn Sink<T>>
+    where
+        E: From<(u64, T)> + Send + 'static,
+    {
+        Arc::new(Arc::downgrade(self))
     }
 
     /// Moves up to `most` events to the empty `out`, waiting for the first for up to `timeout`,
     /// or for ever if there is none.
     pub fn collect(&self, most: usize, timeout: Option<Duration>, out: &mut Vec<E>) {
-        let mut started = None;
-        while !self.take(most, out) && timeout != Some(Duration::ZERO) {
-            let waited = started.get_or_insert_with(Instant::now).elapsed();
-            if timeout.is_some_and(|timeout| waited >= timeout) {
-                return;
+        let mut take = |inner: &mut Inner<E>| {
+            out.extend(inner.events.drain(..inner.events.len().min(most)));
+            !out.is_empty()
+        };
+        let watched = self.update(|inner| {
+            inner.awake += 1;
+            inner.watched
+        });
+        let (mut started, mut spin) = (None, self.poll_sources());
+        for polls in 1.. {
+            if self.update(&mut take) || timeout == Some(Duration::ZERO) {
+                break;
             }
-            self.bell.wait(timeout.map(|timeout| timeout - waited));
+            if spin.is_zero() || polls % POLLS_BETWEEN_CLOCK_READS == 0 {
+                let waited = started.get_or_insert_with(Instant::now).elapsed();
+                if timeout.is_some_and(|timeout| waited >= timeout) {
+                    break;
+                }
+                if waited >= spin {
+                    self.sleep(timeout.map(|timeout| timeout - waited));
+                    spin = Duration::ZERO;
+                    continue;
+                }
+            }
+            hint::spin_loop();
+            spin = self.poll_sources();
+        }
+        if watched {
+            self.rest_sources();
+        }
+        self.update(|inner| inner.awake -= 1);
+    }
+
+    fn sleep(&self, timeout: Option<Duration>) {
+        self.rest_sources();
+        let is_empty = self.update(|inner| {
+            inner.asleep += u32::from(inner.events.is_empty());
+            inner.events.is_empty()
+        });
+        if is_empty {
+            self.bell.wait(timeout);
+            self.update(|inner| inner.asleep -= 1);
         }
     }
 
-    fn take(&self, most: usize, out: &mut Vec<E>) -> bool {
-        let mut events = self.events.lock();
-        let waiting = events.len();
-        out.extend(events.drain(..waiting.min(most)));
-        if waiting > 0 && events.is_empty() {
-            self.bell.silence();
+    /// Makes a change, and brings the bell into line with it.
+    #[inline]
+    fn update<T>(&self, change: impl FnOnce(&mut Inner<E>) -> T) -> T {
+        let inner = &mut *self.inner.lock();
+        let result = change(inner);
+        let is_awaited = inner.asleep > 0 || (inner.watched && inner.awake == 0);
+        match (inner.ringing, inner.events.is_empty()) {
+            (false, false) if is_awaited => self.bell.ring(),
+            (true, true) => self.bell.silence(),
+            _ => return result,
         }
-        waiting > 0
+        inner.ringing = !inner.ringing;
+        result
+    }
+
+    /// Says how long to spin.
+    fn poll_sources(&self) -> Duration {
+        let mut longest = Duration::ZERO;
+        for source in &self.sources() {
+            if let Some(spin) = source.upgrade().and_then(|source| source.poll()) {
+                longest = longest.max(spin);
+                continue;
+            }
+            // Only one entry goes, since it may have asked to be attended again meanwhile.
+            let mut sources = self.sources.lock();
+            if let Some(place) = sources.iter().position(|listed| listed.ptr_eq(source)) {
+                sources.remove(place);
+            }
+        }
+        if self.may_spin { longest } else { Duration::ZERO }
+    }
+
+    fn rest_sources(&self) {
+        self.sources().iter().filter_map(Weak::upgrade).for_each(|source| source.rest());
+    }
+
+    /// A copy, since a source that is called may ask to be attended.
+    fn sources(&self) -> ArrayVec<Weak<dyn Source>, MOST_SOURCES> {
+        self.sources.lock().clone()
+    }
+}
+
+impl<T, E: From<(u64, T)> + Send> Sink<T> for Weak<Queue<E>> {
+    fn deliver(&self, tag: u64, event: T) {
+        if let Some(queue) = self.upgrade() {
+            queue.push((tag, event).into());
+        }
+    }
+
+    fn attend(&self, source: Weak<dyn Source>) -> bool {
+        self.upgrade().is_some_and(|queue| queue.sources.lock().try_push(source).is_ok())
     }
 }

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod discover;
+mod lasting_qp;
 mod rail;
 mod retired;
 mod route;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 pub use adapter::Adapter;
 pub use discover::Opener;
 pub(super) use discover::open_devices;
+pub use lasting_qp::LastingQp;
 pub use rail::Rail;
 pub(super) use retired::Booking;
 pub use route::{Address, Route};
