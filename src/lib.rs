@@ -7,6 +7,7 @@ pub mod device;
 pub mod engine;
 #[allow(unsafe_code)]
 pub mod ffi;
+pub mod link;
 #[allow(unsafe_code)]
 pub mod memory;
 pub mod server;

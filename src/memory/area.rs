@@ -102,6 +102,11 @@ impl Area {
         self.writable
     }
 
+    /// Whether the CPU can reach it.
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.memory, Memory::Host { .. })
+    }
+
     /// The address of `len` bytes at `offset`, for handing to C.
     #[inline]
     pub fn pointer(&self, offset: usize, len: usize) -> Result<*mut u8> {

@@ -1,0 +1,97 @@
+//! The TCP connection that carries a hello and its answer, and nothing else. Nothing here blocks.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::AsFd;
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, connect, socket_with};
+
+use super::wire::Greeting;
+use crate::base::{Result, bail, error};
+use crate::engine::{Runtime, Watch};
+
+/// The addresses that `text` names: `HOST:PORT`, or a port alone for loopback. It may ask DNS.
+pub fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
+    let text = text.trim();
+    let found = match text.trim_start_matches(':').parse() {
+        Ok(port) => Ok(vec![SocketAddr::from(([127, 0, 0, 1], port))]),
+        Err(_) => text.to_socket_addrs().map(Iterator::collect),
+    };
+    found.map_err(|cause| match cause.kind() {
+        ErrorKind::InvalidInput => error!(Arg, "the address {text:?} is not HOST:PORT or PORT"),
+        _ => error!(Wire, "cannot resolve {text:?}: {cause}"),
+    })
+}
+
+pub struct Line {
+    stream: TcpStream,
+    received: Vec<u8>,
+    _watch: Watch,
+}
+
+impl Line {
+    /// `on_ready` is called on the reactor while there is something to read.
+    pub fn new(
+        stream: TcpStream,
+        runtime: &Runtime,
+        on_ready: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self> {
+        stream
+            .set_nonblocking(true)
+            .map_err(|cause| error!(Internal, "FIONBIO failed: {cause}"))?;
+        Ok(Self { _watch: runtime.watch(stream.as_fd(), on_ready)?, stream, received: Vec::new() })
+    }
+
+    /// Starts to connect. Until that is done, [`Self::say`] would block.
+    pub fn dial(address: SocketAddr) -> io::Result<TcpStream> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let socket = socket_with(family, SocketType::STREAM, flags, None)?;
+        match connect(&socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
+    /// Writes as much of `unsaid` as it can, and removes that. A greeting fits in a new socket.
+    pub fn say(&mut self, unsaid: &mut Vec<u8>) -> io::Result<()> {
+        match self.stream.write(unsaid) {
+            Ok(count) => drop(unsaid.drain(..count)),
+            Err(cause) if is_transient(&cause) => {}
+            Err(cause) => return Err(cause),
+        }
+        Ok(())
+    }
+
+    /// The peer's greeting, once it has all come. It reads no further than that.
+    pub fn hear(&mut self) -> Result<Option<Vec<u8>>> {
+        loop {
+            let size =
+                self.received.first_chunk().map_or(Ok(Greeting::PREFIX_BYTES), Greeting::size);
+            let missing = size? - self.received.len();
+            if missing == 0 {
+                return Ok(Some(std::mem::take(&mut self.received)));
+            }
+            match (&self.stream).take(missing as u64).read_to_end(&mut self.received) {
+                Ok(count) if count == missing => {}
+                Ok(_) => bail!(Wire, "the peer hung up during the greeting"),
+                Err(cause) if is_transient(&cause) => return Ok(None),
+                Err(cause) => bail!(Wire, "the greeting was cut off: {cause}"),
+            }
+        }
+    }
+
+    /// Fails if the peer has hung up or said more.
+    pub fn check_quiet(&self) -> Result<()> {
+        match self.stream.peek(&mut [0]) {
+            Err(cause) if is_transient(&cause) => Ok(()),
+            Ok(1..) => bail!(Double, "a second hello came on the connection"),
+            _ => bail!(Wire, "the peer has hung up"),
+        }
+    }
+}
+
+pub fn is_transient(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}

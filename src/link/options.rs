@@ -1,0 +1,108 @@
+//! What an application chooses for a link, and for each operation on it.
+
+use std::sync::Arc;
+
+use super::wire::{Endpoint, Greeting};
+use super::{Buffers, Service};
+use crate::base::{Result, bail};
+
+/// How long an operation may take, unless it says otherwise.
+pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
+
+/// The settings of one end of a link.
+#[derive(Clone)]
+pub struct LinkOptions {
+    /// Shown to the application at the accepting end.
+    pub credentials: Vec<u8>,
+    /// Whether regions may be exposed to the peer. It costs a protection domain.
+    pub exposes: bool,
+    /// How long opening may take.
+    pub connect_timeout_ms: u32,
+    /// How long a silence means that the peer is dead.
+    pub peer_timeout_ms: u32,
+    /// How long work that was posted may take to drain after a cancel or a deadline.
+    pub grace_ms: u32,
+    /// Bytes of the peer's messages that are held for one id. All ids share four times as many.
+    pub message_window: u32,
+    /// How many operations may be outstanding.
+    pub max_operations: u32,
+    /// What answers the peer's calls.
+    pub service: Option<Arc<dyn Service>>,
+}
+
+impl Default for LinkOptions {
+    fn default() -> Self {
+        Self {
+            credentials: Vec::new(),
+            exposes: false,
+            connect_timeout_ms: 5000,
+            peer_timeout_ms: 10_000,
+            grace_ms: 2000,
+            message_window: 4 << 20,
+            max_operations: 1 << 16,
+            service: None,
+        }
+    }
+}
+
+impl LinkOptions {
+    pub(super) fn check(&self) -> Result<()> {
+        let (len, most) = (self.credentials.len(), Greeting::MAX_CREDENTIALS);
+        if len > most {
+            bail!(Arg, "the credentials have {len} bytes; the limit is {most}");
+        }
+        for (name, value, range) in [
+            ("peer_timeout_ms", self.peer_timeout_ms, Endpoint::TIMEOUTS),
+            ("message_window", self.message_window, Endpoint::WINDOWS),
+            ("max_operations", self.max_operations, 4..=1 << 20),
+        ] {
+            if !range.contains(&value) {
+                bail!(Arg, "{name} must be from {} to {}, not {value}", range.start(), range.end());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What every operation is given.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    /// Comes back with its completion, and names it for a cancel.
+    pub tag: u64,
+    /// How long it may take. `u64::MAX` is for ever.
+    pub timeout_ms: u64,
+}
+
+impl From<u64> for Ticket {
+    /// This tag, with the default timeout.
+    fn from(tag: u64) -> Self {
+        Self { tag, timeout_ms: DEFAULT_TIMEOUT_MS }
+    }
+}
+
+/// When a message's data moves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Eager when small, and rendezvous when large.
+    #[default]
+    Automatic,
+    /// At once, to be held by the receiver's library.
+    Eager,
+    /// When the receiver says where it goes.
+    Rendezvous,
+}
+
+/// A message to send.
+#[derive(Default)]
+pub struct Outgoing<'a> {
+    /// Messages with one id arrive in order.
+    pub id: u16,
+    /// Copied at once. The receiver sees it before the data.
+    pub header: &'a [u8],
+    /// In use until the operation completes.
+    pub data: Buffers,
+    /// When the data moves.
+    pub mode: Mode,
+    /// Whether the operation completes only with the peer's reply.
+    pub wants_reply: bool,
+}

@@ -1,0 +1,163 @@
+//! A batch of one-sided work, checked and reduced to addresses.
+
+use std::iter::Peekable;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::wire::{Descriptor, Rights};
+use crate::base::{Lkey, Result, bail};
+use crate::device::{Mr, Remote, Sge};
+use crate::engine::Rail;
+use crate::memory::{Range, Region};
+
+/// Which way one-sided work moves bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the peer's memory.
+    Write,
+    /// From it.
+    Read,
+}
+
+/// Pieces of our memory, and the one run of the peer's that they are moved to or from.
+#[derive(Clone, Copy)]
+pub struct Transfer<'a> {
+    /// In order.
+    pub local: &'a [Range],
+    /// A region that the peer exposed.
+    pub remote: &'a Descriptor,
+    /// Where in it the run starts.
+    pub offset: u64,
+}
+
+/// A run of our memory and a run of the peer's, of any one length.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    addr: u64,
+    lkey: Lkey,
+    len: u64,
+    pub(super) remote: Remote,
+}
+
+/// Steps are made as they are posted, so a batch costs no memory for its length.
+pub(crate) struct Plan {
+    pub(super) direction: Direction,
+    steps: Peekable<Box<dyn Iterator<Item = Step> + Send>>,
+    _regions: Regions,
+}
+
+/// The regions that a plan uses, held so that they stay registered.
+#[derive(Default)]
+pub(crate) struct Regions(SmallVec<[Arc<Region>; 1]>);
+
+/// What a link needs of the memory in a plan.
+pub(crate) struct Reach {
+    /// Our memory is registered in its adapter's shared domain.
+    pub rail: Arc<Rail>,
+    /// The nonce on the peer's descriptors.
+    pub(super) peer: u64,
+}
+
+impl Step {
+    #[inline]
+    pub fn new(local: &Mr, offset: u64, len: u64, remote: Remote) -> Self {
+        let Sge { addr, lkey, .. } = local.sge(offset, 0);
+        Self { addr, lkey, len, remote }
+    }
+
+    /// The `len` bytes that are `skip` bytes into our run, paired with another of the peer's.
+    #[inline]
+    pub fn part(self, skip: u64, len: u64, remote: Remote) -> Self {
+        Self { addr: self.addr + skip, len, remote, ..self }
+    }
+}
+
+impl Reach {
+    /// Checks that `region` may be the local side, and holds it in `regions`.
+    #[inline]
+    pub fn local<'a>(
+        &self,
+        region: &'a Arc<Region>,
+        direction: Direction,
+        regions: &mut Regions,
+    ) -> Result<&'a Mr> {
+        if direction == Direction::Read && !region.area().is_writable() {
+            bail!(Arg, "cannot read into a region that was registered as read-only");
+        }
+        if regions.0.last().is_none_or(|last| !Arc::ptr_eq(last, region)) {
+            regions.0.push(region.clone());
+        }
+        region.mr(&self.rail.adapter.pd)
+    }
+
+    /// Refuses what the peer's device would, since its refusal ends the link.
+    #[inline]
+    pub fn remote(&self, remote: &Descriptor, direction: Direction) -> Result<()> {
+        self.own(remote)?;
+        let (wanted, name) = match direction {
+            Direction::Write => (Rights::Write, "writing"),
+            Direction::Read => (Rights::Read, "reading"),
+        };
+        if !remote.rights.allows(wanted) {
+            bail!(Arg, "the peer did not expose that region for {name}");
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn own(&self, remote: &Descriptor) -> Result<()> {
+        if remote.owner != self.peer {
+            bail!(Arg, "the descriptor was not made by this link's peer, for this link");
+        }
+        Ok(())
+    }
+}
+
+impl Plan {
+    /// For steps that have been checked, in memory that `regions` or the caller holds.
+    pub fn new(
+        direction: Direction,
+        steps: impl Iterator<Item = Step> + Send + 'static,
+        regions: Regions,
+    ) -> Self {
+        let steps: Box<dyn Iterator<Item = Step> + Send> =
+            Box::new(steps.filter(|step| step.len > 0));
+        Self { direction, steps: steps.peekable(), _regions: regions }
+    }
+
+    pub(super) fn of(reach: &Reach, direction: Direction, batch: &[Transfer<'_>]) -> Result<Self> {
+        let (mut steps, mut regions) = (SmallVec::<[Step; 1]>::new(), Regions::default());
+        if steps.try_reserve(batch.iter().map(|transfer| transfer.local.len()).sum()).is_err() {
+            bail!(Internal, "there is no memory for a batch of {}", batch.len());
+        }
+        for &Transfer { local, remote, mut offset } in batch {
+            reach.remote(remote, direction)?;
+            for range in local {
+                let (len, size) = (range.size(), remote.len);
+                if offset > size || len > size - offset {
+                    bail!(Arg, "{len} bytes at offset {offset} do not fit in the peer's {size}");
+                }
+                let mr = reach.local(range.region(), direction, &mut regions)?;
+                steps.push(Step::new(mr, range.offset(), len, remote.at(offset)));
+                offset += len;
+            }
+        }
+        Ok(Self::new(direction, steps.into_iter(), regions))
+    }
+
+    /// Where the next bytes are in the peer's memory. `None` when all have been taken.
+    pub(super) fn next_place(&mut self) -> Option<Remote> {
+        self.steps.peek().map(|step| step.remote)
+    }
+
+    /// Takes up to `most` of the next bytes, if they are at `place`.
+    pub(super) fn take_at(&mut self, place: Remote, most: u32) -> Option<Sge> {
+        let step = self.steps.peek_mut().filter(|step| step.remote == place && most > 0)?;
+        let len = step.len.min(most.into());
+        let sge = Sge { addr: step.addr, len: len as u32, lkey: step.lkey };
+        *step = step.part(len, step.len - len, Remote { addr: place.addr + len, ..place });
+        self.steps.next_if(|step| step.len == 0);
+        Some(sge)
+    }
+}

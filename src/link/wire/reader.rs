@@ -1,0 +1,115 @@
+//! Reading and writing the fields of a wire format.
+
+use crate::base::{Error, Result, bail, error};
+
+/// Appends numbers: `put!(out, kind, len)`.
+macro_rules! put_ {
+    ($out:expr, $($number:expr),+) => {{
+        $($out.extend_from_slice(&$number.to_le_bytes());)+
+    }};
+}
+
+pub(crate) use put_ as put;
+
+/// Appends at most 65,535 bytes, after their count.
+pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
+    put!(out, u16::try_from(bytes.len()).expect("each field's limit is lower"));
+    out.extend_from_slice(bytes);
+}
+
+/// What is left of something that a peer wrote.
+#[derive(Clone)]
+pub struct Reader<'a> {
+    rest: &'a [u8],
+    /// Names it in errors.
+    what: &'static str,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8], what: &'static str) -> Self {
+        Self { rest: bytes, what }
+    }
+
+    pub fn left(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.rest.split_off(..count).ok_or_else(|| error!(Arg, "the {} is cut short", self.what))
+    }
+
+    /// What [`put_counted`] wrote.
+    #[inline]
+    pub fn counted(&mut self, field: &str, most: usize) -> Result<&'a [u8]> {
+        let count = self.u16()?.into();
+        if count > most {
+            bail!(Arg, "the {} has {count} bytes of {field}; the limit is {most}", self.what);
+        }
+        self.bytes(count)
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        Ok(self.bytes(N)?.try_into().expect("there are N of them"))
+    }
+
+    #[inline]
+    pub fn u8(&mut self) -> Result<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn u16(&mut self) -> Result<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Result<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Result<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// A byte that is 0 or 1.
+    #[inline]
+    pub fn flag(&mut self, field: &str) -> Result<bool> {
+        match self.u8()? {
+            flag @ (0 | 1) => Ok(flag == 1),
+            other => Err(self.invalid(field, other)),
+        }
+    }
+
+    /// Checks the bytes that say what this is.
+    pub fn magic(&mut self, magic: &[u8]) -> Result<()> {
+        if self.bytes(magic.len()).ok() != Some(magic) {
+            bail!(Arg, "these bytes are not an rcgate {}", self.what);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn version(&mut self, ours: u8) -> Result<()> {
+        let theirs = self.u8()?;
+        if theirs != ours {
+            bail!(Arg, "the {} has version {theirs}, and only {ours} is understood", self.what);
+        }
+        Ok(())
+    }
+
+    /// Checks that nothing is left.
+    pub fn end(&self) -> Result<()> {
+        if !self.rest.is_empty() {
+            bail!(Arg, "the {} has {} bytes too many", self.what, self.rest.len());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub fn invalid(&self, field: &str, value: impl std::fmt::Display) -> Error {
+        error!(Arg, "the {}'s {field} cannot be {value}", self.what)
+    }
+}
