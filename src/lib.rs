@@ -1,6 +1,7 @@
 //! The RDMA data plane for object-storage gateways.
 
 pub mod base;
+pub mod blocks;
 pub mod client;
 #[allow(unsafe_code)]
 pub mod device;

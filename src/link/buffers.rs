@@ -94,6 +94,10 @@ impl Buffers {
         if !self.pieces.iter().all(|piece| piece.place().is_some_and(|it| it.0.is_writable())) {
             bail!(Arg, "a buffer is read-only");
         }
+        // Some drivers copy a short SEND to its receive's address with the CPU.
+        if !self.are_on_host() {
+            bail!(Arg, "a message cannot be received into a dma-buf; read or write it instead");
+        }
         Ok(())
     }
 

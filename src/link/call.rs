@@ -3,6 +3,8 @@
 //! Unlike a message's wait for a reply, a call cannot simply be given up. It ends when the peer
 //! says that it has finished, or else with the link.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::connection::{Mail, Task, Work};
 use super::message::Held;
 use super::{Outcome, Plan, Reach};
@@ -38,10 +40,11 @@ impl Call {
         self.0.driver.reach()
     }
 
-    /// Sends part of the answer.
-    pub(crate) fn respond(&self, bytes: &[u8]) -> Result<()> {
+    /// Sends part of the answer, and with the last part our word, while the call is still held.
+    pub(crate) fn respond(&self, bytes: &[u8], is_last: bool) -> Result<()> {
+        self.0.was_answered.fetch_or(is_last, SeqCst);
         self.0.driver.with(|connection| {
-            connection.respond(self.number(), bytes);
+            connection.respond(self.number(), bytes, is_last);
             Ok(())
         })
     }
@@ -55,9 +58,7 @@ impl Call {
         let mut task = Some(task);
         let refusal = self.0.driver.start(&mut task).err();
         if let Some(task) = task {
-            self.0
-                .driver
-                .post(Mail::Finished(task.finish(refusal.map(Into::into))));
+            self.0.driver.post(Mail::Finished(task.finish(refusal.map(Into::into))));
         }
     }
 }

@@ -60,7 +60,7 @@ impl Link {
         if !self.driver.options.exposes {
             bail!(State, "the link was made without the option that lets it expose regions");
         }
-        self.driver.with(|_| Ok(()))?;
+        self.check_open()?;
         self.driver.exposures.expose(region, rights)
     }
 
@@ -125,6 +125,10 @@ impl Link {
         self.driver.abort(error!(Stale, "the link was aborted at this end"));
     }
 
+    pub(crate) fn check_open(&self) -> Result<()> {
+        self.driver.state.lock().phase.open().map(drop)
+    }
+
     pub(crate) fn reach(&self) -> Result<&Reach> {
         self.driver.reach()
     }
@@ -135,6 +139,9 @@ impl Link {
         immediate: Option<u32>,
         ticket: Ticket,
     ) -> Result<()> {
+        if immediate.is_some() && plan.direction == Direction::Read {
+            bail!(Arg, "the peer can be told only of a write");
+        }
         let mut task = task(Work::Transfer(plan), ticket);
         task.immediate = immediate;
         self.driver.start(&mut Some(task))

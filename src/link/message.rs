@@ -14,7 +14,7 @@ pub(super) struct Held {
     pub driver: Arc<Driver>,
     pub arrival: Arrival,
     was_received: AtomicBool,
-    was_answered: AtomicBool,
+    pub was_answered: AtomicBool,
 }
 
 impl Held {

@@ -54,9 +54,12 @@ impl Connection {
     }
 
     /// Queues part of the answer to the peer's call.
-    pub fn respond(&mut self, call: u64, bytes: &[u8]) {
+    pub fn respond(&mut self, call: u64, bytes: &[u8], is_last: bool) {
         for data in bytes.chunks(room(&[0; Packet::MIN_BYTES])) {
             self.say(Frame::Response { send: call, data });
+        }
+        if is_last {
+            self.say(Frame::Finished { send: call });
         }
     }
 

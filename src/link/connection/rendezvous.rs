@@ -48,8 +48,8 @@ impl Receiving {
             bail!(Internal, "an eager message needs no rendezvous");
         };
         let is_direct = direct && buffers.are_registered(&reach.rail.adapter.pd);
-        if !is_direct && !(copied && buffers.are_on_host()) {
-            bail!(Arg, "a message to or from a dma-buf needs registered memory at both ends");
+        if !is_direct && !copied {
+            bail!(Arg, "a message from a dma-buf can be received only into registered memory");
         }
         Ok(Self { len: envelope.len, send: envelope.send, buffers, is_direct })
     }

@@ -1,0 +1,101 @@
+//! Copies of blocks by id, between two layouts that match.
+
+use std::sync::Arc;
+
+use super::Blocks;
+use super::wire::{Layers, Request, Shape};
+use crate::base::{Result, bail};
+use crate::engine::Engine;
+use crate::link::{Direction, Link, Plan, Regions, Step, Ticket};
+
+/// A plane, and a place in it.
+type Place = (usize, u64);
+
+/// Copies between two of our own layouts in host memory, on one of the engine's threads. `done` is
+/// given the bytes that were copied.
+pub fn copy_locally(
+    engine: &Engine,
+    from: Blocks<'_>,
+    to: Blocks<'_>,
+    layers: Layers,
+    done: impl FnOnce(Result<u64>) + Send + 'static,
+) -> Result<()> {
+    let runs = runs(from, to, layers)?;
+    let (sources, targets) = (from.layout.ours()?.to_vec(), to.layout.ours()?.to_vec());
+    if !sources.iter().chain(&targets).all(|plane| plane.region().area().is_on_host()) {
+        bail!(Arg, "the CPU cannot reach a dma-buf; a local copy needs host memory");
+    }
+    if !targets.iter().all(|plane| plane.region().area().is_writable()) {
+        bail!(Arg, "cannot copy into a region that was registered as read-only");
+    }
+    engine.runtime.run(move || {
+        let copied = runs.map(|((from_plane, from), (to_plane, to), len)| {
+            let (source, target) = (&sources[from_plane], &targets[to_plane]);
+            let (from, to) = ((source.offset() + from) as usize, (target.offset() + to) as usize);
+            let write = |bytes: &[u8]| target.region().area().write(to, bytes);
+            source.region().area().read(from, len as usize, write)?.map(|()| len)
+        });
+        let copied = copied.sum();
+        drop((sources, targets));
+        done(copied);
+    });
+    Ok(())
+}
+
+/// Copies between a layout of ours and one imported from the link's peer, in either direction. It
+/// completes as a write or a read; `immediate` is for a write.
+pub fn copy_with_peer(
+    link: &Link,
+    from: Blocks<'_>,
+    to: Blocks<'_>,
+    layers: Layers,
+    immediate: Option<u32>,
+    ticket: Ticket,
+) -> Result<()> {
+    let (runs, reach) = (runs(from, to, layers)?, link.reach()?);
+    let (direction, ours, peers) = match from.layout.ours() {
+        Ok(ours) => (Direction::Write, ours, to.layout.peers()?),
+        Err(_) => (Direction::Read, to.layout.ours()?, from.layout.peers()?),
+    };
+    peers.iter().try_for_each(|plane| reach.remote(plane, direction))?;
+    let (mut regions, mut planes, peers) = (Regions::default(), Vec::new(), peers.to_vec());
+    for plane in ours {
+        let mr = reach.local(plane.region(), direction, &mut regions)?;
+        planes.push(Step::new(mr, plane.offset(), plane.size(), peers[0].start));
+    }
+    let steps = runs.map(move |(from, to, len)| {
+        let (ours, theirs) = if direction == Direction::Write { (from, to) } else { (to, from) };
+        planes[ours.0].part(ours.1, len, peers[theirs.0].at(theirs.1))
+    });
+    link.transfer(Plan::new(direction, steps, regions), immediate, ticket)
+}
+
+/// Checks a copy, and gives the source, the destination and the length of each run of bytes.
+fn runs(
+    from: Blocks<'_>,
+    to: Blocks<'_>,
+    layers: Layers,
+) -> Result<impl Iterator<Item = (Place, Place, u64)> + Send + use<>> {
+    let (count, most) = (from.ids.len(), Request::MAX_KEYS);
+    if count != to.ids.len() {
+        bail!(Arg, "there are {count} blocks to copy from and {} to copy to", to.ids.len());
+    }
+    if count > most {
+        bail!(Limit, "a copy has at most {most} blocks, not {count}");
+    }
+    let (source, target): (Shape, Shape) = (from.layout.shape(), to.layout.shape());
+    source.check_match(&target)?;
+    let layers = from.check(layers).and(to.check(layers))?;
+    let written = to.check_distinct()?;
+    if Arc::ptr_eq(from.layout, to.layout)
+        && let Some(id) = from.ids.iter().find(|id| written.contains(*id))
+    {
+        bail!(Arg, "block {id} is both a source and a destination");
+    }
+    let pairs: Vec<_> = from.ids.iter().copied().zip(to.ids.iter().copied()).collect();
+    Ok(pairs.into_iter().flat_map(move |(from, to)| {
+        layers.runs(source.is_layered || target.is_layered).map(move |run| {
+            (source.locate(from, run.first), target.locate(to, run.first), source.bytes(run.count))
+        })
+    }))
+}

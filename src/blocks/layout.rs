@@ -1,0 +1,135 @@
+//! Memory described as blocks: ours, or a peer's.
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+
+use super::wire::{Layers, Metadata, Shape};
+use crate::base::{Result, bail, error};
+use crate::link::{Descriptor, Link, Rights};
+use crate::memory::{Range, Region};
+
+enum Planes {
+    Ours(Vec<Range>),
+    /// None, if the peer exported only the shape.
+    Peers(Vec<Descriptor>),
+}
+
+/// Blocks of one shape, and the memory that they are in.
+pub struct Layout {
+    shape: Shape,
+    planes: Planes,
+}
+
+/// Some of a layout's blocks.
+#[derive(Clone, Copy)]
+pub struct Blocks<'a> {
+    /// Where they are.
+    pub layout: &'a Arc<Layout>,
+    /// Which they are.
+    pub ids: &'a [u32],
+}
+
+impl Layout {
+    /// Describes our own memory: one range, or one for each layer if the shape is layered.
+    pub fn new(shape: Shape, planes: Vec<Range>) -> Result<Arc<Self>> {
+        shape.check()?;
+        if planes.len() != shape.planes() {
+            let (layers, count) = (shape.layers, planes.len());
+            bail!(
+                Arg,
+                "a layout needs one range, or one for each of its {layers} layers, not {count}"
+            );
+        }
+        let needed = shape.plane_bytes();
+        if let Some(index) = planes.iter().position(|plane| plane.size() < needed) {
+            let size = planes[index].size();
+            bail!(Short, "the layout needs {needed} bytes in range {index}, which has {size}");
+        }
+        Ok(Arc::new(Self { shape, planes: Planes::Ours(planes) }))
+    }
+
+    /// Reads what a peer exported, and refuses it unless its blocks are like those of `ours`.
+    pub fn import(bytes: &[u8], ours: Option<&Self>) -> Result<Arc<Self>> {
+        let Metadata { shape, planes } = Metadata::parse(bytes)?;
+        ours.map_or(Ok(()), |ours| ours.shape.check_match(&shape))?;
+        Ok(Arc::new(Self { shape, planes: Planes::Peers(planes) }))
+    }
+
+    /// Its shape as bytes, and with a `link` that it is exposed to, the way to its memory.
+    pub fn export(&self, link: Option<&Link>) -> Result<Vec<u8>> {
+        let planes = link.map_or(Ok(Vec::new()), |link| self.descriptors(link))?;
+        let mut bytes = Vec::new();
+        Metadata { shape: self.shape, planes }.encode(&mut bytes);
+        Ok(bytes)
+    }
+
+    /// Exposes each of its regions, whole, to a link's peer. A failure exposes nothing new.
+    pub fn expose(&self, link: &Link, rights: Rights) -> Result<()> {
+        let new: Vec<_> = self.regions()?.filter(|region| link.exposed(region).is_none()).collect();
+        let exposed = self.regions()?.try_for_each(|region| link.expose(region, rights).map(drop));
+        exposed.inspect_err(|_| new.iter().for_each(|region| _ = link.revoke(region)))
+    }
+
+    /// Revokes each of its regions.
+    pub fn revoke(&self, link: &Link) -> Result<()> {
+        self.regions()?.try_for_each(|region| link.revoke(region))
+    }
+
+    /// How it is divided.
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    pub(super) fn ours(&self) -> Result<&[Range]> {
+        match &self.planes {
+            Planes::Ours(planes) => Ok(planes),
+            Planes::Peers(_) => bail!(Arg, "the layout is a peer's, and one of ours is needed"),
+        }
+    }
+
+    pub(super) fn peers(&self) -> Result<&[Descriptor]> {
+        match &self.planes {
+            Planes::Peers(planes) if !planes.is_empty() => Ok(planes),
+            Planes::Peers(_) => bail!(Arg, "the peer exported its layout without a link"),
+            Planes::Ours(_) => bail!(Arg, "both layouts are ours, and one of the peer's is needed"),
+        }
+    }
+
+    /// Its planes, as `link` exposes them.
+    pub(super) fn descriptors(&self, link: &Link) -> Result<Vec<Descriptor>> {
+        let describe = |plane: &Range| {
+            let whole = link.exposed(plane.region()).ok_or_else(|| {
+                let not_exposed = error!(State, "the layout is not exposed to this link");
+                link.check_open().err().unwrap_or(not_exposed)
+            })?;
+            Ok(Descriptor {
+                start: whole.at(plane.offset()),
+                len: self.shape.plane_bytes(),
+                ..whole
+            })
+        };
+        self.ours()?.iter().map(describe).collect()
+    }
+
+    fn regions(&self) -> Result<impl Iterator<Item = &Arc<Region>>> {
+        Ok(self.ours()?.iter().map(Range::region))
+    }
+}
+
+impl Blocks<'_> {
+    /// Checks blocks that are to be read, and resolves `layers`.
+    pub(super) fn check(&self, layers: Layers) -> Result<Layers> {
+        self.ids.iter().try_for_each(|&id| self.layout.shape.check_block(id))?;
+        self.layout.shape.resolve(layers)
+    }
+
+    /// Checks blocks that are to be written, and gives them as a set.
+    pub(super) fn check_distinct(&self) -> Result<HashSet<u32>> {
+        let mut seen = HashSet::with_capacity(self.ids.len());
+        match self.ids.iter().find(|&&id| !seen.insert(id)) {
+            Some(id) => bail!(Arg, "block {id} is named twice as a destination"),
+            None => Ok(seen),
+        }
+    }
+}

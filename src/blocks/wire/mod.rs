@@ -1,0 +1,12 @@
+//! What workers and gateways say to each other. Pure functions; numbers are little-endian.
+
+mod metadata;
+mod request;
+mod results;
+
+pub use metadata::{Layers, Metadata, Shape};
+pub use request::{Key, Request, Verb};
+pub use results::{KeyResult, Verdict};
+
+/// The version of every format here. A request's version is also that of its results.
+pub const VERSION: u8 = 1;

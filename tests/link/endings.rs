@@ -1,0 +1,135 @@
+//! However a link ends, each operation completes once, its resources go, and one event says why.
+
+use std::thread;
+use std::time::Duration;
+
+use rcgate::base::Status;
+use rcgate::device::{Event as DeviceEvent, Kind};
+use rcgate::link::*;
+
+use crate::rig::*;
+use crate::support::faulty::Verb;
+use crate::support::{client_device, refused};
+
+fn request() -> Outgoing<'static> {
+    Outgoing { wants_reply: true, ..Outgoing::default() }
+}
+
+#[test]
+fn a_graceful_close_lets_both_ends_finish() {
+    let (near, far) = pair();
+    let (exposed, target) = (far.region(4096), far.region(100));
+    far.link.expose(&exposed, Rights::Read).unwrap();
+    near.link
+        .send(Outgoing { wants_reply: true, ..owned(1, vec![5; 100], Mode::Rendezvous) }, 1.into())
+        .unwrap();
+    near.link.close(30_000).unwrap();
+    refused(near.link.send(request(), 2.into()), Status::Stale, "closing");
+    let message = far.message();
+    far.link.close(30_000).unwrap();
+    message.receive(Buffer::Registered(whole(&target)).into(), 2.into()).unwrap();
+    far.done(2);
+    message.reply(Outgoing::default(), 3.into()).unwrap();
+    far.done(3);
+    assert!(near.done(1).reply.is_some());
+    assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
+    assert_eq!((near.faults.live(Kind::Qp), far.faults.live(Kind::Mr)), (0, 2));
+    refused(near.link.send(request(), 2.into()), Status::Stale, "closed");
+    near.assert_bare(0);
+    far.assert_bare(2);
+}
+
+#[test]
+fn one_end_is_enough_to_close() {
+    let (near, far) = pair();
+    far.link.close(30_000).unwrap();
+    assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
+}
+
+#[test]
+fn a_close_that_runs_out_of_time_is_forced() {
+    let (near, far) = pair();
+    near.link.send(request(), 1.into()).unwrap();
+    let _unanswered = far.message();
+    near.link.close(30).unwrap();
+    refused(near.failed(1), Status::Wire, "closing");
+    refused(near.closed(), Status::Wire, "closing");
+    refused(far.closed(), Status::Wire, "");
+}
+
+#[test]
+fn an_abort_completes_everything_in_order_and_replying_afterwards_is_safe() {
+    let (near, far) = pair();
+    let mut source = near.region(4096);
+    for tag in 0..50 {
+        let data = Buffer::Registered(whole(&source)).into();
+        near.link.send(Outgoing { data, mode: Mode::Rendezvous, ..request() }, tag.into()).unwrap();
+    }
+    let messages: Vec<_> = (0..50).map(|_| far.message()).collect();
+    near.link.abort();
+    near.link.abort();
+    (0..50).for_each(|tag| refused(near.failed(tag), Status::Wire, "aborted"));
+    refused(near.closed(), Status::Stale, "aborted");
+    source.deregister().unwrap();
+    refused(far.closed(), Status::Wire, "");
+    near.assert_quiet();
+    drop(far);
+    refused(messages[0].reply(Outgoing::default(), 1.into()), Status::Stale, "has ended");
+}
+
+#[test]
+fn nothing_completes_until_a_queue_pair_that_will_not_go_has_gone() {
+    let (near, far) = pair();
+    let mut source = near.region(4096);
+    let data = Buffer::Registered(whole(&source)).into();
+    near.link.send(Outgoing { data, mode: Mode::Rendezvous, ..request() }, 1.into()).unwrap();
+    let _held = far.message();
+    near.faults.fail(|verb| verb == Verb::Destroy(Kind::Qp));
+    near.link.abort();
+    near.assert_quiet();
+    refused(near.link.revoke(&source), Status::Internal, "yet to destroy");
+    let End { link, host } = near;
+    drop(link);
+    refused(source.deregister(), Status::State, "in use");
+    host.faults.heal();
+    refused(host.failed(1), Status::Wire, "aborted");
+    refused(host.closed(), Status::Stale, "aborted");
+    source.deregister().unwrap();
+    host.assert_bare(0);
+}
+
+#[test]
+fn heartbeats_keep_an_idle_link_open_with_no_help_from_the_host() {
+    let watchful = || LinkOptions { peer_timeout_ms: 800, ..LinkOptions::default() };
+    let (near, far) = pair_with(watchful(), watchful());
+    thread::sleep(Duration::from_millis(1800));
+    near.link.send(Outgoing::default(), 1.into()).unwrap();
+    near.done(1);
+    far.message();
+}
+
+#[test]
+fn a_lost_device_ends_its_links() {
+    let (near, _far) = pair();
+    near.link.send(request(), 1.into()).unwrap();
+    near.faults.raise(&client_device(), DeviceEvent::Lost);
+    refused(near.failed(1), Status::Wire, "failed or gone");
+    refused(near.closed(), Status::Wire, "failed or gone");
+}
+
+#[test]
+fn no_call_but_expose_and_revoke_makes_a_control_verb_on_the_callers_thread() {
+    let (near, far) = (Host::client(), Host::server());
+    let (verbs, far_verbs) = far.faults.verbs_here(|| {
+        let ((), verbs) = near.faults.verbs_here(|| {
+            let links = join((&near, &far), (exposing(), exposing()));
+            links.0.send(Outgoing::default(), 1.into()).unwrap();
+            far.message();
+            near.done(1);
+            links.0.close(30_000).unwrap();
+            assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
+        });
+        verbs
+    });
+    assert_eq!((verbs, far_verbs), (vec![], vec![]));
+}

@@ -1,0 +1,13 @@
+//! Links, from both ends, on either back end.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod endings;
+mod faults;
+mod listener;
+mod messages;
+mod process;
+mod rig;
+mod transfers;
+mod wire;

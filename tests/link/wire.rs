@@ -1,0 +1,113 @@
+//! The parsers take what the encoders make, and refuse the rest without a panic.
+
+use rcgate::base::{Error, Gid, Psn, Qpn, Rkey, Status};
+use rcgate::device::{Mtu, Remote};
+use rcgate::engine::Address;
+use rcgate::link::wire::*;
+
+use crate::support::refused;
+
+fn endpoint() -> Endpoint {
+    Endpoint {
+        nonce: 0x0102_0304_0506_0708,
+        address: Address { gid: Gid([9; 16]), lid: 7 },
+        qps: [1, 2, 3].map(|number| Qpn::new(number).unwrap()),
+        psn: Psn::wrapping(5),
+        mtu: Mtu::MAX,
+        reads_out: 16,
+        reads_in: 0,
+        max_request: 1 << 20,
+        message_window: 4 << 20,
+        peer_timeout_ms: 10_000,
+    }
+}
+
+/// Shows `parse` every prefix of `valid`, and many copies with a byte changed.
+fn mangle(valid: &[u8], parse: impl Fn(&[u8]) -> bool, prefixes_are_valid: bool) {
+    assert!(prefixes_are_valid || (0..valid.len()).all(|len| !parse(&valid[..len])));
+    let mut random = fastrand::Rng::with_seed(1);
+    let survivors = (0..2000).filter(|_| {
+        let mut bytes = valid.to_vec();
+        bytes[random.usize(..valid.len())] ^= random.u8(1..);
+        parse(&bytes)
+    });
+    assert!(survivors.count() < 2000);
+}
+
+#[test]
+fn greetings_come_back_as_they_were() {
+    for greeting in [
+        Greeting::Hello { from: endpoint(), credentials: b"secret" },
+        Greeting::Welcome { from: endpoint(), to: 77 },
+        Greeting::Refusal(Error { status: Status::Limit, message: "it's \"full\"".into() }),
+    ] {
+        let bytes = greeting.encode();
+        assert_eq!(Greeting::parse(&bytes), Ok(greeting));
+        assert_eq!(Greeting::size(bytes.first_chunk().unwrap()), Ok(bytes.len()));
+        refused(Greeting::parse(&[&bytes[..], &[0]].concat()), Status::Arg, "too many");
+        mangle(&bytes, |bytes| Greeting::parse(bytes).is_ok(), false);
+    }
+}
+
+#[test]
+fn limits_that_would_stall_or_flood_a_link_are_refused() {
+    for (from, field) in [
+        (Endpoint { peer_timeout_ms: 1, ..endpoint() }, "peer timeout"),
+        (Endpoint { message_window: 0, ..endpoint() }, "message window"),
+        (Endpoint { max_request: 0, ..endpoint() }, "largest request"),
+    ] {
+        refused(Greeting::parse(&Greeting::Welcome { from, to: 0 }.encode()), Status::Arg, field);
+    }
+}
+
+#[test]
+fn a_descriptor_has_the_documented_bytes() {
+    let start = Remote { addr: 2, rkey: Rkey(3) };
+    let (descriptor, mut bytes) =
+        (Descriptor { owner: 1, start, len: 4, rights: Rights::Write }, vec![]);
+    descriptor.encode(&mut bytes);
+    assert_eq!(
+        bytes,
+        b"rcgD\x01\x02\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\0\0\0\0"
+    );
+    assert_eq!((Descriptor::parse(&bytes), bytes.len()), (Ok(descriptor), Descriptor::BYTES));
+    mangle(&bytes, |bytes| Descriptor::parse(bytes).is_ok(), false);
+}
+
+#[test]
+fn every_frame_comes_back_as_it_was() {
+    let manner = Manner::Offered { direct: true, copied: false };
+    let envelope = Envelope {
+        channel: Channel::Id(65535),
+        manner,
+        wants_reply: true,
+        send: 1,
+        reply_to: 2,
+        len: 3,
+    };
+    let frames = [
+        Frame::Message { envelope, header: b"head" },
+        Frame::Eager { data: b"data" },
+        Frame::Credit { channel: Channel::Calls, bytes: 9 },
+        Frame::Starved,
+        Frame::Clear { send: 1, len: 2 },
+        Frame::Pull { send: 1, receive: 2 },
+        Frame::Pulled { receive: 2, data: b"data" },
+        Frame::Withdrawn { receive: 2 },
+        Frame::Discard { send: 1 },
+        Frame::Finished { send: 1 },
+        Frame::Response { send: 1, data: b"" },
+        Frame::Abandon { send: 1 },
+        Frame::Goodbye,
+        Frame::Abort,
+    ];
+    let mut bytes = Vec::new();
+    Packet::begin(5, &mut bytes);
+    frames[0].encode(&mut bytes);
+    assert_eq!(bytes.len(), Packet::MIN_BYTES + Frame::OVERHEAD + 4);
+    frames[1..].iter().for_each(|frame| frame.encode(&mut bytes));
+    let packet = Packet::parse(&bytes).unwrap();
+    assert_eq!(packet.freed_slots, 5);
+    assert_eq!(packet.map(Result::unwrap).collect::<Vec<_>>(), frames);
+    mangle(&bytes, |bytes| Packet::parse(bytes).is_ok_and(|mut it| it.all(|it| it.is_ok())), true);
+}
