@@ -26,6 +26,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/** The version of this header. `rc_version` gives the library's. */
+#define RC_VERSION "0.1.0"
+#define RC_VERSION_MAJOR 0
+#define RC_VERSION_MINOR 1
+#define RC_VERSION_PATCH 0
+
+/** A version as one number, for `#if RC_VERSION_NUMBER >= RC_MAKE_VERSION(1, 2, 0)`. */
+#define RC_MAKE_VERSION(major, minor, patch) ((major) * 1000000 + (minor) * 1000 + (patch))
+#define RC_VERSION_NUMBER RC_MAKE_VERSION(RC_VERSION_MAJOR, RC_VERSION_MINOR, RC_VERSION_PATCH)
+
 /**
  * Success.
  */
@@ -127,6 +137,51 @@
 #define RC_SNAPSHOT_REAP_PENDING 128
 
 /**
+ * Whether the gateway has each key.
+ */
+#define RC_BLOCKS_HAS 1
+
+/**
+ * Each key's bytes, into a block.
+ */
+#define RC_BLOCKS_GET 2
+
+/**
+ * A block, to be stored under each key.
+ */
+#define RC_BLOCKS_PUT 3
+
+/**
+ * The key is there, its bytes have landed, or it is stored.
+ */
+#define RC_KEY_DONE 0
+
+/**
+ * The gateway says that it has no such key.
+ */
+#define RC_KEY_MISSING 1
+
+/**
+ * The gateway does not allow it.
+ */
+#define RC_KEY_DENIED 2
+
+/**
+ * Anything else. A get's block may hold anything, and a put may or may not be stored.
+ */
+#define RC_KEY_FAILED 3
+
+/**
+ * The most keys in a batch, and the most blocks in a copy.
+ */
+#define RC_MAX_KEYS 16384
+
+/**
+ * The most bytes in a key. A batch's keys have at most 2 MiB together.
+ */
+#define RC_MAX_KEY_BYTES 1024
+
+/**
  * The result of `rc_prepare_start`, in `detail.prepared`.
  */
 #define RC_EVENT_PREPARED 1
@@ -140,6 +195,52 @@
  * A session has ended and its source ranges are free, in `detail.ended`.
  */
 #define RC_EVENT_SESSION_ENDED 3
+
+/**
+ * A peer asks a listener for a link, in `detail.applicant`. The applicant is yours to destroy.
+ */
+#define RC_EVENT_APPLICANT 4
+
+/**
+ * Bytes for you to carry to the peer, in `detail.greeting`.
+ */
+#define RC_EVENT_GREETING 5
+
+/**
+ * A link is ready for work, in `detail.opened`.
+ */
+#define RC_EVENT_LINK_OPENED 6
+
+/**
+ * A link has ended, with RC_OK if gracefully. Its operations have completed, and it holds none of
+ * your memory.
+ */
+#define RC_EVENT_LINK_CLOSED 7
+
+/**
+ * An operation has ended and its memory is free, in `detail.completion`.
+ */
+#define RC_EVENT_COMPLETED 8
+
+/**
+ * A link's peer says that a batch of its writes has landed, in `detail.completion`.
+ */
+#define RC_EVENT_LANDED 9
+
+/**
+ * A message has come, in `detail.message`. The message is yours to destroy.
+ */
+#define RC_EVENT_MESSAGE 10
+
+/**
+ * A has, a get or a put has ended, in `detail.blocks`.
+ */
+#define RC_EVENT_BLOCKS_DONE 11
+
+/**
+ * A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
+ */
+#define RC_EVENT_BATCH 12
 
 /**
  * The bytes arrived and the gateway finished the session.
@@ -175,6 +276,142 @@
  * A verb or a completion failed.
  */
 #define RC_END_WIRE_FAILED 6
+
+/**
+ * The link may expose regions to its peer. It costs a protection domain.
+ */
+#define RC_LINK_EXPOSES 1
+
+/**
+ * The most credentials that a hello carries.
+ */
+#define RC_MAX_CREDENTIALS 8192
+
+/**
+ * `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
+ */
+#define RC_OPERATION_WRITE 1
+
+/**
+ * `rc_link_read`, or `rc_blocks_copy_peer` from the peer.
+ */
+#define RC_OPERATION_READ 2
+
+/**
+ * A message or a reply that wanted no reply.
+ */
+#define RC_OPERATION_SEND 3
+
+/**
+ * One that wanted a reply.
+ */
+#define RC_OPERATION_REQUEST 4
+
+/**
+ * `rc_message_receive`.
+ */
+#define RC_OPERATION_RECEIVE 5
+
+/**
+ * `rc_blocks_copy`.
+ */
+#define RC_OPERATION_COPY 6
+
+/**
+ * `rc_batch_fetch`.
+ */
+#define RC_OPERATION_FETCH 7
+
+/**
+ * `rc_batch_answer`.
+ */
+#define RC_OPERATION_ANSWER 8
+
+/**
+ * The listener opens no socket, and takes only what is given to `rc_listener_take_hello`.
+ */
+#define RC_LISTENER_NO_SOCKET 1
+
+/**
+ * Eager up to 32 KiB, and rendezvous above that.
+ */
+#define RC_MODE_AUTOMATIC 0
+
+/**
+ * The data goes at once, and the receiver's library holds it.
+ */
+#define RC_MODE_EAGER 1
+
+/**
+ * The data goes when the receiver says where, with no copy if both ends use regions.
+ */
+#define RC_MODE_RENDEZVOUS 2
+
+/**
+ * The most bytes in a message's header.
+ */
+#define RC_MAX_HEADER 1024
+
+/**
+ * The peer may read.
+ */
+#define RC_ACCESS_READ 1
+
+/**
+ * The peer may write.
+ */
+#define RC_ACCESS_WRITE 2
+
+/**
+ * This and the other `RC_WC_*` values are those of `ibv_wc_status`.
+ */
+#define RC_WC_SUCCESS 0
+
+#define RC_WC_LOC_LEN_ERR 1
+
+#define RC_WC_LOC_QP_OP_ERR 2
+
+#define RC_WC_LOC_EEC_OP_ERR 3
+
+#define RC_WC_LOC_PROT_ERR 4
+
+#define RC_WC_WR_FLUSH_ERR 5
+
+#define RC_WC_MW_BIND_ERR 6
+
+#define RC_WC_BAD_RESP_ERR 7
+
+#define RC_WC_LOC_ACCESS_ERR 8
+
+#define RC_WC_REM_INV_REQ_ERR 9
+
+#define RC_WC_REM_ACCESS_ERR 10
+
+#define RC_WC_REM_OP_ERR 11
+
+#define RC_WC_RETRY_EXC_ERR 12
+
+#define RC_WC_RNR_RETRY_EXC_ERR 13
+
+#define RC_WC_LOC_RDD_VIOL_ERR 14
+
+#define RC_WC_REM_INV_RD_REQ_ERR 15
+
+#define RC_WC_REM_ABORT_ERR 16
+
+#define RC_WC_INV_EECN_ERR 17
+
+#define RC_WC_INV_EEC_STATE_ERR 18
+
+#define RC_WC_FATAL_ERR 19
+
+#define RC_WC_RESP_TIMEOUT_ERR 20
+
+#define RC_WC_GENERAL_ERR 21
+
+#define RC_WC_TM_ERR 22
+
+#define RC_WC_TM_RNDV_INCOMPLETE 23
 
 /**
  * The port has no link.
@@ -217,7 +454,8 @@
 #define RC_GID_ROCE_V2 2
 
 /**
- * Nothing will be written to the memory, so it may be a read-only mapping.
+ * Nothing will be written to the memory, so it may be a read-only mapping. Before Linux 6.2 such
+ * a mapping must be MAP_PRIVATE, and the kernel copies its pages when it pins them.
  */
 #define RC_REGION_READ_ONLY 1
 
@@ -297,6 +535,21 @@
 #define RC_WIRE_DECLINE 4
 
 /**
+ * A peer that asks for a link. It costs no queue pair or buffer until it is accepted.
+ */
+typedef struct rc_applicant rc_applicant;
+
+/**
+ * A batch of keys, to be answered in any order and from any thread. It may outlive its link.
+ */
+typedef struct rc_batch rc_batch;
+
+/**
+ * Serves blocks on each link whose `rc_link_opts` name it, and keeps their staging within limits.
+ */
+typedef struct rc_block_server rc_block_server;
+
+/**
  * The client's end of transfers to and from one region. You carry the control messages.
  */
 typedef struct rc_client rc_client;
@@ -318,6 +571,29 @@ typedef struct rc_config rc_config;
 typedef struct rc_device rc_device;
 
 /**
+ * Blocks of one shape, in your memory or a peer's.
+ */
+typedef struct rc_layout rc_layout;
+
+/**
+ * One end of a lasting connection. An operation that starts with RC_OK completes exactly once, on
+ * the link's queue and with the operation's tag; leave its memory alone until then. Every other
+ * event has the link's tag.
+ */
+typedef struct rc_link rc_link;
+
+/**
+ * Turns peers' hellos into `RC_EVENT_APPLICANT`, within limits.
+ */
+typedef struct rc_listener rc_listener;
+
+/**
+ * A message from a link's peer. It counts against its id's window until it is destroyed, and may
+ * outlive its link.
+ */
+typedef struct rc_message rc_message;
+
+/**
  * Tagged events behind one file descriptor. Give each event loop its own.
  */
 typedef struct rc_queue rc_queue;
@@ -327,6 +603,11 @@ typedef struct rc_queue rc_queue;
  * link exposes it.
  */
 typedef struct rc_region rc_region;
+
+/**
+ * A region that a link's peer has exposed.
+ */
+typedef struct rc_remote rc_remote;
 
 /**
  * Remembers which PSNs each QP number used lately, so that you can keep a stale packet out of a
@@ -347,6 +628,149 @@ typedef struct rc_server rc_server;
  * is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
  */
 typedef struct rc_table rc_table;
+
+/**
+ * Any bytes. It may be (NULL, 0).
+ */
+typedef struct rc_bytes {
+  /**
+   * The first.
+   */
+  const void *start;
+  /**
+   * How many.
+   */
+  size_t len;
+} rc_bytes;
+
+/**
+ * What may be added to a batch or a copy.
+ */
+typedef struct rc_blocks_opts {
+  /**
+   * sizeof(rc_blocks_opts).
+   */
+  size_t struct_size;
+  /**
+   * Its deadline; 0 is 30 s, and `RC_NEVER` is none. A local copy has none.
+   */
+  uint64_t timeout_ms;
+  /**
+   * The first layer that moves.
+   */
+  uint32_t first_layer;
+  /**
+   * How many move; 0 is all from the first on.
+   */
+  uint32_t layer_count;
+  /**
+   * If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it has landed.
+   */
+  uint32_t notify;
+  /**
+   * Shown in that event.
+   */
+  uint32_t immediate;
+} rc_blocks_opts;
+
+/**
+ * Part of a region.
+ */
+typedef struct rc_range {
+  /**
+   * The region.
+   */
+  struct rc_region *region;
+  /**
+   * Bytes from its start.
+   */
+  uint64_t offset;
+  /**
+   * How many bytes.
+   */
+  uint64_t len;
+} rc_range;
+
+/**
+ * Where one key of a put is fetched to.
+ */
+typedef struct rc_fetch {
+  /**
+   * Which key.
+   */
+  uint32_t index;
+  /**
+   * Room for the batch's `len` bytes. With a NULL region they go to a staging buffer.
+   */
+  struct rc_range into;
+} rc_fetch;
+
+/**
+ * What you say of one key.
+ */
+typedef struct rc_answer {
+  /**
+   * Which key.
+   */
+  uint32_t index;
+  /**
+   * An `RC_KEY_*` value.
+   */
+  uint32_t verdict;
+  /**
+   * For a has that is done, the object's size. For a get from staging, the bytes that you staged.
+   */
+  uint64_t size;
+  /**
+   * For a get that is done, the object's bytes from the batch's `offset` on, at most `len` of
+   * them. With a NULL region they come from the key's staging buffer.
+   */
+  struct rc_range source;
+} rc_answer;
+
+/**
+ * How a layout is divided. Two layouts match if all but their `blocks` are the same.
+ */
+typedef struct rc_layout_shape {
+  /**
+   * sizeof(rc_layout_shape).
+   */
+  size_t struct_size;
+  /**
+   * How many blocks there are. Their ids count from 0.
+   */
+  uint32_t blocks;
+  /**
+   * Layers in each; 1 by default, and at most 4,096.
+   */
+  uint32_t layers;
+  /**
+   * Bytes in one layer of one block.
+   */
+  uint64_t layer_bytes;
+  /**
+   * Your own name for what the bytes mean, such as a type and a model.
+   */
+  uint64_t format;
+} rc_layout_shape;
+
+/**
+ * A block server's limits. A buffer counts as whole pages, rounded up by at most a quarter.
+ */
+typedef struct rc_block_server_opts {
+  /**
+   * sizeof(rc_block_server_opts).
+   */
+  size_t struct_size;
+  /**
+   * For everyone together; 1 GiB by default.
+   */
+  uint64_t max_staging_bytes;
+  /**
+   * For each principal; 256 MiB by default.
+   */
+  uint64_t max_user_staging_bytes;
+} rc_block_server_opts;
 
 /**
  * Who a request is for: any 32 bytes that the gateway derives from its credentials.
@@ -518,6 +942,195 @@ typedef struct rc_ready_resp {
 typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
 
 /**
+ * The settings of one end of a link.
+ */
+typedef struct rc_link_opts {
+  /**
+   * sizeof(rc_link_opts).
+   */
+  size_t struct_size;
+  /**
+   * `RC_LINK_EXPOSES`, or 0.
+   */
+  uint32_t flags;
+  /**
+   * How long opening may take; 5,000 by default.
+   */
+  uint32_t connect_timeout_ms;
+  /**
+   * How long a silence means that the peer is dead; 10,000 by default, and at least 40.
+   */
+  uint32_t peer_timeout_ms;
+  /**
+   * How long posted work may take to drain after a cancel or a deadline, before the link is
+   * ended; 2,000 by default.
+   */
+  uint32_t grace_ms;
+  /**
+   * Bytes of the peer's messages held for one id; 4 MiB by default, and from 64 KiB to 1 GiB.
+   * All ids share four times as many.
+   */
+  uint32_t message_window;
+  /**
+   * Operations outstanding at once; 65,536 by default.
+   */
+  uint32_t max_operations;
+  /**
+   * For the application at the accepting end to judge. They are not encrypted.
+   */
+  struct rc_bytes credentials;
+  /**
+   * If set, the peer's has, get and put come to the link's queue as `RC_EVENT_BATCH`.
+   */
+  struct rc_block_server *block_server;
+  /**
+   * Who those batches are for.
+   */
+  struct rc_principal_id principal;
+} rc_link_opts;
+
+/**
+ * A listener's limits.
+ */
+typedef struct rc_listener_opts {
+  /**
+   * sizeof(rc_listener_opts).
+   */
+  size_t struct_size;
+  /**
+   * `RC_LISTENER_NO_SOCKET`, or 0.
+   */
+  uint32_t flags;
+  /**
+   * Applicants that await your answer, and as many connections that await a hello; 128 by
+   * default.
+   */
+  uint32_t max_pending;
+  /**
+   * Links that you accepted and that have not ended; 1,024 by default.
+   */
+  uint32_t max_links;
+  /**
+   * How long a connection may take to say hello and be answered; 5,000 by default.
+   */
+  uint32_t connect_timeout_ms;
+} rc_listener_opts;
+
+/**
+ * A piece of a message's data: any host memory, or part of a region.
+ */
+typedef struct rc_buffer {
+  /**
+   * The first byte, if `region` is NULL.
+   */
+  void *start;
+  /**
+   * How many bytes.
+   */
+  uint64_t len;
+  /**
+   * The region, if `start` is NULL.
+   */
+  struct rc_region *region;
+  /**
+   * Bytes from the region's start.
+   */
+  uint64_t offset;
+} rc_buffer;
+
+/**
+ * A message to send.
+ */
+typedef struct rc_outgoing {
+  /**
+   * sizeof(rc_outgoing).
+   */
+  size_t struct_size;
+  /**
+   * Messages with one id arrive in order.
+   */
+  uint16_t id;
+  /**
+   * An `RC_MODE_*` value.
+   */
+  uint8_t mode;
+  /**
+   * If not 0, the operation completes only with the peer's reply.
+   */
+  uint8_t wants_reply;
+  /**
+   * Copied at once. The receiver sees it before the data.
+   */
+  struct rc_bytes header;
+  /**
+   * The list is copied at once, and the bytes are in use until the operation completes.
+   */
+  const struct rc_buffer *data;
+  /**
+   * How many pieces.
+   */
+  size_t data_count;
+  /**
+   * Its deadline, reply included; 0 is 30 s, and `RC_NEVER` is none.
+   */
+  uint64_t timeout_ms;
+} rc_outgoing;
+
+/**
+ * What a peer needs to reach an exposed region. Send it by any means.
+ */
+typedef struct rc_descriptor {
+  /**
+   * The same on every machine.
+   */
+  uint8_t bytes[34];
+} rc_descriptor;
+
+/**
+ * Pieces of your memory, and the one run of the peer's that they are written to or read from.
+ */
+typedef struct rc_transfer {
+  /**
+   * In order.
+   */
+  const struct rc_range *local;
+  /**
+   * How many.
+   */
+  size_t local_count;
+  /**
+   * The peer's region.
+   */
+  const struct rc_remote *remote;
+  /**
+   * Where in it the run starts.
+   */
+  uint64_t remote_offset;
+} rc_transfer;
+
+/**
+ * What may be added to a batch of reads or writes.
+ */
+typedef struct rc_transfer_opts {
+  /**
+   * sizeof(rc_transfer_opts).
+   */
+  size_t struct_size;
+  /**
+   * Its deadline; 0 is 30 s, and `RC_NEVER` is none.
+   */
+  uint64_t timeout_ms;
+  /**
+   * If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
+   */
+  uint32_t notify;
+  /**
+   * Shown in that event.
+   */
+  uint32_t immediate;
+} rc_transfer_opts;
+
+/**
  * A slot in use in a port's GID table.
  */
 typedef struct rc_gid_entry {
@@ -632,6 +1245,194 @@ typedef struct rc_session_end {
 } rc_session_end;
 
 /**
+ * What is known of an applicant. It lasts until `rc_applicant_destroy`.
+ */
+typedef struct rc_applicant_info {
+  /**
+   * Yours, to answer and destroy.
+   */
+  struct rc_applicant *applicant;
+  /**
+   * As the peer gave them.
+   */
+  struct rc_bytes credentials;
+  /**
+   * The "HOST:PORT" that the hello came from, or "" if you carried it.
+   */
+  const char *address;
+  /**
+   * The RDMA address that accepting will connect to.
+   */
+  const char *gid;
+} rc_applicant_info;
+
+/**
+ * What the two ends of a link agreed.
+ */
+typedef struct rc_link_terms {
+  /**
+   * The smaller of their MTUs.
+   */
+  uint32_t mtu;
+  /**
+   * How many of our reads are outstanding at once: 0 if the peer exposes nothing.
+   */
+  uint32_t read_depth;
+  /**
+   * Transfers are split into work requests of at most this many bytes.
+   */
+  uint32_t max_request;
+  /**
+   * The peer's `message_window`.
+   */
+  uint32_t message_window;
+} rc_link_terms;
+
+/**
+ * What is known of a message. It lasts until `rc_message_destroy`.
+ */
+typedef struct rc_message_info {
+  /**
+   * Yours, to receive, reply to and destroy.
+   */
+  struct rc_message *message;
+  /**
+   * The tag of its link.
+   */
+  uint64_t link_tag;
+  /**
+   * As its sender gave it.
+   */
+  uint16_t id;
+  /**
+   * 1 if its sender is waiting for a reply.
+   */
+  uint8_t wants_reply;
+  /**
+   * As its sender gave it.
+   */
+  struct rc_bytes header;
+  /**
+   * Bytes of data.
+   */
+  uint64_t len;
+  /**
+   * The data, if it came eagerly, or else NULL. It has no particular alignment.
+   */
+  const void *data;
+} rc_message_info;
+
+/**
+ * How an operation ended.
+ */
+typedef struct rc_completion {
+  /**
+   * An `RC_OPERATION_*` value.
+   */
+  uint32_t operation;
+  /**
+   * An `RC_WC_*` value. A deadline shows as `RC_WC_RESP_TIMEOUT_ERR`, and any other failure that
+   * the device had no part in as `RC_WC_WR_FLUSH_ERR`.
+   */
+  uint32_t work_status;
+  /**
+   * How many of its bytes, from the first on, are known to have arrived. It is 0 for a fetch or
+   * an answer.
+   */
+  uint64_t len;
+  /**
+   * What was given with a batch of writes that notifies.
+   */
+  uint32_t immediate;
+  /**
+   * The reply to a request that succeeded, or else NULL. Its message is yours to destroy.
+   */
+  const struct rc_message_info *reply;
+} rc_completion;
+
+/**
+ * What became of one key.
+ */
+typedef struct rc_key_result {
+  /**
+   * An `RC_KEY_*` value.
+   */
+  uint32_t verdict;
+  /**
+   * If it is done: the bytes stored, for a has, and otherwise the bytes moved.
+   */
+  uint64_t size;
+} rc_key_result;
+
+/**
+ * How a batch ended. Nothing touches its blocks any more.
+ */
+typedef struct rc_blocks_result {
+  /**
+   * An `RC_BLOCKS_*` value.
+   */
+  uint32_t verb;
+  /**
+   * As in `rc_completion`.
+   */
+  uint32_t work_status;
+  /**
+   * One for each key, in order. They are true whatever the event's status.
+   */
+  const struct rc_key_result *keys;
+  /**
+   * How many.
+   */
+  size_t count;
+} rc_blocks_result;
+
+/**
+ * What a batch asks. It lasts until `rc_batch_destroy`. The fields after `count` are 0 for a has.
+ */
+typedef struct rc_batch_info {
+  /**
+   * Yours, to answer and destroy.
+   */
+  struct rc_batch *batch;
+  /**
+   * An `RC_BLOCKS_*` value.
+   */
+  uint32_t verb;
+  /**
+   * That of its link.
+   */
+  struct rc_principal_id principal;
+  /**
+   * A key's index is its place here.
+   */
+  const struct rc_bytes *keys;
+  /**
+   * How many.
+   */
+  size_t count;
+  /**
+   * Bytes in a whole block of the worker's.
+   */
+  uint64_t block_bytes;
+  /**
+   * Where in each block the layers that move start.
+   */
+  uint64_t offset;
+  /**
+   * How many bytes they have.
+   */
+  uint64_t len;
+  /**
+   * Bytes in one layer.
+   */
+  uint64_t layer_bytes;
+  /**
+   * The `format` of the worker's layout.
+   */
+  uint64_t format;
+} rc_batch_info;
+
+/**
  * The member that an event's kind names.
  */
 typedef union rc_event_detail {
@@ -647,10 +1448,39 @@ typedef union rc_event_detail {
    * Never NULL.
    */
   const struct rc_session_end *ended;
+  /**
+   * Never NULL.
+   */
+  const struct rc_applicant_info *applicant;
+  /**
+   * Never NULL.
+   */
+  const struct rc_bytes *greeting;
+  /**
+   * Never NULL.
+   */
+  const struct rc_link_terms *opened;
+  /**
+   * Never NULL.
+   */
+  const struct rc_completion *completion;
+  /**
+   * Never NULL.
+   */
+  const struct rc_message_info *message;
+  /**
+   * Never NULL.
+   */
+  const struct rc_blocks_result *blocks;
+  /**
+   * Never NULL.
+   */
+  const struct rc_batch_info *batch;
 } rc_event_detail;
 
 /**
- * Something that has happened. What it points to lasts until the queue's next wait.
+ * Something that has happened. What it points to lasts until the queue's next wait, or if it
+ * describes a handle, as long as the handle.
  */
 typedef struct rc_event {
   /**
@@ -822,24 +1652,6 @@ typedef struct rc_principal_limits {
    */
   uint64_t max_staging_bytes;
 } rc_principal_limits;
-
-/**
- * Part of a region.
- */
-typedef struct rc_range {
-  /**
-   * The region.
-   */
-  struct rc_region *region;
-  /**
-   * Bytes from its start.
-   */
-  uint64_t offset;
-  /**
-   * How many bytes.
-   */
-  uint64_t len;
-} rc_range;
 
 /**
  * What a gateway may add to a PREPARE.
@@ -1035,7 +1847,8 @@ typedef struct rc_refusals {
 } rc_refusals;
 
 /**
- * Times by powers of two.
+ * Times by powers of two. Where the kernel's clock source is slow to read (hpet or acpi_pm), only
+ * one session in 16 is timed.
  */
 typedef struct rc_histogram {
   /**
@@ -1449,6 +2262,172 @@ extern "C" {
 const char *rc_last_error(void);
 
 /**
+ * Asks the link's gateway which keys it has. The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and
+ * `rc_link_cancel` takes its tag. More than `RC_MAX_KEYS` gives RC_E_LIMIT. `opts` may be NULL.
+ */
+int rc_blocks_has(struct rc_link *link,
+                  const struct rc_bytes *keys,
+                  size_t count,
+                  const struct rc_blocks_opts *opts,
+                  uint64_t tag);
+
+/**
+ * As `rc_blocks_has`, and the gateway writes each key's bytes to the block whose id has the same
+ * place. The layout must be exposed to the link with `RC_ACCESS_WRITE`.
+ */
+int rc_blocks_get(struct rc_link *link,
+                  const struct rc_bytes *keys,
+                  const struct rc_layout *layout,
+                  const uint32_t *ids,
+                  size_t count,
+                  const struct rc_blocks_opts *opts,
+                  uint64_t tag);
+
+/**
+ * As `rc_blocks_has`, and the gateway reads each block and stores it under the key that has the
+ * same place. The layout must be exposed to the link with `RC_ACCESS_READ`.
+ */
+int rc_blocks_put(struct rc_link *link,
+                  const struct rc_bytes *keys,
+                  const struct rc_layout *layout,
+                  const uint32_t *ids,
+                  size_t count,
+                  const struct rc_blocks_opts *opts,
+                  uint64_t tag);
+
+/**
+ * Starts to copy blocks between two layouts of yours in host memory, on one of the device's threads.
+ * It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
+ */
+int rc_blocks_copy(struct rc_device *device,
+                   struct rc_queue *queue,
+                   const struct rc_layout *from,
+                   const uint32_t *from_ids,
+                   const struct rc_layout *to,
+                   const uint32_t *to_ids,
+                   size_t count,
+                   const struct rc_blocks_opts *opts,
+                   uint64_t tag);
+
+/**
+ * As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as a
+ * write or a read on the link.
+ */
+int rc_blocks_copy_peer(struct rc_link *link,
+                        const struct rc_layout *from,
+                        const uint32_t *from_ids,
+                        const struct rc_layout *to,
+                        const uint32_t *to_ids,
+                        size_t count,
+                        const struct rc_blocks_opts *opts,
+                        uint64_t tag);
+
+/**
+ * Lends a key's staging buffer of the batch's `len` bytes, until you answer the key or destroy the
+ * batch. For a get, fill it; it gives RC_E_LIMIT at a limit, and waits for a registration if the
+ * pool has no buffer ready. For a put it gives RC_E_STATE until the bytes have been fetched whole.
+ */
+int rc_batch_staging(struct rc_batch *batch, uint32_t index, void **bytes);
+
+/**
+ * Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole: store
+ * them, then answer. Otherwise those keys have failed, and what was read must not be used. Staging
+ * is taken as by `rc_batch_staging`. A refusal changes nothing.
+ */
+int rc_batch_fetch(struct rc_batch *batch,
+                   const struct rc_fetch *fetches,
+                   size_t count,
+                   uint64_t tag);
+
+/**
+ * Answers some keys, each once. It completes on the link's queue when their sources are free; a
+ * failure there means that the worker did not get every answer. A refusal changes nothing.
+ */
+int rc_batch_answer(struct rc_batch *batch,
+                    const struct rc_answer *answers,
+                    size_t count,
+                    uint64_t tag);
+
+/**
+ * Frees a batch, and fails the keys that have no answer. Answers that are under way go on.
+ */
+void rc_batch_destroy(struct rc_batch *batch);
+
+/**
+ * Describes your memory. With one range, each block is contiguous and holds its layers in order.
+ * With one for each layer, each range holds that layer of every block. The regions are in use until
+ * the layout is destroyed.
+ */
+int rc_layout_create(const struct rc_layout_shape *shape,
+                     const struct rc_range *ranges,
+                     size_t count,
+                     struct rc_layout **out);
+
+/**
+ * Gives a layout's shape.
+ */
+int rc_layout_get_shape(const struct rc_layout *layout, struct rc_layout_shape *shape);
+
+/**
+ * `rc_link_expose` for each of the layout's regions. The peer can reach all of those regions, not
+ * only the layout's ranges.
+ */
+int rc_layout_expose(const struct rc_layout *layout, struct rc_link *link, uint32_t access);
+
+/**
+ * `rc_link_revoke` for each of the layout's regions.
+ */
+int rc_layout_revoke(const struct rc_layout *layout, struct rc_link *link);
+
+/**
+ * Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer can
+ * copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the length.
+ */
+int rc_layout_export(const struct rc_layout *layout,
+                     struct rc_link *link,
+                     void *bytes,
+                     size_t capacity,
+                     size_t *len);
+
+/**
+ * Reads a peer's metadata. Unless `like` is NULL, a layout that does not match it gives RC_E_ARG,
+ * naming the field.
+ */
+int rc_layout_import(struct rc_bytes metadata,
+                     const struct rc_layout *like,
+                     struct rc_layout **out);
+
+/**
+ * Frees the handle. Operations that were started with it go on, and what is exposed stays so.
+ */
+void rc_layout_destroy(struct rc_layout *layout);
+
+/**
+ * Makes a block server for links on `device`. `opts` may be NULL.
+ */
+int rc_block_server_create(struct rc_device *device,
+                           const struct rc_block_server_opts *opts,
+                           struct rc_block_server **out);
+
+/**
+ * Gives a principal a staging limit of its own, or with NULL the common one again. What it holds,
+ * it keeps.
+ */
+int rc_block_server_set_limit(struct rc_block_server *server,
+                              struct rc_principal_id principal,
+                              const uint64_t *staging_bytes);
+
+/**
+ * Gives the bytes of staging that are in use.
+ */
+int rc_block_server_staged_bytes(struct rc_block_server *server, uint64_t *bytes);
+
+/**
+ * Gives up the handle. Links that use the server go on being served.
+ */
+void rc_block_server_destroy(struct rc_block_server *server);
+
+/**
  * Makes a client for `region`, which stays in use until the client and its transfers are
  * destroyed. While a GET is connected its server can write anywhere in the region, so give servers
  * that do not trust each other a region each.
@@ -1537,6 +2516,181 @@ int rc_device_set_log_sink(struct rc_device *device, rc_log_fn sink, void *ctx);
 void rc_device_destroy(struct rc_device *device);
 
 /**
+ * Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
+ * `RC_EVENT_LINK_OPENED` follows if that works, and `RC_EVENT_LINK_CLOSED` whenever it ends.
+ *
+ * With a NULL address, the hello comes as `RC_EVENT_GREETING`. Carry it to the peer's
+ * `rc_listener_take_hello`, and the answer back to `rc_link_take_answer`. `opts` may be NULL.
+ */
+int rc_link_create(struct rc_device *device,
+                   struct rc_queue *queue,
+                   const char *address,
+                   const struct rc_link_opts *opts,
+                   uint64_t tag,
+                   struct rc_link **out);
+
+/**
+ * Takes the answer to a hello that you carried. After a failure the link still waits for it.
+ */
+int rc_link_take_answer(struct rc_link *link, struct rc_bytes answer);
+
+/**
+ * Asks every operation with this tag to end; RC_E_STALE if there is none. Each still completes:
+ * with RC_E_STALE, or with RC_OK if it finished first. Work that is posted drains within grace_ms,
+ * or else the link ends.
+ */
+int rc_link_cancel(struct rc_link *link, uint64_t tag);
+
+/**
+ * Starts to close an open link. Both ends finish what is outstanding, and may receive and reply,
+ * but start nothing else. After `timeout_ms` (0 is 30 s) it is ended by force.
+ */
+int rc_link_close(struct rc_link *link, uint64_t timeout_ms);
+
+/**
+ * Starts to end a link by force, in any state. It does nothing to one that has ended.
+ */
+int rc_link_abort(struct rc_link *link);
+
+/**
+ * Aborts the link and frees the handle; its last events still come. Before `RC_EVENT_LINK_CLOSED`
+ * it waits for queue pairs to be destroyed, so on an event loop call it after that.
+ */
+void rc_link_destroy(struct rc_link *link);
+
+/**
+ * Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. Port 0 is any free port, and
+ * NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name is
+ * looked up before this returns. `opts` may be NULL.
+ */
+int rc_listener_create(struct rc_device *device,
+                       struct rc_queue *queue,
+                       const char *address,
+                       const struct rc_listener_opts *opts,
+                       uint64_t tag,
+                       struct rc_listener **out);
+
+/**
+ * Gives the "HOST:PORT" that it listens at. The text is ours, and lasts as long as the listener.
+ */
+int rc_listener_address(struct rc_listener *listener, const char **address);
+
+/**
+ * Takes a hello that you carried. `RC_EVENT_APPLICANT` follows with `tag`, and once you have
+ * answered it, so does `RC_EVENT_GREETING` with the bytes to carry back.
+ */
+int rc_listener_take_hello(struct rc_listener *listener, struct rc_bytes hello, uint64_t tag);
+
+/**
+ * Closes the socket, and hangs up on peers that have no answer yet. Open links carry on.
+ */
+void rc_listener_destroy(struct rc_listener *listener);
+
+/**
+ * Starts to open the link, on the listener's device, with its events on `queue`. After a failure the
+ * applicant can still be refused. `opts` may be NULL.
+ */
+int rc_applicant_accept(struct rc_applicant *applicant,
+                        struct rc_queue *queue,
+                        const struct rc_link_opts *opts,
+                        uint64_t tag,
+                        struct rc_link **out);
+
+/**
+ * Ends the peer's link with RC_E_SESSION and the first 512 bytes of `reason`, which may be NULL.
+ */
+int rc_applicant_refuse(struct rc_applicant *applicant, const char *reason);
+
+/**
+ * Frees an applicant, and refuses it if it has had no answer.
+ */
+void rc_applicant_destroy(struct rc_applicant *applicant);
+
+/**
+ * Starts to send a message. It completes when the peer's library has it (eager), when the peer has
+ * received or discarded it (rendezvous), or with the reply if it wants one.
+ */
+int rc_link_send(struct rc_link *link, const struct rc_outgoing *message, uint64_t tag);
+
+/**
+ * Starts to move a message's data into host buffers, in order. If they are too short it gives
+ * RC_E_SHORT, and can be tried again. A `timeout_ms` of 0 is 30 s. The message may be destroyed at
+ * once.
+ */
+int rc_message_receive(struct rc_message *message,
+                       const struct rc_buffer *into,
+                       size_t count,
+                       uint64_t timeout_ms,
+                       uint64_t tag);
+
+/**
+ * As `rc_link_send`, for the one reply that a message asks for. If the link has ended it gives
+ * RC_E_STALE.
+ */
+int rc_message_reply(struct rc_message *message, const struct rc_outgoing *reply, uint64_t tag);
+
+/**
+ * Frees a message. Data that was not received is discarded, and a sender that is still waiting for
+ * a reply is told that none will come.
+ */
+void rc_message_destroy(struct rc_message *message);
+
+/**
+ * Lets the peer of an open link, and no other, reach all of a region until it is revoked or the
+ * link ends. The link needs `RC_LINK_EXPOSES`. It waits for a registration, as `rc_region_create`
+ * does; doing it again with the same access only gives the descriptor.
+ */
+int rc_link_expose(struct rc_link *link,
+                   struct rc_region *region,
+                   uint32_t access,
+                   struct rc_descriptor *descriptor);
+
+/**
+ * After RC_OK the peer cannot touch the region, and the link ends if it tries. It waits for a
+ * deregistration. A region that is not exposed gives RC_OK.
+ */
+int rc_link_revoke(struct rc_link *link, struct rc_region *region);
+
+/**
+ * Reads a descriptor that the peer made for this link.
+ */
+int rc_link_import(struct rc_link *link, struct rc_bytes descriptor, struct rc_remote **out);
+
+/**
+ * Gives the size of a peer's region.
+ */
+int rc_remote_size(const struct rc_remote *remote, uint64_t *size);
+
+/**
+ * Frees the handle. Operations that were started with it go on.
+ */
+void rc_remote_destroy(struct rc_remote *remote);
+
+/**
+ * Starts a batch of writes, of any number and size, with one completion. Its success means that
+ * every byte has landed. `opts` may be NULL.
+ */
+int rc_link_write(struct rc_link *link,
+                  const struct rc_transfer *transfers,
+                  size_t count,
+                  const struct rc_transfer_opts *opts,
+                  uint64_t tag);
+
+/**
+ * As `rc_link_write`, for reads.
+ */
+int rc_link_read(struct rc_link *link,
+                 const struct rc_transfer *transfers,
+                 size_t count,
+                 const struct rc_transfer_opts *opts,
+                 uint64_t tag);
+
+/**
+ * The name that libibverbs gives an `RC_WC_*` value, or "unknown status". The text is static.
+ */
+const char *rc_work_status_name(uint32_t work_status);
+
+/**
  * Describes up to `capacity` of the host's RDMA ports, and gives the number of them all. With no
  * verbs library or no device it gives RC_E_INTERNAL. The software device is not listed.
  */
@@ -1563,6 +2717,9 @@ int rc_queue_fd(struct rc_queue *queue, int *fd);
 /**
  * Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
  * a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
+ *
+ * While it waits, it drives the queue's busy links itself, spinning for up to spin_us before it
+ * sleeps. That is fastest if `rc_queue_fd` has never been called.
  *
  * What the events point to lasts until the next wait, so only one thread at a time may wait;
  * another gets RC_E_STATE.
@@ -2093,6 +3250,17 @@ int rc_table_commit_destroy(const struct rc_table *table,
  * Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
  */
 int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
+
+/**
+ * The version of the library that is running, such as "1.2.3". The text is ours, and lasts for
+ * ever. `RC_VERSION` is the one that you compiled against.
+ */
+const char *rc_version(void);
+
+/**
+ * The same as a number, to compare with `RC_VERSION_NUMBER` or `RC_MAKE_VERSION`.
+ */
+uint32_t rc_version_number(void);
 
 /**
  * Writes the headers of a PREPARE, to be signed and posted to `/.hipobj-rc/prepare`. It refuses

@@ -33,14 +33,7 @@ pub struct Blocks<'a> {
 impl Layout {
     /// Describes our own memory: one range, or one for each layer if the shape is layered.
     pub fn new(shape: Shape, planes: Vec<Range>) -> Result<Arc<Self>> {
-        shape.check()?;
-        if planes.len() != shape.planes() {
-            let (layers, count) = (shape.layers, planes.len());
-            bail!(
-                Arg,
-                "a layout needs one range, or one for each of its {layers} layers, not {count}"
-            );
-        }
+        shape.check_planes(planes.len())?;
         let needed = shape.plane_bytes();
         if let Some(index) = planes.iter().position(|plane| plane.size() < needed) {
             let size = planes[index].size();

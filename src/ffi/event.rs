@@ -3,7 +3,15 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
+use super::blocks::batch::{rc_batch, rc_batch_info};
+use super::blocks::{rc_blocks_result, rc_key_result};
 use super::contract::{rc_prepare_resp, rc_principal_id, rc_ready_resp};
+use super::link::completion::{rc_completion, rc_link_terms};
+use super::link::listener::{rc_applicant, rc_applicant_info};
+use super::link::message::{rc_message, rc_message_info};
+use super::link::rc_bytes;
+use super::pointers::Gift;
+use crate::link::Notice;
 
 /// The result of `rc_prepare_start`, in `detail.prepared`.
 pub const RC_EVENT_PREPARED: u32 = 1;
@@ -11,6 +19,25 @@ pub const RC_EVENT_PREPARED: u32 = 1;
 pub const RC_EVENT_READY: u32 = 2;
 /// A session has ended and its source ranges are free, in `detail.ended`.
 pub const RC_EVENT_SESSION_ENDED: u32 = 3;
+/// A peer asks a listener for a link, in `detail.applicant`. The applicant is yours to destroy.
+pub const RC_EVENT_APPLICANT: u32 = 4;
+/// Bytes for you to carry to the peer, in `detail.greeting`.
+pub const RC_EVENT_GREETING: u32 = 5;
+/// A link is ready for work, in `detail.opened`.
+pub const RC_EVENT_LINK_OPENED: u32 = 6;
+/// A link has ended, with RC_OK if gracefully. Its operations have completed, and it holds none of
+/// your memory.
+pub const RC_EVENT_LINK_CLOSED: u32 = 7;
+/// An operation has ended and its memory is free, in `detail.completion`.
+pub const RC_EVENT_COMPLETED: u32 = 8;
+/// A link's peer says that a batch of its writes has landed, in `detail.completion`.
+pub const RC_EVENT_LANDED: u32 = 9;
+/// A message has come, in `detail.message`. The message is yours to destroy.
+pub const RC_EVENT_MESSAGE: u32 = 10;
+/// A has, a get or a put has ended, in `detail.blocks`.
+pub const RC_EVENT_BLOCKS_DONE: u32 = 11;
+/// A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
+pub const RC_EVENT_BATCH: u32 = 12;
 
 /// The bytes arrived and the gateway finished the session.
 pub const RC_END_DONE: u32 = 0;
@@ -53,9 +80,24 @@ pub union rc_event_detail {
     pub ready: *const rc_ready_resp,
     /// Never NULL.
     pub ended: *const rc_session_end,
+    /// Never NULL.
+    pub applicant: *const rc_applicant_info,
+    /// Never NULL.
+    pub greeting: *const rc_bytes,
+    /// Never NULL.
+    pub opened: *const rc_link_terms,
+    /// Never NULL.
+    pub completion: *const rc_completion,
+    /// Never NULL.
+    pub message: *const rc_message_info,
+    /// Never NULL.
+    pub blocks: *const rc_blocks_result,
+    /// Never NULL.
+    pub batch: *const rc_batch_info,
 }
 
-/// Something that has happened. What it points to lasts until the queue's next wait.
+/// Something that has happened. What it points to lasts until the queue's next wait, or if it
+/// describes a handle, as long as the handle.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_event {
@@ -76,9 +118,22 @@ pub(super) enum Detail {
     Prepared(Option<Box<rc_prepare_resp>>),
     Ready(Option<Box<rc_ready_resp>>),
     Ended(Box<rc_session_end>),
+    Applicant(Gift<rc_applicant>),
+    Greeting { lent: rc_bytes, _bytes: Vec<u8> },
+    Opened(rc_link_terms),
+    Closed,
+    Completed(rc_completion, Option<Gift<rc_message>>),
+    Landed { lent: rc_completion, _credit: Box<Notice> },
+    Message(Gift<rc_message>),
+    BlocksDone { lent: rc_blocks_result, _keys: Vec<rc_key_result> },
+    Batch(Gift<rc_batch>),
 }
 
+// SAFETY: every pointer in one leads to memory that it owns, and the handles may change threads.
+unsafe impl Send for Detail {}
+
 impl Detail {
+    /// Call it once: any handle is C's from then on.
     pub fn lend(&self) -> (u32, rc_event_detail) {
         fn or_null<T>(boxed: &Option<Box<T>>) -> *const T {
             boxed.as_deref().map_or(ptr::null(), ptr::from_ref)
@@ -87,6 +142,24 @@ impl Detail {
             Self::Prepared(it) => (RC_EVENT_PREPARED, rc_event_detail { prepared: or_null(it) }),
             Self::Ready(it) => (RC_EVENT_READY, rc_event_detail { ready: or_null(it) }),
             Self::Ended(it) => (RC_EVENT_SESSION_ENDED, rc_event_detail { ended: &**it }),
+            Self::Applicant(it) => {
+                (RC_EVENT_APPLICANT, rc_event_detail { applicant: it.give(|it| &it.info) })
+            }
+            Self::Greeting { lent, .. } => (RC_EVENT_GREETING, rc_event_detail { greeting: lent }),
+            Self::Opened(it) => (RC_EVENT_LINK_OPENED, rc_event_detail { opened: it }),
+            Self::Closed => (RC_EVENT_LINK_CLOSED, rc_event_detail { opened: ptr::null() }),
+            Self::Completed(it, reply) => {
+                reply.as_ref().map(|reply| reply.give(|it| &it.info));
+                (RC_EVENT_COMPLETED, rc_event_detail { completion: it })
+            }
+            Self::Landed { lent, .. } => (RC_EVENT_LANDED, rc_event_detail { completion: lent }),
+            Self::Message(it) => {
+                (RC_EVENT_MESSAGE, rc_event_detail { message: it.give(|it| &it.info) })
+            }
+            Self::BlocksDone { lent, .. } => {
+                (RC_EVENT_BLOCKS_DONE, rc_event_detail { blocks: lent })
+            }
+            Self::Batch(it) => (RC_EVENT_BATCH, rc_event_detail { batch: it.give(|it| &it.info) }),
         }
     }
 }

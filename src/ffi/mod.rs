@@ -14,10 +14,12 @@ pub mod status;
 pub mod contract;
 mod pointers;
 
+pub mod blocks;
 pub mod client;
 pub mod config;
 pub mod device;
 pub mod event;
+pub mod link;
 pub mod ports;
 pub mod queue;
 pub mod region;

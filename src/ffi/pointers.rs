@@ -1,5 +1,6 @@
 //! Every cast and null check between C's pointers and Rust's values.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
@@ -186,6 +187,45 @@ pub(super) unsafe fn free_handle<T>(handle: *mut T) {
         }
         Ok(())
     });
+}
+
+/// A handle that an event carries. It is ours until [`Self::give`], and then C's to free.
+pub(super) struct Gift<T> {
+    handle: *mut T,
+    is_given: Cell<bool>,
+}
+
+impl<T> Gift<T> {
+    /// `own_pointer` picks the field in which the handle shows C its own address.
+    pub fn new(handle: T, own_pointer: fn(&mut T) -> &mut *mut T) -> Self {
+        let handle = Box::into_raw(Box::new(handle));
+        // SAFETY: it was just made, and nothing else points to it.
+        *own_pointer(unsafe { &mut *handle }) = handle;
+        Self { handle, is_given: Cell::new(false) }
+    }
+
+    /// Shows it, which is sound only while it has not been given.
+    pub fn peek(&self) -> &T {
+        assert!(!self.is_given.get(), "C may have freed it");
+        // SAFETY: it is still ours.
+        unsafe { &*self.handle }
+    }
+
+    /// Gives it to C, with a pointer to the `part` that describes it.
+    pub fn give<P>(&self, part: fn(&T) -> &P) -> *const P {
+        let part = ptr::from_ref(part(self.peek()));
+        self.is_given.set(true);
+        part
+    }
+}
+
+impl<T> Drop for Gift<T> {
+    fn drop(&mut self) {
+        if !self.is_given.get() {
+            // SAFETY: it came from a box, and C never had it.
+            drop(unsafe { Box::from_raw(self.handle) });
+        }
+    }
 }
 
 /// A pointer of the caller's that we only ever hand back.

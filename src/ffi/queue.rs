@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -25,6 +25,24 @@ pub(super) struct Delivery {
     tag: u64,
     failure: Option<(c_int, CString)>,
     detail: Detail,
+}
+
+/// A way to a queue that does not keep it alive, for events that hold handles of their own.
+#[derive(Clone)]
+pub(super) struct Postbox(Weak<Queue<Delivery>>);
+
+impl rc_queue {
+    pub(super) fn postbox(&self) -> Postbox {
+        Postbox(Arc::downgrade(&self.queue))
+    }
+}
+
+impl Postbox {
+    pub fn push(&self, delivery: Delivery) {
+        if let Some(queue) = self.0.upgrade() {
+            queue.push(delivery);
+        }
+    }
 }
 
 impl Delivery {
@@ -63,6 +81,9 @@ pub unsafe extern "C" fn rc_queue_fd(queue: *mut rc_queue, fd: *mut c_int) -> c_
 
 /// Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
 /// a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
+///
+/// While it waits, it drives the queue's busy links itself, spinning for up to spin_us before it
+/// sleeps. That is fastest if `rc_queue_fd` has never been called.
 ///
 /// What the events point to lasts until the next wait, so only one thread at a time may wait;
 /// another gets RC_E_STATE.

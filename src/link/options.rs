@@ -46,11 +46,16 @@ impl Default for LinkOptions {
 }
 
 impl LinkOptions {
-    pub(super) fn check(&self) -> Result<()> {
-        let (len, most) = (self.credentials.len(), Greeting::MAX_CREDENTIALS);
+    pub(crate) fn check_credentials(credentials: &[u8]) -> Result<()> {
+        let (len, most) = (credentials.len(), Greeting::MAX_CREDENTIALS);
         if len > most {
             bail!(Arg, "the credentials have {len} bytes; the limit is {most}");
         }
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        Self::check_credentials(&self.credentials)?;
         for (name, value, range) in [
             ("peer_timeout_ms", self.peer_timeout_ms, Endpoint::TIMEOUTS),
             ("message_window", self.message_window, Endpoint::WINDOWS),

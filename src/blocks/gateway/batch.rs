@@ -96,7 +96,7 @@ impl Batch {
     /// failed, and what was read must not be used. A refusal changes nothing.
     pub fn fetch(
         &self,
-        fetches: &[Fetch],
+        fetches: Vec<Fetch>,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
         let (batch, len) = (&self.0, self.0.len());
@@ -127,7 +127,7 @@ impl Batch {
             let open = slots.iter_mut().filter(|slot| slot.stage == Stage::Open);
             open.for_each(|slot| slot.buffer = None);
         }
-        drop(slots);
+        drop((slots, fetches));
         claimed.map(|()| moves.start(batch, done))
     }
 
@@ -135,7 +135,7 @@ impl Batch {
     /// worker did not get every answer. A refusal changes nothing.
     pub fn answer(
         &self,
-        answers: &[Answer],
+        answers: Vec<Answer>,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
         let (batch, verb, len) = (&self.0, self.verb(), self.0.len());
@@ -157,7 +157,7 @@ impl Batch {
             }
         })?;
         let mut was_too_late = false;
-        for &Answer { index, verdict, size, .. } in answers {
+        for Answer { index, verdict, size, .. } in answers {
             let slot = &mut slots[index as usize];
             if slot.stage == Stage::Answered {
                 let size = if verb == Verb::Has { size } else { len };

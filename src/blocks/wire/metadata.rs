@@ -57,6 +57,19 @@ impl Shape {
         }
     }
 
+    /// As [`Self::check`], for a layout that is given this many ranges.
+    pub fn check_planes(&self, count: usize) -> Result<()> {
+        self.check()?;
+        if count != self.planes() {
+            let layers = self.layers;
+            bail!(
+                Arg,
+                "a layout needs one range or one for each of its {layers} layers, not {count}"
+            );
+        }
+        Ok(())
+    }
+
     /// Refuses a shape whose blocks cannot stand in for ours, naming the field.
     pub fn check_match(&self, other: &Self) -> Result<()> {
         for (field, ours, theirs) in [

@@ -1,0 +1,132 @@
+//! `rc_layout`: memory described as blocks.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use crate::base::{Result, bail};
+use crate::blocks::{Layout, Shape};
+use crate::ffi::link::transfer::rights;
+use crate::ffi::link::{rc_bytes, rc_link};
+use crate::ffi::pointers::{
+    Growable, free_handle, input, inputs, new_handle, output, outputs, read_growable,
+    write_growable,
+};
+use crate::ffi::region::rc_range;
+use crate::ffi::status::guard;
+
+/// Blocks of one shape, in your memory or a peer's.
+pub struct rc_layout(pub(super) Arc<Layout>);
+
+/// How a layout is divided. Two layouts match if all but their `blocks` are the same.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_layout_shape {
+    /// sizeof(rc_layout_shape).
+    pub struct_size: usize,
+    /// How many blocks there are. Their ids count from 0.
+    pub blocks: u32,
+    /// Layers in each; 1 by default, and at most 4,096.
+    pub layers: u32,
+    /// Bytes in one layer of one block.
+    pub layer_bytes: u64,
+    /// Your own name for what the bytes mean, such as a type and a model.
+    pub format: u64,
+}
+
+// SAFETY: it starts with its size, and zeros are valid in every field.
+unsafe impl Growable for rc_layout_shape {}
+
+/// Describes your memory. With one range, each block is contiguous and holds its layers in order.
+/// With one for each layer, each range holds that layer of every block. The regions are in use until
+/// the layout is destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_create(
+    shape: *const rc_layout_shape,
+    ranges: *const rc_range,
+    count: usize,
+    out: *mut *mut rc_layout,
+) -> c_int {
+    guard(|| {
+        input(shape.cast::<usize>(), "shape")?;
+        let rc_layout_shape { blocks, layers, layer_bytes, format, .. } =
+            read_growable(shape, "shape")?;
+        let shape =
+            Shape { blocks, layers: layers.max(1), layer_bytes, format, is_layered: count > 1 };
+        shape.check_planes(count)?;
+        let planes = inputs(ranges, count, "ranges")?.iter().map(|range| range.checked());
+        new_handle(out, || Layout::new(shape, planes.collect::<Result<_>>()?).map(rc_layout))
+    })
+}
+
+/// Gives a layout's shape.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_get_shape(
+    layout: *const rc_layout,
+    shape: *mut rc_layout_shape,
+) -> c_int {
+    guard(|| {
+        let Shape { blocks, layers, layer_bytes, format, .. } = input(layout, "layout")?.0.shape();
+        write_growable(shape, "shape", || {
+            Ok(rc_layout_shape { struct_size: 0, blocks, layers, layer_bytes, format })
+        })
+    })
+}
+
+/// `rc_link_expose` for each of the layout's regions. The peer can reach all of those regions, not
+/// only the layout's ranges.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_expose(
+    layout: *const rc_layout,
+    link: *mut rc_link,
+    access: u32,
+) -> c_int {
+    guard(|| input(layout, "layout")?.0.expose(&input(link, "link")?.link, rights(access)?))
+}
+
+/// `rc_link_revoke` for each of the layout's regions.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_revoke(layout: *const rc_layout, link: *mut rc_link) -> c_int {
+    guard(|| input(layout, "layout")?.0.revoke(&input(link, "link")?.link))
+}
+
+/// Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer can
+/// copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_export(
+    layout: *const rc_layout,
+    link: *mut rc_link,
+    bytes: *mut c_void,
+    capacity: usize,
+    len: *mut usize,
+) -> c_int {
+    guard(|| {
+        let (room, len) = (outputs(bytes.cast::<u8>(), capacity, "bytes")?, output(len, "len")?);
+        let metadata = input(layout, "layout")?.0.export(link.as_ref().map(|link| &link.link))?;
+        if (1..metadata.len()).contains(&capacity) {
+            bail!(Short, "the layout's metadata has {} bytes, not {capacity}", metadata.len());
+        }
+        room.iter_mut().zip(&metadata).for_each(|(to, &byte)| _ = to.write(byte));
+        len.write(metadata.len());
+        Ok(())
+    })
+}
+
+/// Reads a peer's metadata. Unless `like` is NULL, a layout that does not match it gives RC_E_ARG,
+/// naming the field.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_import(
+    metadata: rc_bytes,
+    like: *const rc_layout,
+    out: *mut *mut rc_layout,
+) -> c_int {
+    guard(|| {
+        let like = like.as_ref().map(|like| &*like.0);
+        new_handle(out, || Layout::import(metadata.get("metadata")?, like).map(rc_layout))
+    })
+}
+
+/// Frees the handle. Operations that were started with it go on, and what is exposed stays so.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_destroy(layout: *mut rc_layout) {
+    free_handle(layout);
+}

@@ -1,0 +1,183 @@
+//! Exposing regions to a link's peer, and reading and writing those that it exposes.
+
+use std::ffi::c_int;
+
+use smallvec::SmallVec;
+
+use super::{rc_bytes, rc_link, ticket};
+use crate::base::{Result, bail, error};
+use crate::ffi::pointers::{
+    Growable, free_handle, input, inputs, new_handle, output, read_growable,
+};
+use crate::ffi::region::{rc_range, rc_region};
+use crate::ffi::status::guard;
+use crate::link::{Descriptor, Link, Rights, Transfer};
+
+/// The peer may read.
+pub const RC_ACCESS_READ: u32 = 1;
+/// The peer may write.
+pub const RC_ACCESS_WRITE: u32 = 2;
+
+/// A region that a link's peer has exposed.
+pub struct rc_remote(Descriptor);
+
+/// What a peer needs to reach an exposed region. Send it by any means.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_descriptor {
+    /// The same on every machine.
+    pub bytes: [u8; 34],
+}
+
+/// Pieces of your memory, and the one run of the peer's that they are written to or read from.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_transfer {
+    /// In order.
+    pub local: *const rc_range,
+    /// How many.
+    pub local_count: usize,
+    /// The peer's region.
+    pub remote: *const rc_remote,
+    /// Where in it the run starts.
+    pub remote_offset: u64,
+}
+
+/// What may be added to a batch of reads or writes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_transfer_opts {
+    /// sizeof(rc_transfer_opts).
+    pub struct_size: usize,
+    /// Its deadline; 0 is 30 s, and `RC_NEVER` is none.
+    pub timeout_ms: u64,
+    /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
+    pub notify: u32,
+    /// Shown in that event.
+    pub immediate: u32,
+}
+
+// SAFETY: it starts with its size, and every field takes zeros as its default.
+unsafe impl Growable for rc_transfer_opts {}
+
+pub(in crate::ffi) fn rights(access: u32) -> Result<Rights> {
+    let wrong = || error!(Arg, "access {access:#x} is not RC_ACCESS_READ, RC_ACCESS_WRITE or both");
+    Rights::new(access).ok_or_else(wrong)
+}
+
+/// Lets the peer of an open link, and no other, reach all of a region until it is revoked or the
+/// link ends. The link needs `RC_LINK_EXPOSES`. It waits for a registration, as `rc_region_create`
+/// does; doing it again with the same access only gives the descriptor.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_link_expose(
+    link: *mut rc_link,
+    region: *mut rc_region,
+    access: u32,
+    descriptor: *mut rc_descriptor,
+) -> c_int {
+    guard(|| {
+        let (link, region) = (&input(link, "link")?.link, input(region, "region")?.shared());
+        let (descriptor, mut bytes) = (output(descriptor, "descriptor")?, Vec::new());
+        link.expose(&region, rights(access)?)?.encode(&mut bytes);
+        descriptor.write(rc_descriptor { bytes: bytes.try_into().expect("its size is fixed") });
+        Ok(())
+    })
+}
+
+/// After RC_OK the peer cannot touch the region, and the link ends if it tries. It waits for a
+/// deregistration. A region that is not exposed gives RC_OK.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_link_revoke(link: *mut rc_link, region: *mut rc_region) -> c_int {
+    guard(|| input(link, "link")?.link.revoke(&input(region, "region")?.shared()))
+}
+
+/// Reads a descriptor that the peer made for this link.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_link_import(
+    link: *mut rc_link,
+    descriptor: rc_bytes,
+    out: *mut *mut rc_remote,
+) -> c_int {
+    guard(|| {
+        let link = &input(link, "link")?.link;
+        new_handle(out, || link.import(descriptor.get("descriptor")?).map(rc_remote))
+    })
+}
+
+/// Gives the size of a peer's region.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_remote_size(remote: *const rc_remote, size: *mut u64) -> c_int {
+    guard(|| {
+        output(size, "size")?.write(input(remote, "remote")?.0.len);
+        Ok(())
+    })
+}
+
+/// Frees the handle. Operations that were started with it go on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_remote_destroy(remote: *mut rc_remote) {
+    free_handle(remote);
+}
+
+unsafe fn with_batch(
+    link: *mut rc_link,
+    (batch, count): (*const rc_transfer, usize),
+    start: impl FnOnce(&Link, &[Transfer<'_>]) -> Result<()>,
+) -> Result<()> {
+    let (link, batch) = (&input(link, "link")?.link, inputs(batch, count, "transfers")?);
+    let (mut ranges, mut transfers) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
+    let pieces = batch.iter().fold(0usize, |sum, it| sum.saturating_add(it.local_count));
+    if ranges.try_reserve(pieces).is_err() || transfers.try_reserve(count).is_err() {
+        bail!(Limit, "there is no memory for a batch of {pieces} pieces");
+    }
+    for transfer in batch {
+        for range in inputs(transfer.local, transfer.local_count, "a transfer's local")? {
+            ranges.push(range.checked()?);
+        }
+    }
+    let mut rest = &ranges[..];
+    for transfer in batch {
+        let local = rest.split_off(..transfer.local_count).unwrap_or_default();
+        let remote = &input(transfer.remote, "a transfer's remote")?.0;
+        transfers.push(Transfer { local, remote, offset: transfer.remote_offset });
+    }
+    start(link, &transfers)
+}
+
+/// Starts a batch of writes, of any number and size, with one completion. Its success means that
+/// every byte has landed. `opts` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_link_write(
+    link: *mut rc_link,
+    transfers: *const rc_transfer,
+    count: usize,
+    opts: *const rc_transfer_opts,
+    tag: u64,
+) -> c_int {
+    guard(|| {
+        let opts = read_growable(opts, "opts")?;
+        let (immediate, ticket) =
+            ((opts.notify != 0).then_some(opts.immediate), ticket(tag, opts.timeout_ms));
+        with_batch(link, (transfers, count), |link, batch| link.write(batch, immediate, ticket))
+    })
+}
+
+/// As `rc_link_write`, for reads.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_link_read(
+    link: *mut rc_link,
+    transfers: *const rc_transfer,
+    count: usize,
+    opts: *const rc_transfer_opts,
+    tag: u64,
+) -> c_int {
+    guard(|| {
+        let opts = read_growable(opts, "opts")?;
+        if opts.notify != 0 {
+            bail!(Arg, "notify is only for writes");
+        }
+        with_batch(link, (transfers, count), |link, batch| {
+            link.read(batch, ticket(tag, opts.timeout_ms))
+        })
+    })
+}
