@@ -56,7 +56,7 @@ static void *run_lane(void *context) {
         well = interrupted ? fail(&lane.http, "interrupted")
                            : job->move(job, &lane, index, offset, size);
         if (well) {
-            show_progress(job, job->bytes_done += size);
+            show_progress(job, atomic_fetch_add(&job->bytes_done, size) + size);
         }
     }
     if (!well && !atomic_exchange(&job->failed, true)) {

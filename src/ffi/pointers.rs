@@ -77,8 +77,9 @@ impl rc_str_in {
 /// A text field holding as much of `text` as fits, padded with NULs.
 #[inline]
 pub(super) fn text_field<const N: usize>(text: &[u8]) -> [c_char; N] {
-    let mut field = [0; N];
-    field.iter_mut().zip(text).for_each(|(to, &byte)| *to = byte as c_char);
+    let (mut field, len) = ([0; N], text.len().min(N));
+    // SAFETY: `len` fits both, and a `c_char` is a byte.
+    unsafe { ptr::copy_nonoverlapping(text.as_ptr().cast(), field.as_mut_ptr(), len) };
     field
 }
 

@@ -74,17 +74,22 @@ impl Service {
         id: Option<SessionId>,
         change: impl FnOnce(&mut Live) -> Result<T>,
     ) -> Result<T> {
-        let id = id.ok_or_else(no_session)?;
-        let found = self.table.with_reap(id, |session| {
-            let result = change(session);
+        let (mut change, mut result) = (Some(change), None);
+        self.visit(id, &mut |session| result = change.take().map(|change| change(session)));
+        result.unwrap_or_else(|| Err(no_session()))
+    }
+
+    /// Not generic, so that a session's calls share one copy of the table's code in the cache.
+    #[inline(never)]
+    fn visit(&self, id: Option<SessionId>, change: &mut dyn FnMut(&mut Live)) {
+        let Some(id) = id else { return };
+        let visited = self.table.with_reap(id, |session| {
+            change(session);
             self.note_state(session);
-            result
         });
-        let (result, finished) = found.ok_or_else(no_session)?;
-        if let Some(session) = finished {
-            self.tear_down(id, session);
+        if let Some(((), Some(finished))) = visited {
+            self.tear_down(id, finished);
         }
-        result
     }
 
     /// Follows up a change of state. A session that has ended with no reason given ran out of time.

@@ -17,6 +17,7 @@ use crate::device::{Completions, Cq, Driver};
 
 /// The precise clock is slow in some virtual machines, so a spin seldom reads it.
 const POLLS_BETWEEN_CLOCK_READS: usize = 16;
+const TURNS_BEFORE_ARMING: usize = 2;
 
 /// Whose thread is waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,9 +118,16 @@ impl WatchedCq {
         patience: Patience,
         interrupt: &Interrupt,
     ) -> Result<()> {
-        self.cq.poll(out)?;
-        if out.is_empty() && patience == Patience::Spin {
-            self.spin(out, interrupt)?;
+        let mut turns = TURNS_BEFORE_ARMING;
+        match patience {
+            Patience::Spin => self.spin(out, interrupt)?,
+            // By its next turn it has usually completed, with no interrupt and no wake-up.
+            Patience::Yield => {
+                while turns > 0 && out.is_empty() && self.adapter.runtime.let_others_run().await {
+                    turns -= 1;
+                    self.cq.poll(out)?;
+                }
+            }
         }
         poll_fn(|context| {
             if !out.is_empty() {
@@ -175,9 +183,13 @@ impl WatchedCq {
     }
 
     fn spin(&self, out: &mut Completions, interrupt: &Interrupt) -> Result<()> {
+        self.cq.poll(out)?;
         let limit = Duration::from_micros(self.adapter.config.spin_us.into());
         let spinners = &self.adapter.signals.free_spinners;
-        if limit.is_zero() || spinners.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_err() {
+        if !out.is_empty()
+            || limit.is_zero()
+            || spinners.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_err()
+        {
             return Ok(());
         }
         let (mut started, mut polled) = (None, Ok(()));

@@ -63,8 +63,8 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// Makes one, ready to pair.
-    pub fn new(rail: &Arc<Rail>, pd: &Arc<Pd>, role: Role) -> Result<Self> {
+    /// Makes one, ready to pair. It is boxed because it changes hands often.
+    pub fn new(rail: &Arc<Rail>, pd: &Arc<Pd>, role: Role) -> Result<Box<Self>> {
         let cq = WatchedCq::new(&rail.adapter, CQ_DEPTH)?;
         let mut lane = Self {
             qp: Qp::new(pd, cq.cq(), Self::shape(rail, role))?,
@@ -77,8 +77,8 @@ impl Lane {
             worn: false,
             unused: true,
         };
-        lane.initialise()?;
-        Ok(lane)
+        lane.initialise(Stage::Settled)?;
+        Ok(Box::new(lane))
     }
 
     /// How many pieces of memory one of a sender's writes can gather.
@@ -148,9 +148,9 @@ impl Lane {
 
     /// Forgets its peer and any work, keeping its number and its booking.
     pub fn reset(&mut self) -> Result<()> {
-        self.stage = Stage::Failed;
+        let left_in = std::mem::replace(&mut self.stage, Stage::Failed);
         self.qp.modify(&Transition::Reset)?;
-        self.initialise()
+        self.initialise(left_in)
     }
 
     /// Destroys its queue pair. After success it touches no memory.
@@ -209,7 +209,8 @@ impl Lane {
     }
 
     fn replace(&mut self) -> Result<()> {
-        let is_ballast = self.unused && self.stage == Stage::Unpaired;
+        let left_in = self.stage;
+        let is_ballast = self.unused && left_in == Stage::Unpaired;
         if !is_ballast {
             self.stop()?;
         }
@@ -221,12 +222,15 @@ impl Lane {
             old.modify(&Transition::Reset)?;
             self.rail.adapter.retired.hold_as_ballast(old);
         }
-        self.initialise()
+        self.initialise(left_in)
     }
 
-    /// From RESET. Not every provider removes a queue pair's old completions by itself.
-    fn initialise(&mut self) -> Result<()> {
-        self.cq.cq().poll(&mut Completions::new())?;
+    /// From RESET. Work that was outstanding may have left a completion, which not every provider
+    /// removes by itself.
+    fn initialise(&mut self, left_in: Stage) -> Result<()> {
+        if left_in != Stage::Settled {
+            self.cq.cq().poll(&mut Completions::new())?;
+        }
         let receiver = self.role == Role::Receiver;
         self.qp.modify(&self.rail.init(if receiver {
             Access::REMOTE_WRITE

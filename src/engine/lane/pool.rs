@@ -20,8 +20,8 @@ const BATCH_MS: u64 = 2000;
 #[derive(Default)]
 struct Stock {
     /// With the time each became ready. The newest is taken first, so the oldest can age out.
-    ready: VecDeque<(Moment, Lane)>,
-    used: Vec<Lane>,
+    ready: VecDeque<(Moment, Box<Lane>)>,
+    used: VecDeque<Box<Lane>>,
     /// How many to keep ready; 0 until the pool is first wanted.
     warm: usize,
 }
@@ -42,7 +42,7 @@ pub struct LanePool {
 
 /// A lane that goes back to its pool when dropped, with no verb called.
 pub struct LaneLease {
-    lane: Option<Lane>,
+    lane: Option<Box<Lane>>,
     pool: Arc<LanePool>,
 }
 
@@ -95,7 +95,7 @@ impl LanePool {
         self.rail.adapter.config.pool_warm.min(self.most_idle)
     }
 
-    fn lease(self: &Arc<Self>, lane: Lane) -> LaneLease {
+    fn lease(self: &Arc<Self>, lane: Box<Lane>) -> LaneLease {
         LaneLease { lane: Some(lane), pool: self.clone() }
     }
 
@@ -112,18 +112,18 @@ impl LanePool {
     }
 
     /// A pool that is not full grows, so that the next burst finds enough ready.
-    fn renew_or_make(&self) -> Result<Lane> {
+    fn renew_or_make(&self) -> Result<Box<Lane>> {
         let mut stock = self.stock.lock();
-        let used = if stock.used.len() >= self.most_idle { stock.used.pop() } else { None };
+        let used = if stock.used.len() >= self.most_idle { stock.used.pop_back() } else { None };
         drop(stock);
         let renewed = used.and_then(|mut lane| lane.renew().is_ok().then_some(lane));
         renewed.map_or_else(|| Lane::new(&self.rail, &self.pd, self.role), Ok)
     }
 
-    fn give_back(&self, lane: Lane) {
+    fn give_back(&self, lane: Box<Lane>) {
         let mut stock = self.stock.lock();
         let urgent = !lane.is_quiet() || stock.used.len() >= stock.ready.len();
-        stock.used.push(lane);
+        stock.used.push_back(lane);
         drop(stock);
         if urgent {
             self.recycler.run_soon();
@@ -151,7 +151,7 @@ impl LanePool {
     fn renew_one(&self) -> bool {
         let _renewing = self.renewing.lock();
         let mut stock = self.stock.lock();
-        let Some(mut lane) = stock.used.pop() else { return false };
+        let Some(mut lane) = stock.used.pop_back() else { return false };
         let wanted = stock.ready.len() < self.most_idle;
         drop(stock);
         if wanted && lane.renew().is_ok() {

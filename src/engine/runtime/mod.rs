@@ -7,7 +7,10 @@ mod chore;
 mod reactor;
 mod workers;
 
+use std::future::poll_fn;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::thread::available_parallelism;
 
 pub use alarm::Alarm;
 pub(super) use bell::Bell;
@@ -37,12 +40,14 @@ pub struct Runtime {
 
 impl Runtime {
     pub(super) fn start(logger: Arc<Logger>) -> Result<Arc<Self>> {
+        let (reactor, cores) = (Reactor::new()?, available_parallelism().map_or(1, usize::from));
+        let alarms = &reactor.alarms.clone();
         let runtime = Arc::new(Self {
             logger,
             random: Random::new()?,
-            reactor: Reactor::new()?,
-            requests: Workers::new("rcgate-request", REQUEST_THREADS),
-            chores: Workers::new("rcgate-chore", CHORE_THREADS),
+            reactor,
+            requests: Workers::new("rcgate-request", cores.div_ceil(2), REQUEST_THREADS, alarms),
+            chores: Workers::new("rcgate-chore", CHORE_THREADS, CHORE_THREADS, alarms),
         });
         let started = (runtime.reactor.start())
             .and_then(|()| runtime.requests.start())
@@ -71,6 +76,20 @@ impl Runtime {
         });
         task.detach();
         runnable.schedule();
+    }
+
+    /// Sends the calling task to the back of the workers' queue. False if that is empty.
+    pub async fn let_others_run(&self) -> bool {
+        let waiting = self.requests.has_backlog();
+        let mut yields = waiting;
+        poll_fn(|context| {
+            if !std::mem::take(&mut yields) {
+                return Poll::Ready(waiting);
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await
     }
 
     /// Runs a short job on the reactor.

@@ -2,12 +2,17 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::base::{Result, spawn_thread};
+use super::Alarm;
+use super::alarm::Alarms;
+use crate::base::{Moment, Result, spawn_thread};
+
+/// A queue that moves more slowly than this has workers that are blocked, not busy.
+const JOBS_IN_A_MILLISECOND: usize = 8;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
@@ -20,18 +25,30 @@ struct State {
     /// burst costs its submitter one wake-up.
     called: bool,
     stopping: bool,
+    /// Jobs started since the queue's pace was last checked.
+    started: usize,
+    pace_watched: bool,
 }
 
 pub struct Workers {
     name: &'static str,
+    /// Up to this many are woken as soon as there is work. More would only take turns on the same
+    /// cores, so they are called one at a time, while the queue is stalled.
+    eager: usize,
     most: usize,
     state: Mutex<State>,
     wake: Condvar,
+    pace_check: Alarm,
 }
 
 impl Workers {
-    pub fn new(name: &'static str, most: usize) -> Arc<Self> {
-        Arc::new(Self { name, most, state: Mutex::default(), wake: Condvar::new() })
+    pub fn new(name: &'static str, eager: usize, most: usize, alarms: &Arc<Alarms>) -> Arc<Self> {
+        Arc::new_cyclic(|workers: &Weak<Self>| {
+            let workers = workers.clone();
+            let check = move || workers.upgrade().iter().for_each(Self::check_pace);
+            let pace_check = Alarm::new(alarms, Box::new(check));
+            Self { name, eager, most, state: Mutex::default(), wake: Condvar::new(), pace_check }
+        })
     }
 
     /// Starts the first thread, so that jobs still run if no more can be started.
@@ -46,7 +63,11 @@ impl Workers {
             return drop(state);
         }
         state.jobs.push_back(job);
-        self.call_one(state);
+        self.call_if_eager(state);
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.state.lock().jobs.is_empty()
     }
 
     pub fn stop(&self) {
@@ -59,8 +80,32 @@ impl Workers {
         threads.into_iter().for_each(join);
     }
 
+    fn call_if_eager(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        if state.called || state.jobs.is_empty() {
+            return;
+        }
+        if state.threads.len() < self.eager + state.asleep {
+            self.call_one(state);
+        } else if !std::mem::replace(&mut state.pace_watched, true) {
+            state.started = 0;
+            self.pace_check.ring_by(Moment::precise().after(2));
+        }
+    }
+
+    fn check_pace(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let stalled = std::mem::take(&mut state.started) < JOBS_IN_A_MILLISECOND;
+        state.pace_watched = !state.jobs.is_empty();
+        if state.pace_watched {
+            self.pace_check.ring_by(Moment::precise().after(1));
+            if stalled {
+                self.call_one(state);
+            }
+        }
+    }
+
     fn call_one(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
-        if state.called || state.stopping || state.jobs.is_empty() {
+        if state.called || state.stopping {
             return;
         }
         if state.asleep > 0 {
@@ -85,7 +130,8 @@ impl Workers {
         state.called = false;
         loop {
             if let Some(job) = state.jobs.pop_front() {
-                self.call_one(state);
+                state.started += 1;
+                self.call_if_eager(state);
                 let _ = catch_unwind(AssertUnwindSafe(job));
                 state = self.state.lock();
             } else if state.stopping {

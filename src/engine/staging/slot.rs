@@ -10,7 +10,7 @@ use crate::memory::{Area, Charge};
 
 /// The only way by which a peer reaches a buffer.
 pub struct Inlet {
-    pub lane: Lane,
+    pub lane: Box<Lane>,
     pd: Arc<Pd>,
 }
 
