@@ -3,3 +3,5 @@ rcgate_folder(test)
 foreach(program ${programs})
   add_test(NAME ${program} COMMAND ${program})
 endforeach()
+
+add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs.sh)

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Compiles each C and C++ block in the manual, and follows each link to a file.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+for page in README.md docs/*.md; do
+    awk -v stem="$work/$(basename "$page" .md)" -v page="$page" '
+        /^```(c|cpp)$/ { file = stem "-" NR "." substr($0, 4); print "#line " NR + 1 " \"" page "\"" >file; next }
+        /^```/ { file = "" }
+        file { print >file }' "$page"
+    { grep -o '](\([^)#:]\+\)[)#]' "$page" || true; } | sed 's/^](//; s/.$//' | while read -r target; do
+        [ -e "$(dirname "$page")/$target" ] || { echo "$page links to $target, which is missing" && exit 1; }
+    done
+done
+
+flags=(-fsyntax-only -Wall -Wextra -Werror -Iinclude -include stdio.h -include string.h)
+for block in "$work"/*.c; do
+    cc -std=c11 "${flags[@]}" -include rcgate.h "$block"
+done
+for block in "$work"/*.cpp; do
+    headers=(-include rcgate.hpp)
+    ! grep -q httplib "$block" || headers+=(-include httplib.h)
+    c++ -std=c++17 "${flags[@]}" "${headers[@]}" "$block"
+done
