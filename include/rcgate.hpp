@@ -96,12 +96,20 @@ inline uint64_t ms(std::chrono::milliseconds time) noexcept {
 /// goes first: a region that is still in use refuses to be destroyed, and stays registered.
 template <class T, auto destroy> using Handle = std::unique_ptr<T, detail::Deleter<destroy>>;
 
+using ApplicantHandle = Handle<rc_applicant, rc_applicant_destroy>;
+using BatchHandle = Handle<rc_batch, rc_batch_destroy>;
+using BlockServerHandle = Handle<rc_block_server, rc_block_server_destroy>;
 using ClientHandle = Handle<rc_client, rc_client_destroy>;
 using ClientTransferHandle = Handle<rc_client_transfer, rc_client_transfer_destroy>;
 using ConfigHandle = Handle<rc_config, rc_config_destroy>;
 using DeviceHandle = Handle<rc_device, rc_device_destroy>;
+using LayoutHandle = Handle<rc_layout, rc_layout_destroy>;
+using LinkHandle = Handle<rc_link, rc_link_destroy>;
+using ListenerHandle = Handle<rc_listener, rc_listener_destroy>;
+using MessageHandle = Handle<rc_message, rc_message_destroy>;
 using QueueHandle = Handle<rc_queue, rc_queue_destroy>;
 using RegionHandle = Handle<rc_region, rc_region_destroy>;
+using RemoteHandle = Handle<rc_remote, rc_remote_destroy>;
 using RingHandle = Handle<rc_ring, rc_ring_destroy>;
 using ServerHandle = Handle<rc_server, rc_server_destroy>;
 using TableHandle = Handle<rc_table, rc_table_destroy>;
