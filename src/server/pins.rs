@@ -68,6 +68,17 @@ impl Service {
         })
     }
 
+    /// Borrows a session's buffer, copies `bytes` into it and hands it back, with no raw pointer.
+    pub fn stage(&self, id: Option<SessionId>, bytes: &[u8], labels: Labels) -> Result<()> {
+        let lease = self.borrow_staging(id)?;
+        let content = self.update(id, |session| Ok(session.payload.content.clone()));
+        let copied = content.and_then(|content| match content {
+            Some(Content::Staged(area)) => area.write(0, &bytes[..bytes.len().min(lease.len)]),
+            _ => bail!(Stale, "the session has ended"),
+        });
+        self.finish_staging(lease.ticket, Some((bytes.len(), copied.map(|()| labels))))
+    }
+
     /// Lends a completed PUT's bytes. READY's pin passes to the view.
     pub fn put_data(&self, id: Option<SessionId>) -> Result<Loan> {
         self.update(id, |session| {
