@@ -1,0 +1,157 @@
+//! The control connection: a versioned greeting, then JSON values that each follow their length.
+//!
+//! The server's values are results, and it closes the connection after an error.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use rustix::net::sockopt::set_tcp_congestion;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const MAGIC: &[u8; 12] = b"rcgate bench";
+const VERSION: u32 = 1;
+const LONGEST_VALUE: u32 = 64 << 10;
+
+const TO_GREET: Duration = Duration::from_secs(5);
+const TO_REPLY: Duration = Duration::from_secs(120);
+/// Longer than any row, since a link's work does not pass through here.
+const TO_ASK: Duration = Duration::from_secs(900);
+
+/// The server's first value.
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub devices: String,
+    /// For the client to choose its own by.
+    pub gid: IpAddr,
+}
+
+pub struct Control {
+    reader: BufReader<TcpStream>,
+    frame: Vec<u8>,
+    /// Whether dropping it waits for the server to hang up.
+    lingers: bool,
+}
+
+impl Control {
+    pub fn connect(address: SocketAddr) -> Result<(Self, Welcome)> {
+        let stream = TcpStream::connect_timeout(&address, TO_GREET).with_context(|| {
+            format!("cannot connect to {address} (is `rcgate bench --listen` running there?)")
+        })?;
+        let mut control = Self::greet(stream, TO_REPLY).with_context(|| address.to_string())?;
+        let welcome = control.result()?;
+        control.lingers = true;
+        Ok((control, welcome))
+    }
+
+    pub fn accept(stream: TcpStream) -> Result<Self> {
+        Self::greet(stream, TO_ASK)
+    }
+
+    /// Sends a request and waits for its result.
+    pub fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        self.send(request)?;
+        self.result()
+    }
+
+    pub fn result<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let result = self.receive::<Result<T, String>>().inspect_err(|_| self.lingers = false)?;
+        let result = result.context("the server closed the connection")?;
+        result.map_err(|failure| anyhow!("the server says: {failure}"))
+    }
+
+    pub fn reply(&mut self, value: impl Serialize) -> Result<()> {
+        self.send(&Ok::<_, ()>(value))
+    }
+
+    /// Tells the client why its job is over, if it is still there.
+    pub fn refuse(&mut self, failure: &Error) {
+        let _ = self.send(&Err::<(), _>(format!("{failure:#}")));
+    }
+
+    /// `None` if the peer has finished.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        if self.is_finished()? {
+            return Ok(None);
+        }
+        let len = u32::from_le_bytes(self.read_array()?);
+        ensure!(len <= LONGEST_VALUE, "a message has {len} bytes; the most is {LONGEST_VALUE}");
+        self.frame.resize(len as usize, 0);
+        self.reader.read_exact(&mut self.frame).map_err(lost)?;
+        serde_json::from_slice(&self.frame).map(Some).context("a message is malformed")
+    }
+
+    /// Waits for more bytes, or for the peer to hang up.
+    pub fn is_finished(&mut self) -> Result<bool> {
+        loop {
+            match self.reader.fill_buf() {
+                // With a timeout set, Ctrl-Z and `fg` are enough to interrupt a read.
+                Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+                waiting => return Ok(waiting.map_err(lost)?.is_empty()),
+            }
+        }
+    }
+
+    pub fn read_array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_bytes(&mut bytes).map(|()| bytes)
+    }
+
+    pub fn read_bytes(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.reader.read_exact(bytes).map_err(lost)
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        self.reader.get_ref()
+    }
+
+    fn greet(stream: TcpStream, patience: Duration) -> Result<Self> {
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(TO_GREET))?;
+        stream.set_write_timeout(Some(patience))?;
+        // As the software device does, since pacing would slow the TCP rows that it is judged by.
+        if stream.peer_addr()?.ip().is_loopback() {
+            let _ = set_tcp_congestion(&stream, "reno");
+        }
+        let mut control =
+            Self { reader: BufReader::new(stream), frame: Vec::new(), lingers: false };
+        control.socket().write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map_err(lost)?;
+        let magic = control.read_array().context("no greeting came")?;
+        ensure!(&magic == MAGIC, "the peer is not `rcgate bench`");
+        let theirs = u32::from_le_bytes(control.read_array()?);
+        ensure!(
+            theirs == VERSION,
+            "the peer speaks version {theirs} and we speak {VERSION}: use one release at both ends"
+        );
+        control.socket().set_read_timeout(Some(patience))?;
+        Ok(control)
+    }
+
+    fn send(&mut self, value: &impl Serialize) -> Result<()> {
+        self.frame.resize(4, 0);
+        serde_json::to_writer(&mut self.frame, value)?;
+        let len = self.frame.len() as u32 - 4;
+        self.frame[..4].copy_from_slice(&len.to_le_bytes());
+        self.socket().write_all(&self.frame).map_err(lost)
+    }
+}
+
+/// The server hangs up once it has freed the job's memory, which the next row may need.
+impl Drop for Control {
+    fn drop(&mut self) {
+        if self.lingers && self.socket().shutdown(Shutdown::Write).is_ok() {
+            let _ = self.socket().set_read_timeout(Some(TO_GREET));
+            let _ = io::copy(&mut (&mut self.reader).take(LONGEST_VALUE.into()), &mut io::sink());
+        }
+    }
+}
+
+pub fn lost(cause: io::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => anyhow!("the peer has fallen silent"),
+        ErrorKind::UnexpectedEof => anyhow!("the peer closed the connection"),
+        _ => Error::new(cause).context("the control connection failed"),
+    }
+}

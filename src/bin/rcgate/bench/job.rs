@@ -1,0 +1,129 @@
+//! What can be timed, and the two halves that each op has.
+
+use std::fmt::{self, Display};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use rcgate::base::Gid;
+use rcgate::blocks::Verb;
+use rcgate::link::Direction;
+use serde::{Deserialize, Serialize};
+
+use super::control::Control;
+use super::host::Host;
+use super::timing::Worker;
+use super::{blocks, messages, one_sided, sessions, tcp};
+use crate::session::Kind;
+use crate::size::Size;
+
+pub const MOST_THREADS: u32 = 256;
+/// Leaves room for a client of that many threads while another's connections close.
+pub const MOST_CONNECTIONS: u32 = 2 * MOST_THREADS;
+pub const MOST_BATCH: u32 = 10_000;
+const LARGEST: Size = Size(1 << 30);
+
+const USUAL_BATCH: u64 = 256;
+const USUAL_BATCH_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Op {
+    /// A session that sends an object from the server's own region, with no copy
+    Get,
+    /// A session that copies the object to a staging buffer first
+    GetStaged,
+    /// A session that receives an object, as far as the view of it
+    Put,
+    /// A batch of one-sided writes on a link
+    Write,
+    /// A batch of one-sided reads on a link
+    Read,
+    /// A message on a link and an empty reply, so its latency is a round trip
+    Message,
+    /// A batch of blocks by key, from the server's own region
+    BlockGet,
+    /// A batch of blocks by key, into the server's own region
+    BlockPut,
+    /// Objects back to back on a plain TCP connection, for comparison
+    TcpStream,
+    /// An object and a one-byte reply on a plain TCP connection, for comparison
+    TcpTrip,
+}
+
+/// What one thread at each end does for one row.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Job {
+    pub op: Op,
+    pub size: Size,
+    /// Objects in each operation.
+    pub batch: u32,
+}
+
+/// What the client's half starts with.
+pub struct Plan<'a> {
+    pub host: &'a Host,
+    pub control: Control,
+    pub server: Gid,
+    /// Which of `threads` this is.
+    pub thread: u32,
+    pub threads: u32,
+    pub principals: u32,
+}
+
+impl Job {
+    pub fn new(op: Op, size: Size, batch: Option<u32>) -> Self {
+        let usual = (USUAL_BATCH_BYTES / size.0).clamp(1, USUAL_BATCH) as u32;
+        let has_batches = matches!(op, Op::Write | Op::Read | Op::BlockGet | Op::BlockPut);
+        Self { op, size, batch: if has_batches { batch.unwrap_or(usual) } else { 1 } }
+    }
+
+    pub fn check(self) -> Result<()> {
+        let Self { size, batch, .. } = self;
+        ensure!((Size(1)..=LARGEST).contains(&size), "sizes run from 1 B to {LARGEST}, not {size}");
+        ensure!(
+            (1..=MOST_BATCH).contains(&batch),
+            "batches run from 1 to {MOST_BATCH}, not {batch}"
+        );
+        Ok(())
+    }
+
+    /// Bytes in each operation.
+    pub fn bytes(self) -> u64 {
+        self.size.0 * u64::from(self.batch)
+    }
+
+    /// Makes the client's half, once the server has accepted the job.
+    pub fn start(self, plan: Plan<'_>) -> Result<Box<dyn Worker>> {
+        match self.op {
+            Op::Get => sessions::start(plan, Kind::Get, self.size),
+            Op::GetStaged => sessions::start(plan, Kind::StagedGet, self.size),
+            Op::Put => sessions::start(plan, Kind::Put, self.size),
+            Op::Write => one_sided::start(plan, self, Direction::Write),
+            Op::Read => one_sided::start(plan, self, Direction::Read),
+            Op::Message => messages::start(plan, self),
+            Op::BlockGet => blocks::start(plan, self, Verb::Get),
+            Op::BlockPut => blocks::start(plan, self, Verb::Put),
+            Op::TcpStream | Op::TcpTrip => tcp::start(plan, self),
+        }
+    }
+
+    /// Accepts the job with an empty reply, and runs the server's half until the client hangs up.
+    pub fn serve(self, host: &Host, control: &mut Control) -> Result<()> {
+        self.check()?;
+        match self.op {
+            Op::Get => sessions::serve(host, control, Kind::Get, self.size),
+            Op::GetStaged => sessions::serve(host, control, Kind::StagedGet, self.size),
+            Op::Put => sessions::serve(host, control, Kind::Put, self.size),
+            Op::Write | Op::Read => one_sided::serve(host, control, self),
+            Op::Message => messages::serve(host, control, self),
+            Op::BlockGet | Op::BlockPut => blocks::serve(host, control, self),
+            Op::TcpStream | Op::TcpTrip => tcp::serve(host, control, self.size),
+        }
+    }
+}
+
+impl Display for Op {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| out.pad(value.get_name()))
+    }
+}

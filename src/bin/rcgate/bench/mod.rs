@@ -1,0 +1,71 @@
+//! `rcgate bench`: rates, latencies and bandwidth between a client and a server process.
+//!
+//! Each of the client's threads opens a `control` connection and names its job. The server gives
+//! that connection a thread, and the job's file holds both halves of what follows.
+
+mod address;
+mod blocks;
+mod child;
+mod control;
+mod host;
+mod job;
+mod linked;
+mod listener;
+mod messages;
+mod one_sided;
+mod options;
+mod sessions;
+mod table;
+mod tcp;
+mod timing;
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+pub use options::Options;
+
+use crate::output;
+use child::LocalServer;
+use control::Control;
+use host::Host;
+use job::{Job, Plan};
+use table::{Row, Table};
+
+/// Says whether every row was measured.
+pub fn run(options: &Options) -> Result<bool> {
+    let jobs = options.jobs()?;
+    let host = Host::open(options.device.as_deref(), options.memory)?;
+    if let Some(address) = options.listen {
+        return listener::serve(&host, address, options.child).map(|()| true);
+    }
+    let (_local, address) = match options.connect {
+        Some(address) => (None, address),
+        None => LocalServer::start(options).map(|(server, address)| (Some(server), address))?,
+    };
+    let (_, server) = Control::connect(address)?;
+    let mut table = Table::begin(options, host.devices(), server.devices)?;
+    for job in jobs {
+        match measure(&host, address, job, options) {
+            Ok(row) => table.add(row)?,
+            Err(failure) => {
+                let failure = failure.context(format!("{} of {}", job.op, job.size));
+                output::complain(&failure);
+                table.failures.push(format!("{failure:#}"));
+            }
+        }
+    }
+    table.end()
+}
+
+fn measure(host: &Host, address: SocketAddr, job: Job, options: &Options) -> Result<Row> {
+    let start = |thread| {
+        let (mut control, server) = Control::connect(address)?;
+        control.call::<()>(&job)?;
+        let (threads, principals) = (options.threads, options.principals);
+        job.start(Plan { host, control, server: server.gid.into(), thread, threads, principals })
+    };
+    let mut workers = (0..options.threads).map(start).collect::<Result<Vec<_>>>()?;
+    let figures = timing::measure(&mut workers, options.seconds)?;
+    workers.iter_mut().try_for_each(|worker| worker.verify()).context("verifying the bytes")?;
+    Ok(Row::new(job, &figures))
+}

@@ -1,0 +1,127 @@
+//! The host's devices, ports and GIDs.
+
+use std::fmt::{self, Display};
+use std::fs;
+
+use rcgate::base::Error;
+use rcgate::device::{
+    DeviceInfo, Driver, GidEntry, GidKind, LinkLayer, PortInfo, PortState, hardware_names,
+    hardware_ports,
+};
+use rcgate::engine::Engine;
+use serde::Serialize;
+
+use super::Check;
+
+#[derive(Serialize)]
+pub struct Port {
+    device: String,
+    port: u8,
+    in_use: bool,
+    state: &'static str,
+    link_layer: &'static str,
+    driver: &'static str,
+    mtu: u32,
+    lid: u16,
+    max_message: u32,
+    numa_node: Option<u32>,
+    gids: Vec<Gid>,
+}
+
+#[derive(Serialize)]
+struct Gid {
+    index: u8,
+    gid: String,
+    kind: &'static str,
+}
+
+/// Every hardware port, and the software device's if `engine` has it open.
+pub fn list(engine: Option<&Engine>) -> Vec<Port> {
+    let describe = |(device, port, info): &(_, _, _)| Port::new(device, *port, info);
+    let mut ports: Vec<_> = hardware_ports().unwrap_or_default().iter().map(describe).collect();
+    for rail in engine.iter().flat_map(|engine| &engine.rails) {
+        let used = Port::new(rail.adapter.device.info(), rail.port, &rail.info());
+        match ports.iter_mut().find(|it| it.device == used.device && it.port == used.port) {
+            Some(listed) => listed.in_use = true,
+            None => ports.push(Port { in_use: true, ..used }),
+        }
+    }
+    ports
+}
+
+/// Says why no device could be opened.
+pub fn explain(failure: &Error) -> Check {
+    let kernel_has_one = fs::read_dir("/sys/class/infiniband").is_ok_and(|it| it.count() > 0);
+    let is_lack_of_devices = hardware_names().err().as_ref() == Some(failure);
+    let remedy = match failure.message.contains("libibverbs") {
+        _ if !is_lack_of_devices => {
+            "name an active port with --device or RCGATE_DEVICES, and check the other settings \
+             against its MTU and GIDs"
+        }
+        true => "install libibverbs1 and ibverbs-providers (Debian), or libibverbs (Red Hat)",
+        false if !kernel_has_one => {
+            "the kernel shows no device, so load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma), \
+             or try --device soft"
+        }
+        false if !fs::exists("/dev/infiniband").unwrap_or(false) => {
+            "the kernel has a device but /dev/infiniband is missing, so run `modprobe ib_uverbs`, \
+             or pass that folder into the container"
+        }
+        false => "the kernel has a device, so install its provider: ibverbs-providers on Debian",
+    };
+    Check::fail("device", failure, remedy)
+}
+
+impl Port {
+    fn new(device: &DeviceInfo, port: u8, info: &PortInfo) -> Self {
+        let gid = |&GidEntry { index, gid, kind, .. }: &GidEntry| {
+            let kind = match kind {
+                GidKind::InfiniBand => "InfiniBand",
+                GidKind::RoceV1 => "RoCE v1",
+                GidKind::RoceV2 => "RoCE v2",
+            };
+            Gid { index, gid: gid.to_string(), kind }
+        };
+        Self {
+            device: device.name.clone(),
+            port,
+            in_use: false,
+            state: match info.state {
+                PortState::Down => "down",
+                PortState::Waiting => "waiting",
+                PortState::Active => "active",
+            },
+            link_layer: match info.link_layer {
+                LinkLayer::InfiniBand => "InfiniBand",
+                LinkLayer::Ethernet => "Ethernet",
+            },
+            driver: match device.driver {
+                Driver::Mlx5 => "mlx5",
+                Driver::Rxe => "rxe",
+                Driver::Soft => "soft",
+                Driver::Other => "other",
+            },
+            mtu: info.mtu.bytes(),
+            lid: info.lid,
+            max_message: info.max_message,
+            numa_node: device.numa_node,
+            gids: info.gids.iter().map(gid).collect(),
+        }
+    }
+}
+
+impl Display for Port {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { device, port, state, link_layer, driver, mtu, lid, .. } = self;
+        write!(out, "{device}/{port}: {state}, {link_layer}, MTU {mtu}, driver {driver}")?;
+        if *lid != 0 {
+            write!(out, ", LID {lid}")?;
+        }
+        if let Some(node) = self.numa_node {
+            write!(out, ", NUMA node {node}")?;
+        }
+        writeln!(out, "{}", if self.in_use { " (in use)" } else { "" })?;
+        let line = |Gid { index, gid, kind }: &Gid| writeln!(out, "  GID {index:<3} {kind}  {gid}");
+        self.gids.iter().try_for_each(line)
+    }
+}

@@ -1,0 +1,86 @@
+//! Real transfers from a port to itself.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rcgate::client::Client;
+use rcgate::engine::{Config, Engine, PortName, Rail};
+use rcgate::memory::{Area, Range};
+use rcgate::server::{Options, Server};
+
+use super::Check;
+use super::seal::{self, Seal};
+use crate::pattern::scramble;
+use crate::session::{Desk, Kind, Requester};
+use crate::size::Size;
+
+const LOOPBACK: &str = "loopback";
+const SEAL: &str = "seal";
+
+/// Many packets at any MTU, and a last one that is not full.
+const OBJECT: Size = Size((64 << 10) + 1);
+const EXECUTE_MS: u64 = 10_000;
+
+const MEND_TRANSFERS: &str = "mend what is reported above; if nothing is, see whether \
+                              ibv_rc_pingpong works on this port, and read dmesg";
+
+pub fn check(engine: &Engine, rail: &Rail) -> Vec<Check> {
+    let sealed = alone_on(engine, rail).and_then(|(engine, server)| {
+        get_and_put(&engine, &server)?;
+        Ok(seal::probe(&engine, &server))
+    });
+    match sealed {
+        Ok(sealed) => {
+            let detail = format!("a GET and a PUT of {OBJECT} on {rail} moved the right bytes");
+            vec![Check::pass(LOOPBACK, detail), judge(rail, sealed)]
+        }
+        Err(failure) => {
+            vec![Check::fail(LOOPBACK, failure.context(rail.to_string()), MEND_TRANSFERS)]
+        }
+    }
+}
+
+/// A server with the same settings that has only this port, and will talk to it.
+fn alone_on(engine: &Engine, rail: &Rail) -> Result<(Arc<Engine>, Arc<Server>)> {
+    let devices = vec![PortName { device: rail.adapter.name().into(), port: rail.port }];
+    let config = Config { devices, peer_networks: Vec::new(), ..Config::clone(&engine.config) };
+    let engine = Engine::open(config)?;
+    let options = Options { execute_ms: EXECUTE_MS, ..Options::default() };
+    let server = Server::new(&engine, options, engine.runtime.logger.clone());
+    Ok((engine, Arc::new(server)))
+}
+
+fn get_and_put(engine: &Arc<Engine>, server: &Arc<Server>) -> Result<()> {
+    let object = || -> Result<Range> {
+        let region = engine.register(Area::map(OBJECT.0 as usize, None, None)?)?;
+        let object = Range::new(&region, 0, OBJECT.0)?;
+        scramble(&object).map(|_| object)
+    };
+    let (ours, theirs) = (object()?, object()?);
+    let client = Client::new(engine, ours.region().clone())?;
+    let requester = Requester { client, kind: Kind::Get, object: ours };
+    let mut desk = Desk::for_gets(server.clone(), Kind::Get, theirs);
+    requester.run(&mut desk, 0, true).context("the GET failed")?;
+    let mut desk = Desk::for_puts(server.clone(), OBJECT.0);
+    Requester { kind: Kind::Put, ..requester }.run(&mut desk, 0, true).context("the PUT failed")
+}
+
+fn judge(rail: &Rail, sealed: Result<Seal>) -> Check {
+    let (method, remedy) = match rail.adapter.has_known_driver() {
+        true => ("its access flags", "set RCGATE_CAUTIOUS_VERBS=on, and run this again"),
+        false => ("deregistering", "serve no PUTs on this device, and report it to its maker"),
+    };
+    let late_write = format!("{rail} seals a PUT by {method}: a write after READY");
+    match sealed {
+        Ok(Seal::Held(status)) => {
+            Check::pass(SEAL, format!("{late_write} got {status}, and changed nothing"))
+        }
+        Ok(Seal::Accepted) => Check::fail(SEAL, format!("{late_write} was accepted"), remedy),
+        Ok(Seal::Changed) => Check::fail(SEAL, format!("{late_write} changed the bytes"), remedy),
+        Err(failure) => Check::fail(
+            SEAL,
+            failure.context(format!("{rail} could not be tested")),
+            MEND_TRANSFERS,
+        ),
+    }
+}

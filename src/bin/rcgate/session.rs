@@ -1,0 +1,176 @@
+//! Both ends of a GET or a PUT, with the two exchanges that a real gateway carries over HTTP.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use rcgate::base::{Moment, Op, Principal, Psn, Qpn, Rkey, SessionId};
+use rcgate::client::{Answer, Client, Receipt};
+use rcgate::device::Remote;
+use rcgate::memory::Range;
+use rcgate::server::{Extras, Final, Labels, Prepare, Ready, Server};
+use rcgate::wire::Token;
+use serde::{Deserialize, Serialize};
+
+/// The bytes have moved by the time READY returns, so the client's completion is due at once.
+const COMPLETION_MS: u64 = 10_000;
+
+/// Tells the server to take the client's buffer from its token.
+const TOKENS_BUFFER: Remote = Remote { addr: 0, rkey: Rkey(0) };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// From the gateway's own region.
+    Get,
+    /// Copied to a staging buffer first.
+    StagedGet,
+    /// As far as the view.
+    Put,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PrepareRequest {
+    principal: u32,
+    token: String,
+    psn: u32,
+    cookie: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PrepareReply {
+    token: String,
+    qpn: u32,
+    psn: u32,
+    staging: Option<(u64, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadyRequest {
+    qpn: u32,
+    wants_checksum: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadyReply {
+    bytes: u64,
+    cookie: u32,
+    checksum: Option<u64>,
+}
+
+/// A [`Desk`], or the way to one.
+pub trait Gateway {
+    fn prepare(&mut self, request: PrepareRequest) -> Result<PrepareReply>;
+    fn ready(&mut self, request: ReadyRequest) -> Result<ReadyReply>;
+}
+
+/// The client's end, for one object again and again.
+pub struct Requester {
+    pub client: Arc<Client>,
+    pub kind: Kind,
+    /// The start of the client's region.
+    pub object: Range,
+}
+
+/// The gateway's end, for one session at a time.
+pub struct Desk {
+    server: Arc<Server>,
+    kind: Kind,
+    size: u64,
+    /// What a GET serves.
+    object: Option<Range>,
+    /// The session that awaits READY.
+    open: Option<Ready>,
+}
+
+impl Kind {
+    fn op(self) -> Op {
+        if self == Self::Put { Op::Put } else { Op::Get }
+    }
+}
+
+impl Requester {
+    /// Runs one session. With `verify`, it fails unless both ends then hold the same bytes.
+    pub fn run(&self, gateway: &mut impl Gateway, principal: u32, verify: bool) -> Result<()> {
+        let mut transfer = self.client.begin(self.kind.op(), 0, self.object.size())?;
+        let offer = transfer.offer();
+        let (token, psn, cookie) = (offer.token.to_string(), offer.psn.get(), offer.cookie);
+        let reply = gateway.prepare(PrepareRequest { principal, token, psn, cookie })?;
+        transfer.connect(&Answer {
+            token: Token::parse(reply.token.as_bytes())?.unwrap_or_default(),
+            qpn: Qpn::new(reply.qpn)?,
+            psn: Psn::new(reply.psn)?,
+            staging: reply.staging.map(|(addr, rkey)| Remote { addr, rkey: Rkey(rkey) }),
+        })?;
+        let request = ReadyRequest { qpn: transfer.offer().qpn.get(), wants_checksum: verify };
+        let ReadyReply { bytes, cookie, checksum } = gateway.ready(request)?;
+        if verify && checksum.is_none() {
+            bail!("the server sent no checksum");
+        }
+        let receipt = Receipt { bytes, cookie, checksum };
+        Ok(transfer.finish(&receipt, Moment::now().after(COMPLETION_MS))?)
+    }
+}
+
+impl Desk {
+    pub fn for_puts(server: Arc<Server>, size: u64) -> Self {
+        Self { server, kind: Kind::Put, size, object: None, open: None }
+    }
+
+    pub fn for_gets(server: Arc<Server>, kind: Kind, object: Range) -> Self {
+        Self { server, kind, size: object.size(), object: Some(object), open: None }
+    }
+
+    fn conclude(&self, id: Option<SessionId>) -> Result<()> {
+        match self.kind {
+            Kind::Put => Ok(self.server.finish_put(self.server.put_data(id)?.ticket, true)?),
+            _ => Ok(self.server.finish_final(id)?),
+        }
+    }
+
+    fn abandon(&mut self) {
+        if let Some(session) = self.open.take() {
+            let _ = self.server.finish_final(session.id);
+        }
+    }
+}
+
+impl Gateway for Desk {
+    fn prepare(&mut self, request: PrepareRequest) -> Result<PrepareReply> {
+        self.abandon();
+        let (psn, cookie, mut principal) = (request.psn, request.cookie, Principal([0; 32]));
+        principal.0[..4].copy_from_slice(&request.principal.to_le_bytes());
+        let (op, size, token) = (self.kind.op(), self.size, request.token.as_bytes());
+        let prepare = Prepare { principal, op, target: b"/", offset: 0, size, psn, cookie, token };
+        let source = self.object.iter().filter(|_| self.kind == Kind::Get).cloned().collect();
+        let prepared = self.server.prepare(&prepare, Extras { source, ..Extras::default() })?;
+        let id = Some(prepared.id);
+        self.open = Some(Ready { principal, id, cookie, qpn: 0, buffer: TOKENS_BUFFER });
+        if let (Kind::StagedGet, Some(object)) = (self.kind, &self.object) {
+            object.read(|bytes| self.server.stage(id, bytes, Labels::default()))??;
+        }
+        self.server.finish_prepare(id, true)?;
+        Ok(PrepareReply {
+            token: prepared.token.to_string(),
+            qpn: prepared.qpn.get(),
+            psn: prepared.psn.get(),
+            staging: prepared.staging.map(|staging| (staging.addr, staging.rkey.0)),
+        })
+    }
+
+    fn ready(&mut self, request: ReadyRequest) -> Result<ReadyReply> {
+        let ready = Ready { qpn: request.qpn, ..self.open.context("READY came before PREPARE")? };
+        let Final::Done { bytes, .. } = self.server.ready(&ready)? else {
+            bail!("the client did not take the write: is it reachable, and at the same MTU?");
+        };
+        let checksum =
+            request.wants_checksum.then(|| self.server.checksum(ready.id)).transpose()?;
+        self.conclude(ready.id)?;
+        self.open = None;
+        Ok(ReadyReply { bytes, cookie: ready.cookie, checksum })
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
