@@ -103,6 +103,21 @@ fn a_discarded_message_moves_no_data_and_an_unanswered_one_says_so() {
 }
 
 #[test]
+fn a_request_that_gets_no_reply_is_still_received_whole() {
+    let (near, far) = pair();
+    let (source, target) = (near.filled(3 << 20, 5), far.region(3 << 20));
+    for into in [Buffer::Registered(whole(&target)), Buffer::Plain(target.area().clone())] {
+        let data = Buffer::Registered(whole(&source)).into();
+        near.link.send(Outgoing { data, ..request(1) }, 1.into()).unwrap();
+        target.area().clear(3 << 20).unwrap();
+        far.message().receive(into.into(), 2.into()).unwrap();
+        far.done(2);
+        refused(near.failed(1), Status::Stale, "no reply");
+        assert!(contents(target.area(), 0, 3 << 20) == pattern(3 << 20, 5));
+    }
+}
+
+#[test]
 fn a_reply_can_ask_for_one_and_a_late_one_is_dropped() {
     let (near, far) = pair();
     near.link.send(request(1), 1.into()).unwrap();

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::credit::{Ledger, cost};
 use super::packets::room;
 use super::{Arrival, Connection, Task, TaskId, Work, breach};
-use crate::base::{Result, bail, error};
+use crate::base::{Result, bail};
 use crate::link::wire::{Channel, Envelope, Frame, Manner};
 use crate::link::{Buffers, Mode, Notice, Outgoing, Plan};
 
@@ -35,6 +35,8 @@ pub enum Stage {
 pub enum Expects {
     Nothing,
     Reply(Option<Arrival>),
+    /// It wanted a reply, and the peer will give none. A receive that has begun still goes on.
+    Unanswered,
     /// A call's answer, of at most `most` bytes. Until it is finished, the peer may use memory
     /// that the call names.
     Response {
@@ -90,7 +92,7 @@ impl Sending {
     pub(super) fn has_run_its_course(&self) -> bool {
         self.stage == Stage::Sent
             && match &self.expects {
-                Expects::Nothing => true,
+                Expects::Nothing | Expects::Unanswered => true,
                 Expects::Reply(reply) => reply.is_some(),
                 Expects::Response { is_finished, .. } => *is_finished,
             }
@@ -302,11 +304,9 @@ impl Connection {
                 *is_finished = true;
                 self.settle(id);
             }
-            Some(Expects::Reply(None)) => {
-                self.abort(
-                    id,
-                    error!(Stale, "the peer let go of the message with no reply").into(),
-                );
+            Some(expects @ Expects::Reply(None)) => {
+                *expects = Expects::Unanswered;
+                self.settle(id);
             }
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use super::sending::{Expects, Sending};
 use super::{Arrival, Connection, Mail, Receiving};
-use crate::base::{Moment, Result, bail};
+use crate::base::{Moment, Result, bail, error};
 use crate::link::{Direction, Failure, Operation, Outcome, Plan};
 
 /// Counts from 1, and is never used again on its link.
@@ -73,6 +73,10 @@ impl Task {
         let mut reply = None;
         match self.work {
             Work::Send(Sending { expects: Expects::Reply(arrival), .. }) => reply = arrival,
+            Work::Send(Sending { expects: Expects::Unanswered, .. }) => {
+                let unanswered = error!(Stale, "the peer let go of the message with no reply");
+                outcome.failure.get_or_insert(unanswered.into());
+            }
             Work::Send(Sending { expects: Expects::Response { bytes, .. }, .. }) => {
                 outcome.response = bytes;
             }
