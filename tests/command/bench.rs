@@ -69,6 +69,14 @@ fn a_row_that_the_server_refuses_costs_no_other_row() {
     says(&ran.errors, "put of 65 KiB: the server says: max_");
 }
 
+#[test]
+fn a_link_that_the_server_cannot_open_is_explained() {
+    let mut command = on_one_host("--ops write --sizes 1");
+    let ran = exits(1, command.env("RCGATE_PEER_NETWORKS", "127.9.0.0/16"));
+    says(&ran.errors, "the server says: ");
+    says(&ran.errors, "not in peer_networks");
+}
+
 /// Starts a long run, and returns once it has printed its headings.
 fn start_long_run(listener: &Listener) -> std::process::Child {
     let mut command = against(listener, "--sizes 4k --ops put --threads 2 --seconds 600");

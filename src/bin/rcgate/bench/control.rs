@@ -3,12 +3,13 @@
 //! The server's values are results, and it closes the connection after an error.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::mem;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use rustix::net::sockopt::set_tcp_congestion;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 12] = b"rcgate bench";
@@ -31,7 +32,7 @@ pub struct Welcome {
 pub struct Control {
     reader: BufReader<TcpStream>,
     frame: Vec<u8>,
-    /// Whether dropping it waits for the server to hang up.
+    /// Whether we are a client, with a live server to wait for when hanging up.
     lingers: bool,
 }
 
@@ -69,6 +70,14 @@ impl Control {
     /// Tells the client why its job is over, if it is still there.
     pub fn refuse(&mut self, failure: &Error) {
         let _ = self.send(&Err::<(), _>(format!("{failure:#}")));
+    }
+
+    /// Ends a job that has failed at our end, and adds the server's reason if it has one.
+    pub fn explain(&mut self, failure: Error) -> Error {
+        match self.hang_up() {
+            Some(reason) => anyhow!("{failure:#}; the server says: {reason}"),
+            None => failure,
+        }
     }
 
     /// `None` if the peer has finished.
@@ -129,6 +138,16 @@ impl Control {
         Ok(control)
     }
 
+    /// Waits briefly for the server to hang up too, and gives any error that it sent first.
+    fn hang_up(&mut self) -> Option<String> {
+        mem::take(&mut self.lingers).then_some(())?;
+        self.socket().shutdown(Shutdown::Write).ok()?;
+        self.socket().set_read_timeout(Some(TO_GREET)).ok()?;
+        let last_word = self.receive::<Result<IgnoredAny, String>>().ok()??;
+        let _ = self.is_finished();
+        last_word.err()
+    }
+
     fn send(&mut self, value: &impl Serialize) -> Result<()> {
         self.frame.resize(4, 0);
         serde_json::to_writer(&mut self.frame, value)?;
@@ -141,10 +160,7 @@ impl Control {
 /// The server hangs up once it has freed the job's memory, which the next row may need.
 impl Drop for Control {
     fn drop(&mut self) {
-        if self.lingers && self.socket().shutdown(Shutdown::Write).is_ok() {
-            let _ = self.socket().set_read_timeout(Some(TO_GREET));
-            let _ = io::copy(&mut (&mut self.reader).take(LONGEST_VALUE.into()), &mut io::sink());
-        }
+        self.hang_up();
     }
 }
 

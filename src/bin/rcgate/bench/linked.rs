@@ -60,7 +60,7 @@ impl End {
         let (objects, inbox) = (plan.host.object(job.bytes())?, Inbox::new(Queue::new()?));
         let link = Link::connect(&plan.host.engine, None, options, inbox.sink(), 0)?;
         link.take_answer(&plan.control.call::<Vec<u8>>(&greeting(&inbox)?)?)?;
-        Self { link, inbox, objects, job }.opened()
+        Self { link, inbox, objects, job }.opened().map_err(|it| plan.control.explain(it))
     }
 
     pub fn accept(
@@ -162,7 +162,7 @@ impl News {
 
 impl<F: FnMut(&End) -> Result<()> + Send> Worker for Linked<F> {
     fn step(&mut self) -> Result<()> {
-        (self.step)(&self.end)
+        (self.step)(&self.end).map_err(|failure| self.control.explain(failure))
     }
 
     fn verify(&mut self) -> Result<()> {

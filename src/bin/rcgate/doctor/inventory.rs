@@ -51,20 +51,20 @@ pub fn list(engine: Option<&Engine>) -> Vec<Port> {
 
 /// Says why no device could be opened.
 pub fn explain(failure: &Error) -> Check {
-    let kernel_has_one = fs::read_dir("/sys/class/infiniband").is_ok_and(|it| it.count() > 0);
+    let is_empty = |folder| fs::read_dir(folder).map_or(0, Iterator::count) == 0;
     let is_lack_of_devices = hardware_names().err().as_ref() == Some(failure);
     let remedy = match failure.message.contains("libibverbs") {
         _ if !is_lack_of_devices => {
-            "name an active port with --device or RCGATE_DEVICES, and check the other settings \
-             against its MTU and GIDs"
+            "check the settings against the ports above, or name another port with --device or \
+             RCGATE_DEVICES"
         }
         true => "install libibverbs1 and ibverbs-providers (Debian), or libibverbs (Red Hat)",
-        false if !kernel_has_one => {
+        false if is_empty("/sys/class/infiniband") => {
             "the kernel shows no device, so load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma), \
              or try --device soft"
         }
-        false if !fs::exists("/dev/infiniband").unwrap_or(false) => {
-            "the kernel has a device but /dev/infiniband is missing, so run `modprobe ib_uverbs`, \
+        false if is_empty("/dev/infiniband") => {
+            "the kernel has a device but /dev/infiniband has none, so run `modprobe ib_uverbs`, \
              or pass that folder into the container"
         }
         false => "the kernel has a device, so install its provider: ibverbs-providers on Debian",
