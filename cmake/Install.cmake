@@ -7,9 +7,7 @@ install(TARGETS rcgate rcgate_static EXPORT rcgate
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/rcgate.h include/rcgate.hpp TYPE INCLUDE)
 install(FILES LICENSE-APACHE LICENSE-MIT TYPE DOC)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/bin/rcgate)
-  install(PROGRAMS ${rcgate_command} TYPE BIN)
-endif()
+install(PROGRAMS ${rcgate_command} TYPE BIN)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rcgate)
 set(version_file ${PROJECT_BINARY_DIR}/rcgate-config-version.cmake)

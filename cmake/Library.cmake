@@ -2,34 +2,24 @@
 # command, and the files for versitygw.
 
 find_program(CARGO cargo HINTS $ENV{HOME}/.cargo/bin)
-if(NOT CARGO)
-  message(FATAL_ERROR "rcgate needs cargo: install Rust with rustup, or set CARGO to its path")
+find_program(RUSTC rustc HINTS $ENV{HOME}/.cargo/bin)
+if(NOT CARGO OR NOT RUSTC)
+  message(FATAL_ERROR "rcgate needs Rust: install it with rustup, or set CARGO and RUSTC")
 endif()
 set(RCGATE_CARGO_DIR ${PROJECT_BINARY_DIR}/cargo CACHE PATH "Where cargo builds")
 set(built ${RCGATE_CARGO_DIR}/release)
+set(object ${built}/rcgate.o)
+set(rcgate_command ${PROJECT_BINARY_DIR}/bin/rcgate)
+set(with_rustc ${CMAKE_COMMAND} -E env RUSTC=${RUSTC})
 
 add_custom_target(rcgate_cargo ALL
-  COMMAND ${CARGO} build --quiet --release --locked --target-dir ${RCGATE_CARGO_DIR}
-  BYPRODUCTS ${built}/librcgate.so ${built}/librcgate.a
+  COMMAND ${with_rustc} ${CARGO} build --quiet --release --locked --target-dir ${RCGATE_CARGO_DIR}
+  COMMAND ${with_rustc} sh ${CMAKE_CURRENT_LIST_DIR}/prelink.sh ${built}
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${built}/rcgate ${rcgate_command}
+  BYPRODUCTS ${object} ${rcgate_command}
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMENT "Building rcgate with cargo"
   USES_TERMINAL VERBATIM)
-
-set(rcgate_command ${PROJECT_BINARY_DIR}/bin/rcgate)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/bin/rcgate)
-  add_custom_command(TARGET rcgate_cargo POST_BUILD
-    COMMAND ${CMAKE_COMMAND} -E copy_if_different ${built}/rcgate ${rcgate_command}
-    VERBATIM)
-endif()
-
-set(object ${PROJECT_BINARY_DIR}/rcgate.o)
-add_custom_command(OUTPUT ${object}
-  COMMAND sh ${CMAKE_CURRENT_LIST_DIR}/prelink.sh ${built} ${object}
-  DEPENDS ${built}/librcgate.a ${CMAKE_CURRENT_LIST_DIR}/prelink.sh
-  VERBATIM)
-# Both libraries wait for this target, so that they do not race to make the object.
-add_custom_target(rcgate_object DEPENDS ${object})
-add_dependencies(rcgate_object rcgate_cargo)
 
 add_library(rcgate SHARED ${object})
 add_library(rcgate_static STATIC ${object})
@@ -40,7 +30,7 @@ set_target_properties(rcgate PROPERTIES SOVERSION 1)
 set_target_properties(rcgate_static PROPERTIES OUTPUT_NAME rcgate EXPORT_NAME static)
 target_link_options(rcgate PRIVATE LINKER:-z,defs,-z,relro,-z,now,--as-needed)
 foreach(library rcgate rcgate_static)
-  add_dependencies(${library} rcgate_object)
+  add_dependencies(${library} rcgate_cargo)
   set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE dl pthread)

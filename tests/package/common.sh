@@ -21,5 +21,5 @@ check_installed() {
         rcgate-config.cmake rcgate-config-version.cmake LICENSE-MIT; do
         [ -e "$(find "$prefix" -name "$name")" ] || fail "$prefix has no $name"
     done
-    [ ! -d "$root/src/bin/rcgate" ] || "$prefix/bin/rcgate" --version | grep -F "$version"
+    "$prefix/bin/rcgate" --version | grep -F "$version"
 }
