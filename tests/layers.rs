@@ -25,7 +25,9 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn each_layer_uses_only_those_below_it() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    for (rung, &layer) in LAYERS.iter().enumerate().flat_map(|(n, it)| it.iter().map(move |it| (n, it))) {
+    for (rung, &layer) in
+        LAYERS.iter().enumerate().flat_map(|(n, it)| it.iter().map(move |it| (n, it)))
+    {
         for path in sources(&src.join(layer)) {
             let text = fs::read_to_string(&path).unwrap();
             for above in LAYERS[rung..].concat().into_iter().filter(|&other| other != layer) {

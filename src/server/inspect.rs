@@ -83,12 +83,14 @@ impl Service {
             Ok((content, session.size as usize))
         })?;
         let mut sum = Checksum::new();
-        let read = match { content } {
+        let read = match &content {
             Content::Staged(area) => area.read(0, size, |bytes| sum.update(bytes)),
             Content::Ranges(ranges) => {
                 ranges.iter().try_for_each(|range| range.read(|bytes| sum.update(bytes)))
             }
         };
+        // Let go of first, since returning the pin may report that the ranges are free.
+        drop(content);
         self.update(id, Live::release_io)?;
         read.map(|()| sum.finish())
     }

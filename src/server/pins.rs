@@ -60,7 +60,10 @@ impl Service {
                     Err(error!(Short, "{written} bytes were staged, not {size}"))
                 }
                 Some((_, labels)) => labels,
-                None => return Ok(end(session, Reason::Cancelled)),
+                None => {
+                    end(session, Reason::Cancelled);
+                    return Ok(());
+                }
             };
             session.payload.labels = labels.inspect_err(|_| end(session, Reason::Cancelled))?;
             session.payload.staged = true;

@@ -141,8 +141,12 @@ impl Service {
     }
 
     fn new_id(&self) -> SessionId {
-        let ids = std::iter::repeat_with(|| SessionId(self.fabric.runtime.random.bytes()));
-        { ids }.find(|&id| self.has_valid_tickets(id)).expect("there is no last id")
+        loop {
+            let id = SessionId(self.fabric.runtime.random.bytes());
+            if self.has_valid_tickets(id) {
+                return id;
+            }
+        }
     }
 }
 

@@ -27,6 +27,14 @@ unsafe fn serve(server: *mut rc_server, body: impl FnOnce(&Arc<Service>) -> Resu
     guard(|| body(&input(server, "server")?.0.call()))
 }
 
+/// The same for a body that cannot fail.
+unsafe fn apply(server: *mut rc_server, body: impl FnOnce(&Arc<Service>)) -> c_int {
+    serve(server, |server| {
+        body(server);
+        Ok(())
+    })
+}
+
 impl rc_str_in {
     /// Text that is no id names no session, which is not a bad argument.
     #[inline]
@@ -141,7 +149,10 @@ pub unsafe extern "C" fn rc_server_create(
 /// view and successful READY to be finished. Those finishing calls may be made meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_destroy(server: *mut rc_server) {
-    guard(|| Ok(server.as_ref().into_iter().for_each(|server| server.0.shut_down())));
+    guard(|| {
+        server.as_ref().inspect(|server| server.0.shut_down());
+        Ok(())
+    });
     free_handle(server);
 }
 
@@ -153,7 +164,7 @@ pub unsafe extern "C" fn rc_server_set_log_sink(
     sink: rc_log_fn,
     ctx: *mut c_void,
 ) {
-    serve(server, |server| Ok(server.logger.set_sink(log_sink(sink, ctx))));
+    apply(server, |server| server.logger.set_sink(log_sink(sink, ctx)));
 }
 
 /// Has `notify` called exactly once for each session, when it has ended and its quota is back.
@@ -178,7 +189,7 @@ pub unsafe extern "C" fn rc_server_set_terminal_notify(
             notify(ctx.get(), id.as_ptr(), outcome, ended.bytes);
         })
     });
-    serve(server, |server| Ok(server.set_terminal_sink(sink)));
+    apply(server, |server| server.set_terminal_sink(sink));
 }
 
 /// Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
@@ -190,7 +201,7 @@ pub unsafe extern "C" fn rc_try_acquire_ready(server: *mut rc_server) -> c_int {
 /// Returns a slot from `rc_try_acquire_ready`. A surplus release is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_release_ready(server: *mut rc_server) {
-    serve(server, |server| Ok(server.ready_slots.take_back()));
+    apply(server, |server| server.ready_slots.take_back());
 }
 
 /// Takes one of the slots with which a gateway limits its own staging, or gives RC_E_LIMIT.
@@ -202,5 +213,5 @@ pub unsafe extern "C" fn rc_try_acquire_stage(server: *mut rc_server) -> c_int {
 /// Returns a slot from `rc_try_acquire_stage`. A surplus release is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_release_stage(server: *mut rc_server) {
-    serve(server, |server| Ok(server.stage_slots.take_back()));
+    apply(server, |server| server.stage_slots.take_back());
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::{rc_server, serve, unless_zero};
+use super::{apply, rc_server, serve, unless_zero};
 use crate::base::Principal;
 use crate::ffi::contract::{rc_principal_id, rc_str_in};
 use crate::ffi::pointers::{Growable, read_growable};
@@ -46,7 +46,7 @@ pub unsafe extern "C" fn rc_cancel(
 /// Ends every session. New ones are still accepted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_cancel_all(server: *mut rc_server) {
-    serve(server, |server| Ok(_ = server.end_all(Reason::Cancelled)));
+    apply(server, |server| _ = server.end_all(Reason::Cancelled));
 }
 
 /// Ends every session of `who`'s. `cancelled`, which may be NULL, gets their number.
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn rc_cancel_principal(
     who: rc_principal_id,
     cancelled: *mut u32,
 ) -> c_int {
-    serve(server, |server| Ok(tell(server.cancel_principal(Principal(who.id)), cancelled)))
+    apply(server, |server| tell(server.cancel_principal(Principal(who.id)), cancelled))
 }
 
 /// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn rc_server_set_accepting(
     server: *mut rc_server,
     accepting: c_int,
 ) -> c_int {
-    serve(server, |server| Ok(server.set_accepting(accepting != 0)))
+    apply(server, |server| server.set_accepting(accepting != 0))
 }
 
 /// Stops accepting, and blocks for up to `timeout_ms` while sessions end by themselves. Then it ends
@@ -97,5 +97,5 @@ pub unsafe extern "C" fn rc_server_drain(
     timeout_ms: u64,
     cancelled: *mut u32,
 ) -> c_int {
-    serve(server, |server| Ok(tell(server.drain(timeout_ms), cancelled)))
+    apply(server, |server| tell(server.drain(timeout_ms), cancelled))
 }
