@@ -718,7 +718,8 @@ typedef struct rc_answer {
    */
   uint32_t verdict;
   /**
-   * For a has that is done, the object's size. For a get from staging, the bytes that you staged.
+   * For a has that is done, the object's size. For a get from staging, the bytes that you
+   * staged.
    */
   uint64_t size;
   /**
@@ -2296,8 +2297,8 @@ int rc_blocks_put(struct rc_link *link,
                   uint64_t tag);
 
 /**
- * Starts to copy blocks between two layouts of yours in host memory, on one of the device's threads.
- * It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
+ * Starts to copy blocks between two layouts of yours in host memory, on one of the device's
+ * threads. It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
  */
 int rc_blocks_copy(struct rc_device *device,
                    struct rc_queue *queue,
@@ -2310,8 +2311,8 @@ int rc_blocks_copy(struct rc_device *device,
                    uint64_t tag);
 
 /**
- * As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as a
- * write or a read on the link.
+ * As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as
+ * a write or a read on the link.
  */
 int rc_blocks_copy_peer(struct rc_link *link,
                         const struct rc_layout *from,
@@ -2330,9 +2331,9 @@ int rc_blocks_copy_peer(struct rc_link *link,
 int rc_batch_staging(struct rc_batch *batch, uint32_t index, void **bytes);
 
 /**
- * Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole: store
- * them, then answer. Otherwise those keys have failed, and what was read must not be used. Staging
- * is taken as by `rc_batch_staging`. A refusal changes nothing.
+ * Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole:
+ * store them, then answer. Otherwise those keys have failed, and what was read must not be used.
+ * Staging is taken as by `rc_batch_staging`. A refusal changes nothing.
  */
 int rc_batch_fetch(struct rc_batch *batch,
                    const struct rc_fetch *fetches,
@@ -2355,8 +2356,8 @@ void rc_batch_destroy(struct rc_batch *batch);
 
 /**
  * Describes your memory. With one range, each block is contiguous and holds its layers in order.
- * With one for each layer, each range holds that layer of every block. The regions are in use until
- * the layout is destroyed.
+ * With one for each layer, each range holds that layer of every block. The regions are in use
+ * until the layout is destroyed.
  */
 int rc_layout_create(const struct rc_layout_shape *shape,
                      const struct rc_range *ranges,
@@ -2380,8 +2381,9 @@ int rc_layout_expose(const struct rc_layout *layout, struct rc_link *link, uint3
 int rc_layout_revoke(const struct rc_layout *layout, struct rc_link *link);
 
 /**
- * Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer can
- * copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the length.
+ * Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer
+ * can copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the
+ * length.
  */
 int rc_layout_export(const struct rc_layout *layout,
                      struct rc_link *link,
@@ -2560,8 +2562,8 @@ void rc_link_destroy(struct rc_link *link);
 
 /**
  * Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. Port 0 is any free port, and
- * NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name is
- * looked up before this returns. `opts` may be NULL.
+ * NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name
+ * is looked up before this returns. `opts` may be NULL.
  */
 int rc_listener_create(struct rc_device *device,
                        struct rc_queue *queue,
@@ -2587,8 +2589,8 @@ int rc_listener_take_hello(struct rc_listener *listener, struct rc_bytes hello, 
 void rc_listener_destroy(struct rc_listener *listener);
 
 /**
- * Starts to open the link, on the listener's device, with its events on `queue`. After a failure the
- * applicant can still be refused. `opts` may be NULL.
+ * Starts to open the link, on the listener's device, with its events on `queue`. After a failure
+ * the applicant can still be refused. `opts` may be NULL.
  */
 int rc_applicant_accept(struct rc_applicant *applicant,
                         struct rc_queue *queue,

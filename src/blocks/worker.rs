@@ -67,11 +67,7 @@ fn move_blocks(
     let metadata = exposed_for(verb, blocks.layout, link)?;
     let request = Request::encode(verb, keys, Some((&metadata, layers, blocks.ids)))?;
     let asked = Asked { verb, count: keys.len(), most_bytes: metadata.shape.bytes(layers.count) };
-    let layout = blocks.layout.clone();
-    asked.send(link, request, ticket, move |results| {
-        drop(layout);
-        done(results);
-    })
+    asked.send(link, request, ticket, done)
 }
 
 fn exposed_for(verb: Verb, layout: &Layout, link: &Link) -> Result<Metadata> {

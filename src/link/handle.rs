@@ -58,10 +58,10 @@ impl Link {
     /// Lets this link's peer, and no other, reach a region. It waits for a registration.
     pub fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
         if !self.driver.options.exposes {
-            bail!(State, "the link was made without the option that lets it expose regions");
+            bail!(State, "the link cannot expose regions: make it with RC_LINK_EXPOSES");
         }
         self.check_open()?;
-        self.driver.exposures.expose(region, rights)
+        self.driver.fabric.with_room(|| self.driver.exposures.expose(region, rights))
     }
 
     /// What [`Self::expose`] gave for a region, if it is exposed now.

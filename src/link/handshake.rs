@@ -99,7 +99,7 @@ impl Handshake {
             Greeting::Welcome { from, to } if to == transport.ours.nonce => {
                 self.was_answered = true;
                 if let Some(transport) = self.transport.take() {
-                    driver.run(move |it| it.on_worker(|| it.pair(transport, &from, None)));
+                    driver.run(move |it| _ = it.on_worker(|| it.pair(transport, &from, true)));
                 }
                 Ok(Ok(()))
             }
@@ -120,7 +120,7 @@ impl Driver {
     /// Makes a hello, and takes it to `listener` or gives it to the application.
     pub fn say_hello(&self, listener: Option<String>) {
         self.run(move |driver| match listener.as_deref().map(resolve).transpose() {
-            Ok(addresses) => driver.on_worker(|| driver.make_hello(addresses)),
+            Ok(addresses) => _ = driver.on_worker(|| driver.make_hello(addresses)),
             Err(failure) => driver.abort(failure),
         });
     }
@@ -141,30 +141,27 @@ impl Driver {
     }
 
     /// Pairs with the end that said hello, and answers it.
-    pub fn say_welcome(&self, theirs: Endpoint, courier: Courier) {
+    pub fn say_welcome(&self, theirs: Endpoint, mut courier: Courier) {
         self.run(move |driver| {
-            driver.on_worker(|| {
-                let transport =
-                    driver.transport(|| driver.fabric.route_to(Some(theirs.address)))?;
-                driver.pair(transport, &theirs, Some(courier))
-            });
+            let route = || driver.fabric.route_to(Some(theirs.address));
+            let paired = driver.on_worker(|| driver.pair(driver.transport(route)?, &theirs, false));
+            let welcome = paired.map(|from| Greeting::Welcome { from, to: theirs.nonce });
+            if let Some(Err(failure)) = welcome.map(|welcome| courier.carry(&welcome)) {
+                driver.abort(failure);
+            }
         });
     }
 
     /// Runs verbs for a link that is still starting, and ends it if they fail.
-    fn on_worker(&self, job: impl FnOnce() -> Result<()>) {
-        let _verbs = self.verbs.lock();
-        let is_starting = matches!(self.state.lock().phase, Phase::Starting(_));
-        if is_starting && let Err(failure) = job() {
-            self.abort(failure);
-        }
+    fn on_worker<T>(&self, job: impl FnOnce() -> Result<T>) -> Option<T> {
+        self.with_verbs(|| {
+            let is_starting = matches!(self.state.lock().phase, Phase::Starting(_));
+            is_starting.then(job)?.map_err(|failure| self.abort(failure)).ok()
+        })
     }
 
     fn transport(&self, route: impl Fn() -> Result<Route>) -> Result<Transport> {
-        Transport::new(route()?, &self.options).or_else(|_| {
-            self.fabric.make_room();
-            Transport::new(route()?, &self.options)
-        })
+        self.fabric.with_room(|| Transport::new(route()?, &self.options))
     }
 
     fn make_hello(&self, addresses: Option<Vec<SocketAddr>>) -> Result<()> {
@@ -190,24 +187,22 @@ impl Driver {
         Ok(())
     }
 
-    /// With a `courier`, this is the end that accepts.
+    /// Gives our own endpoint.
     fn pair(
         &self,
         mut transport: Transport,
         theirs: &Endpoint,
-        courier: Option<Courier>,
-    ) -> Result<()> {
+        said_hello: bool,
+    ) -> Result<Endpoint> {
         let (terms, ours) = (transport.pair(theirs)?, transport.ours);
         self.exposures.open(transport.domain.as_ref(), ours.nonce);
         self.reach.get_or_init(|| Reach { rail: transport.rail().clone(), peer: theirs.nonce });
         let mut state = self.state.lock();
-        let Phase::Starting(handshake) = &state.phase else { return Ok(()) };
+        let Phase::Starting(handshake) = &state.phase else { bail!(Stale, "the link has ended") };
         let (options, deadline) = (self.options.clone(), handshake.deadline);
-        let connection =
-            Connection::new(transport, terms, theirs, options, deadline, courier.is_none());
+        let connection = Connection::new(transport, terms, theirs, options, deadline, said_hello);
         state.phase = Phase::Running(Box::new(connection));
         self.serve(state);
-        let welcome = Greeting::Welcome { from: ours, to: theirs.nonce };
-        courier.map_or(Ok(()), |mut courier| courier.carry(&welcome))
+        Ok(ours)
     }
 }

@@ -127,9 +127,18 @@ impl Transport {
         let outgoing = Slots::new(&adapter.pd, Access::NONE)?;
         let incoming = Slots::new(inlet_pd, Access::LOCAL)?;
         let bulk_sges = bulk_shape.send_sges as usize;
-        #[rustfmt::skip]
         let mut transport = Self {
-            outlet, bulk, inlet, outgoing, incoming, cq, domain, outlet_shape, bulk_sges, ours, route,
+            outlet,
+            bulk,
+            inlet,
+            outgoing,
+            incoming,
+            cq,
+            domain,
+            outlet_shape,
+            bulk_sges,
+            ours,
+            route,
         };
         (0..SLOTS).try_for_each(|slot| transport.await_packet(slot))?;
         Ok(transport)

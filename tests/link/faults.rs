@@ -10,7 +10,7 @@ use rcgate::memory::Region;
 use crate::rig::*;
 use crate::support::faulty::Faults;
 use crate::support::sweep::sweep;
-use crate::support::{client_device, eventually, pattern, server_device};
+use crate::support::{eventually, pattern};
 
 const SIZE: usize = 5000;
 static GIVEN_UP: AtomicBool = AtomicBool::new(true);
@@ -82,10 +82,7 @@ fn work(
 fn scenario(faults: &Faults, at_connector: bool) {
     faults.pause();
     let has_failed = &*note_failures(faults);
-    let host = |device: String, is_faulty| {
-        Host::open(&device, &[], if is_faulty { faults.clone() } else { Faults::default() })
-    };
-    let (near, far) = (host(client_device(), at_connector), host(server_device(), !at_connector));
+    let (near, far) = Host::pair_with_faults(faults, at_connector);
     let mut regions = [near.filled(SIZE, 1), far.region(SIZE), far.region(SIZE)];
     let (_listener, address) = far.listen(ListenerOptions::default());
     let [mut ours, mut theirs] =

@@ -52,6 +52,18 @@ pub fn owned(id: u16, bytes: Vec<u8>, mode: Mode) -> Outgoing<'static> {
     Outgoing { id, data: Buffer::Owned(bytes).into(), mode, ..Outgoing::default() }
 }
 
+/// Shows `parse` every prefix of `valid`, and many copies with a byte changed.
+pub fn mangle(valid: &[u8], parse: impl Fn(&[u8]) -> bool, prefixes_are_valid: bool) {
+    assert!(prefixes_are_valid || (0..valid.len()).all(|len| !parse(&valid[..len])));
+    let mut random = fastrand::Rng::with_seed(1);
+    let survivors = (0..2000).filter(|_| {
+        let mut bytes = valid.to_vec();
+        bytes[random.usize(..valid.len())] ^= random.u8(1..);
+        parse(&bytes)
+    });
+    assert!(survivors.count() < 2000);
+}
+
 /// Wraps a sweep's rule, to learn when it first fails a call.
 pub fn note_failures(faults: &Faults) -> Arc<AtomicBool> {
     let (has_failed, mut rule) =
@@ -77,10 +89,19 @@ pub fn next_unless_failed<E>(queue: &Queue<E>, has_failed: &AtomicBool) -> Optio
 
 impl Host {
     pub fn open(device: &str, settings: &[(&str, &str)], faults: Faults) -> Self {
-        let quick = [("pool_warm", "0")];
+        // About 2 s of retries, so that a crowded host does not look like a dead peer.
+        let quick = [("pool_warm", "0"), ("ack_timeout", "16")];
         let engine = faults.open(config(device, &[&quick, settings].concat())).unwrap();
         engine.runtime.logger.set_sink(Some(Arc::new(|_| ())));
         Self { queue: Arc::new(Queue::new().unwrap()), engine, faults }
+    }
+
+    /// A client and a server, of which one is scripted by `faults`.
+    pub fn pair_with_faults(faults: &Faults, at_client: bool) -> (Self, Self) {
+        match at_client {
+            true => (Self::open(&client_device(), &[], faults.clone()), Self::server()),
+            false => (Self::client(), Self::open(&server_device(), &[], faults.clone())),
+        }
     }
 
     pub fn server() -> Self {

@@ -5,6 +5,7 @@ use rcgate::device::{Mtu, Remote};
 use rcgate::engine::Address;
 use rcgate::link::wire::*;
 
+use crate::rig::mangle;
 use crate::support::refused;
 
 fn endpoint() -> Endpoint {
@@ -20,18 +21,6 @@ fn endpoint() -> Endpoint {
         message_window: 4 << 20,
         peer_timeout_ms: 10_000,
     }
-}
-
-/// Shows `parse` every prefix of `valid`, and many copies with a byte changed.
-fn mangle(valid: &[u8], parse: impl Fn(&[u8]) -> bool, prefixes_are_valid: bool) {
-    assert!(prefixes_are_valid || (0..valid.len()).all(|len| !parse(&valid[..len])));
-    let mut random = fastrand::Rng::with_seed(1);
-    let survivors = (0..2000).filter(|_| {
-        let mut bytes = valid.to_vec();
-        bytes[random.usize(..valid.len())] ^= random.u8(1..);
-        parse(&bytes)
-    });
-    assert!(survivors.count() < 2000);
 }
 
 #[test]

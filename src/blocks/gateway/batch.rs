@@ -8,8 +8,8 @@ use crate::base::{Principal, Result, bail};
 use crate::blocks::wire::{KeyResult, Layers, Shape, Verb, Verdict};
 use crate::memory::{Area, Range};
 
-/// A batch of keys, to be answered in any order and from any thread. Dropping it fails the keys that
-/// have no answer.
+/// A batch of keys, to be answered in any order and from any thread. Dropping it fails the keys
+/// that have no answer.
 pub struct Batch(Arc<Progress>);
 
 /// What the application says of one key.
@@ -92,8 +92,8 @@ impl Batch {
         }
     }
 
-    /// Starts to read the bytes of some of a put's keys. If `done` is given an error, those keys have
-    /// failed, and what was read must not be used. A refusal changes nothing.
+    /// Starts to read the bytes of some of a put's keys. If `done` is given an error, those keys
+    /// have failed, and what was read must not be used. A refusal changes nothing.
     pub fn fetch(
         &self,
         fetches: Vec<Fetch>,

@@ -111,7 +111,8 @@ impl Desk {
         // A peer chose `len`, so rounding it must not overflow.
         let rounded = if len <= 1 << 46 { size_class(len as usize) as u64 } else { u64::MAX };
         let grant = quotas.admit(self.principal, bytes(rounded), ())?;
-        let staging = pool.take(rail, Exposure::Private, len as usize, self.principal)?;
+        let staging = fabric
+            .with_room(|| pool.take(rail, Exposure::Private, len as usize, self.principal))?;
         Ok(Box::new(Buffer { staging, _grant: grant }))
     }
 }

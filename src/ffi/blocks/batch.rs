@@ -55,7 +55,8 @@ pub struct rc_answer {
     pub index: u32,
     /// An `RC_KEY_*` value.
     pub verdict: u32,
-    /// For a has that is done, the object's size. For a get from staging, the bytes that you staged.
+    /// For a has that is done, the object's size. For a get from staging, the bytes that you
+    /// staged.
     pub size: u64,
     /// For a get that is done, the object's bytes from the batch's `offset` on, at most `len` of
     /// them. With a NULL region they come from the key's staging buffer.
@@ -124,9 +125,9 @@ pub unsafe extern "C" fn rc_batch_staging(
     })
 }
 
-/// Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole: store
-/// them, then answer. Otherwise those keys have failed, and what was read must not be used. Staging
-/// is taken as by `rc_batch_staging`. A refusal changes nothing.
+/// Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole:
+/// store them, then answer. Otherwise those keys have failed, and what was read must not be used.
+/// Staging is taken as by `rc_batch_staging`. A refusal changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_batch_fetch(
     batch: *mut rc_batch,

@@ -37,8 +37,8 @@ pub struct rc_layout_shape {
 unsafe impl Growable for rc_layout_shape {}
 
 /// Describes your memory. With one range, each block is contiguous and holds its layers in order.
-/// With one for each layer, each range holds that layer of every block. The regions are in use until
-/// the layout is destroyed.
+/// With one for each layer, each range holds that layer of every block. The regions are in use
+/// until the layout is destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_create(
     shape: *const rc_layout_shape,
@@ -89,8 +89,9 @@ pub unsafe extern "C" fn rc_layout_revoke(layout: *const rc_layout, link: *mut r
     guard(|| input(layout, "layout")?.0.revoke(&input(link, "link")?.link))
 }
 
-/// Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer can
-/// copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the length.
+/// Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer
+/// can copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the
+/// length.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_export(
     layout: *const rc_layout,

@@ -192,8 +192,8 @@ pub unsafe extern "C" fn rc_blocks_put(
     ask(Verb::Put, link, (keys, count), (layout, ids), (opts, tag))
 }
 
-/// Starts to copy blocks between two layouts of yours in host memory, on one of the device's threads.
-/// It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
+/// Starts to copy blocks between two layouts of yours in host memory, on one of the device's
+/// threads. It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_blocks_copy(
     device: *mut rc_device,
@@ -214,8 +214,8 @@ pub unsafe extern "C" fn rc_blocks_copy(
     })
 }
 
-/// As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as a
-/// write or a read on the link.
+/// As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as
+/// a write or a read on the link.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_blocks_copy_peer(
     link: *mut rc_link,

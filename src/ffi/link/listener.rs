@@ -76,8 +76,8 @@ impl rc_applicant {
 }
 
 /// Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. Port 0 is any free port, and
-/// NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name is
-/// looked up before this returns. `opts` may be NULL.
+/// NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name
+/// is looked up before this returns. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_listener_create(
     device: *mut rc_device,
@@ -142,8 +142,8 @@ pub unsafe extern "C" fn rc_listener_destroy(listener: *mut rc_listener) {
     free_handle(listener);
 }
 
-/// Starts to open the link, on the listener's device, with its events on `queue`. After a failure the
-/// applicant can still be refused. `opts` may be NULL.
+/// Starts to open the link, on the listener's device, with its events on `queue`. After a failure
+/// the applicant can still be refused. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_applicant_accept(
     applicant: *mut rc_applicant,

@@ -7,6 +7,7 @@ mod outlet;
 mod packets;
 mod receiving;
 mod rendezvous;
+mod replies;
 mod sending;
 mod task;
 
@@ -22,13 +23,14 @@ pub use receiving::Arrival;
 use receiving::Inbox;
 use rendezvous::Bulk;
 pub use rendezvous::Receiving;
+pub use replies::Expects;
 use sending::Outbox;
-pub use sending::{Expects, Sending};
+pub use sending::Sending;
 pub use task::{Finished, Task, TaskId, Then, Work};
 
 use super::transport::{Transport, WorkId};
 use super::wire::Endpoint;
-use super::{Event, LinkOptions, Terms};
+use super::{Event, Failure, LinkOptions, Terms};
 use crate::base::{Error, Moment, Result, error};
 use crate::device::{Completion, Completions, WorkStatus};
 
@@ -163,7 +165,7 @@ impl Connection {
             WorkId::BulkSend | WorkId::BulkReceive => self.bulk.oldest(id),
         };
         if let Some(task) = task.and_then(|id| self.tasks.get_mut(&id)) {
-            task.failure = Some(super::Failure { error: error.clone(), work_status: status });
+            task.failure = Some(Failure { error: error.clone(), work_status: status });
         }
         error
     }

@@ -81,7 +81,7 @@ impl Outlet {
         self.add(Draft::Packet { slot, sge });
     }
 
-    /// The first task with a share in a request that has not completed.
+    /// The first task with a share in this request, once all earlier ones are retired.
     pub fn task_of(&self, sequence: u64) -> Option<TaskId> {
         self.shares.front().filter(|share| share.sequence == sequence).map(|share| share.task)
     }
@@ -190,8 +190,8 @@ impl Connection {
 
     /// The bytes of a task's that the device has yet to finish with.
     pub(super) fn bytes_posted(&self, id: TaskId) -> u64 {
-        let newest = self.outlet.shares.iter().filter(|share| share.task == id);
-        newest.map(|share| u64::from(share.bytes)).sum()
+        let shares = self.outlet.shares.iter().filter(|share| share.task == id);
+        shares.map(|share| u64::from(share.bytes)).sum()
     }
 
     /// Notes that every request up to `sequence` has succeeded.

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::{Connection, breach};
-use crate::base::Result;
+use crate::base::{Result, bail};
 use crate::link::transport::{SLOTS, Slots};
 use crate::link::wire::{Frame, Packet};
 
@@ -158,7 +158,7 @@ impl Connection {
             Frame::Response { send, data } => self.on_response(send, data)?,
             Frame::Abandon { send } => self.on_abandon(send),
             Frame::Goodbye => self.life.note_goodbye(),
-            Frame::Abort => return Err(crate::base::error!(Wire, "the peer ended the link")),
+            Frame::Abort => bail!(Wire, "the peer ended the link"),
         }
         Ok(())
     }

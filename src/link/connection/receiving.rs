@@ -10,8 +10,8 @@ use crate::base::{Result, bail, error};
 use crate::link::Notice;
 use crate::link::wire::{Channel, Envelope, Frame, Manner};
 
-/// Credit goes back unasked once this much has gathered: half of the smallest window.
-const CREDIT_AT_ONCE: u64 = 32 << 10;
+/// Credit goes back unasked once a quarter of the window has gathered, or this much.
+const MOST_CREDIT_WITHHELD: u64 = 1 << 20;
 
 /// A message that has come, with any eager data.
 pub struct Arrival {
@@ -59,7 +59,7 @@ impl Inbox {
     }
 
     fn credit_is_due(&self) -> bool {
-        let at_once = CREDIT_AT_ONCE.max(self.ledger.window(Channel::Id(0)).min(4 << 20) / 4);
+        let at_once = MOST_CREDIT_WITHHELD.min(self.ledger.window(Channel::Id(0)) / 4);
         self.freed_in_all >= if self.peer_is_starved { 1 } else { at_once }
     }
 }

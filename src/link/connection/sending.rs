@@ -1,4 +1,4 @@
-//! Our messages: waiting for credit, going into packets, and waiting for their replies.
+//! Our messages: waiting for credit, and going into packets.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 
 use super::credit::{Ledger, cost};
 use super::packets::room;
-use super::{Arrival, Connection, Task, TaskId, Work, breach};
+use super::{Connection, Expects, Task, TaskId, Work, breach};
 use crate::base::{Result, bail};
+use crate::link::transport::Transport;
 use crate::link::wire::{Channel, Envelope, Frame, Manner};
 use crate::link::{Buffers, Mode, Notice, Outgoing, Plan};
 
@@ -31,21 +32,6 @@ pub enum Stage {
     Sent,
 }
 
-/// What a message waits for once it is sent.
-pub enum Expects {
-    Nothing,
-    Reply(Option<Arrival>),
-    /// It wanted a reply, and the peer will give none. A receive that has begun still goes on.
-    Unanswered,
-    /// A call's answer, of at most `most` bytes. Until it is finished, the peer may use memory
-    /// that the call names.
-    Response {
-        bytes: Vec<u8>,
-        most: usize,
-        is_finished: bool,
-    },
-}
-
 pub struct Sending {
     pub channel: Channel,
     pub expects: Expects,
@@ -53,9 +39,9 @@ pub struct Sending {
     pub(super) stage: Stage,
     pub(super) data: Buffers,
     header: SmallVec<[u8; 32]>,
-    is_eager: bool,
+    pub(super) is_eager: bool,
     /// The writes that a notice follows.
-    _plan: Option<Plan>,
+    _plan: Option<Box<Plan>>,
 }
 
 pub struct Outbox {
@@ -107,6 +93,22 @@ impl Sending {
         }
     }
 
+    /// Fills `packet` with frames of its next data, and says how many bytes of data that was.
+    pub(super) fn write_data(
+        &mut self,
+        packet: &mut Vec<u8>,
+        frame: impl Fn(&[u8]) -> Frame<'_>,
+    ) -> Result<u32> {
+        let before = self.data.used();
+        while self.data.used() < self.data.size() && room(packet) > 0 {
+            self.data.read_next(room(packet), |data| frame(data).encode(packet))?;
+        }
+        if self.data.used() == self.data.size() {
+            self.stage = Stage::Sent;
+        }
+        Ok((self.data.used() - before) as u32)
+    }
+
     fn cost(&self) -> u64 {
         cost(self.header.len() as u64).saturating_add(if self.is_eager {
             self.data.size()
@@ -138,7 +140,7 @@ impl Outbox {
     }
 }
 
-/// A task that is sending, as its two parts.
+/// The task with this id, if it is sending.
 pub(super) fn sending(tasks: &mut HashMap<TaskId, Task>, id: TaskId) -> Option<&mut Sending> {
     match &mut tasks.get_mut(&id)?.work {
         Work::Send(sending) => Some(sending),
@@ -165,7 +167,7 @@ impl Connection {
         if let (Work::Transfer(plan), Work::Send(notice)) =
             (mem::replace(&mut task.work, Work::Send(notice)), &mut task.work)
         {
-            notice._plan = Some(plan);
+            notice._plan = Some(Box::new(plan));
         }
         self.queue_send(id);
     }
@@ -272,70 +274,9 @@ impl Connection {
         }
         Ok(())
     }
-
-    /// Gives a reply to the message that is waiting for it, or gives it back.
-    pub(super) fn on_reply(&mut self, arrival: Arrival) -> Option<Arrival> {
-        let id = arrival.envelope.reply_to;
-        let Some(Task { work: Work::Send(sending), moved, .. }) = self.tasks.get_mut(&id) else {
-            return Some(arrival);
-        };
-        let Expects::Reply(reply @ None) = &mut sending.expects else { return Some(arrival) };
-        *reply = Some(arrival);
-        if sending.is_eager {
-            *moved = sending.data.used();
-        }
-        self.settle(id);
-        None
-    }
-
-    pub(super) fn on_response(&mut self, id: TaskId, data: &[u8]) -> Result<()> {
-        match sending(&mut self.tasks, id).map(|sending| &mut sending.expects) {
-            Some(Expects::Response { bytes, most, .. }) if bytes.len() + data.len() <= *most => {
-                bytes.extend_from_slice(data);
-                Ok(())
-            }
-            _ => Err(breach("it sent more of a response than was asked for")),
-        }
-    }
-
-    pub(super) fn on_finished(&mut self, id: TaskId) {
-        match sending(&mut self.tasks, id).map(|sending| &mut sending.expects) {
-            Some(Expects::Response { is_finished, .. }) => {
-                *is_finished = true;
-                self.settle(id);
-            }
-            Some(expects @ Expects::Reply(None)) => {
-                *expects = Expects::Unanswered;
-                self.settle(id);
-            }
-            _ => {}
-        }
-    }
 }
 
-impl Sending {
-    /// Fills `packet` with frames of its next data, and says how many bytes of data that was.
-    pub(super) fn write_data(
-        &mut self,
-        packet: &mut Vec<u8>,
-        frame: impl Fn(&[u8]) -> Frame<'_>,
-    ) -> Result<u32> {
-        let before = self.data.used();
-        while self.data.used() < self.data.size() && room(packet) > 0 {
-            self.data.read_next(room(packet), |data| frame(data).encode(packet))?;
-        }
-        if self.data.used() == self.data.size() {
-            self.stage = Stage::Sent;
-        }
-        Ok((self.data.used() - before) as u32)
-    }
-}
-
-fn envelope(
-    id: TaskId,
-    sending: &Sending,
-    transport: &crate::link::transport::Transport,
-) -> Envelope {
+fn envelope(id: TaskId, sending: &Sending, transport: &Transport) -> Envelope {
     let data = &sending.data;
     Envelope {
         channel: sending.channel,

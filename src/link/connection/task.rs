@@ -1,7 +1,6 @@
 //! An outstanding operation, and the rules by which it ends exactly once.
 
-use super::sending::{Expects, Sending};
-use super::{Arrival, Connection, Mail, Receiving};
+use super::{Arrival, Connection, Expects, Mail, Receiving, Sending};
 use crate::base::{Moment, Result, bail, error};
 use crate::link::{Direction, Failure, Operation, Outcome, Plan};
 

@@ -47,7 +47,10 @@ impl Driver {
 
     /// Destroys what is left of a link that has ended, or waits for the thread that is doing so.
     pub fn dismantle(&self) {
-        let verbs = self.verbs.lock();
+        self.with_verbs(|| self.destroy_remains());
+    }
+
+    fn destroy_remains(&self) {
         let (end, remains) = match &mut self.state.lock().phase {
             Phase::Ended { end, remains, .. } => (end.clone(), remains.take()),
             _ => return,
@@ -57,8 +60,6 @@ impl Driver {
             Arc::new(Farewell { driver, end, tasks: Mutex::new(remains.tasks) });
         remains.transport.into_iter().for_each(|transport| transport.dismantle(&farewell));
         self.exposures.close();
-        drop(farewell);
-        drop(verbs);
     }
 
     /// Succeeds if the link has not ended, or if its peer can no longer reach any memory.

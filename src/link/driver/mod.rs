@@ -45,7 +45,7 @@ pub struct State {
 pub struct Driver {
     pub state: Mutex<State>,
     /// Held while queue pairs are being made, paired or destroyed.
-    pub verbs: Mutex<()>,
+    verbs: Mutex<()>,
     pub exposures: Exposures,
     /// Known once the queue pairs are paired.
     pub reach: OnceLock<Reach>,
@@ -159,6 +159,15 @@ impl Driver {
         }
     }
 
+    /// Runs control verbs on the link's queue pairs, in turn with any other thread that does.
+    pub fn with_verbs<T>(&self, job: impl FnOnce() -> T) -> T {
+        let verbs = self.verbs.lock();
+        let result = job();
+        drop(verbs);
+        self.deliver(self.state.lock());
+        result
+    }
+
     /// A callback for the reactor, which does whatever is due.
     pub fn ticker(this: Weak<Self>) -> impl Fn() + Send + Sync + 'static {
         move || this.upgrade().iter().for_each(|driver| driver.tick())
@@ -169,7 +178,8 @@ impl Driver {
     }
 
     fn deliver(&self, mut state: Locked<'_>) {
-        if !state.mail.is_empty() && !state.is_delivering {
+        // Whoever holds `verbs` delivers once it has let go.
+        if !state.mail.is_empty() && !state.is_delivering && !self.verbs.is_locked() {
             self.note_activity(&mut state);
             state.is_delivering = true;
             while let Some(mail) = state.mail.pop_front() {

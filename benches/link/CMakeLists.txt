@@ -1,0 +1,1 @@
+rcgate_program(bench-link main.c peer.c)

@@ -1,0 +1,148 @@
+/* Times one load on a link between two processes, and prints the microseconds for each item.
+ *
+ *   bench-link LOAD SIZE BATCH ROUNDS [IN_FLIGHT]
+ *
+ * A round is one operation on BATCH items of SIZE bytes, and IN_FLIGHT rounds overlap. LOAD is
+ * write, read, send, has, get or put; ping, for half of a message's round trip; or tcp, for a raw
+ * stream. A batch runs backwards through memory, so each item is a work request of its own. */
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../report.h"
+#include "ends.h"
+
+static struct end end;
+static size_t size, batch;
+static rc_transfer transfers[RC_MAX_KEYS];
+static rc_range ranges[RC_MAX_KEYS];
+static rc_bytes keys[RC_MAX_KEYS];
+static uint32_t ids[RC_MAX_KEYS];
+static rc_layout *layout;
+
+static void start_write(void) { OK(rc_link_write(end.link, transfers, batch, NULL, 0)); }
+static void start_read(void) { OK(rc_link_read(end.link, transfers, batch, NULL, 0)); }
+static void start_send(void) { send_bytes(&end, STREAM, size); }
+static void start_ping(void) { send_bytes(&end, PING, size); }
+static void start_has(void) { OK(rc_blocks_has(end.link, keys, batch, NULL, 0)); }
+static void start_get(void) { OK(rc_blocks_get(end.link, keys, layout, ids, batch, NULL, 0)); }
+static void start_put(void) { OK(rc_blocks_put(end.link, keys, layout, ids, batch, NULL, 0)); }
+
+static const struct load {
+    const char *name;
+    void (*start)(void);
+    uint32_t ends_with;
+} loads[] = {
+    {"write", start_write, RC_EVENT_COMPLETED}, {"read", start_read, RC_EVENT_COMPLETED},
+    {"send", start_send, RC_EVENT_COMPLETED},   {"ping", start_ping, RC_EVENT_MESSAGE},
+    {"has", start_has, RC_EVENT_BLOCKS_DONE},   {"get", start_get, RC_EVENT_BLOCKS_DONE},
+    {"put", start_put, RC_EVENT_BLOCKS_DONE},
+};
+
+static const rc_event *await(uint32_t kind) {
+    const rc_event *event;
+    while ((event = next_event(&end))->kind != kind) {
+    }
+    return event;
+}
+
+static void connect_to(const char *address) {
+    rc_link_opts opts = {.struct_size = sizeof opts, .flags = RC_LINK_EXPOSES};
+    OK(rc_link_create(end.device, end.queue, address, &opts, 0, &end.link));
+    const rc_message_info *offer = await(RC_EVENT_MESSAGE)->detail.message;
+    rc_remote *remote;
+    OK(rc_link_import(end.link, offer->header, &remote));
+    rc_message_destroy(offer->message);
+
+    rc_layout_shape shape = {.struct_size = sizeof shape, .blocks = batch, .layer_bytes = size};
+    OK(rc_layout_create(&shape, &(rc_range){end.region, 0, end.bytes}, 1, &layout));
+    OK(rc_layout_expose(layout, end.link, RC_ACCESS_READ | RC_ACCESS_WRITE));
+    for (size_t at = 0; at < batch; at++) {
+        ids[at] = batch - 1 - at;
+        keys[at] = (rc_bytes){&ids[at], sizeof *ids};
+        ranges[at] = (rc_range){end.region, ids[at] * size, size};
+        transfers[at] = (rc_transfer){&ranges[at], 1, remote, ids[at] * size};
+    }
+}
+
+static void run(const struct load *load, size_t rounds, size_t in_flight) {
+    for (size_t started = 0, ended = 0; ended < rounds; ended++) {
+        for (; started < rounds && started < ended + in_flight; started++) {
+            load->start();
+        }
+        const rc_event *event = await(load->ends_with);
+        if (event->kind == RC_EVENT_MESSAGE) {
+            rc_message_destroy(event->detail.message->message);
+        }
+        for (size_t at = 0; event->kind == RC_EVENT_BLOCKS_DONE && at < batch; at++) {
+            EXPECT(event->detail.blocks->keys[at].verdict, RC_KEY_DONE);
+        }
+    }
+}
+
+static double time_link(const struct load *load, size_t rounds, size_t in_flight) {
+    int pipe_ends[2];
+    CHECK(pipe(pipe_ends) == 0);
+    bool is_peer = fork() == 0;
+    end = open_end(is_peer ? server_device() : client_device(), size * batch);
+    if (is_peer) {
+        serve(&end, pipe_ends[1]);
+        _exit(0);
+    }
+    char address[64] = {0};
+    close(pipe_ends[1]);
+    CHECK(read(pipe_ends[0], address, sizeof address - 1) > 0);
+    connect_to(address);
+    run(load, rounds / 10 + 1, in_flight);
+    double start = now_us();
+    run(load, rounds, in_flight);
+    double took = now_us() - start;
+    OK(rc_link_close(end.link, 0));
+    await(RC_EVENT_LINK_CLOSED);
+    return load->start == start_ping ? took / 2 : took;
+}
+
+static double time_tcp(size_t rounds) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr *place = (struct sockaddr *)&address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!bind(listener, place, sizeof address) && !listen(listener, 1));
+    CHECK(!getsockname(listener, place, &(socklen_t){sizeof address}));
+    char *bytes = malloc(size);
+    bool is_peer = fork() == 0;
+    memset(bytes, 1, size);
+    if (is_peer) {
+        int stream = accept(listener, NULL, NULL);
+        while (recv(stream, bytes, size, MSG_WAITALL) > 0) {
+        }
+        _exit(0);
+    }
+    int stream = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!connect(stream, place, sizeof address));
+    double start = now_us();
+    for (size_t sent = 0; sent < rounds * batch; sent++) {
+        EXPECT(send(stream, bytes, size, 0), size);
+    }
+    CHECK(!shutdown(stream, SHUT_WR) && recv(stream, bytes, 1, 0) == 0);
+    return now_us() - start;
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 5 || argc == 6);
+    size = strtoul(argv[2], NULL, 10);
+    batch = strtoul(argv[3], NULL, 10);
+    size_t rounds = strtoul(argv[4], NULL, 10);
+    size_t in_flight = argc > 5 ? strtoul(argv[5], NULL, 10) : 1;
+    CHECK(size > 0 && batch > 0 && batch <= RC_MAX_KEYS && rounds > 0 && in_flight > 0);
+    double took = strcmp(argv[1], "tcp") == 0 ? time_tcp(rounds) : 0;
+    for (size_t at = 0; at < sizeof loads / sizeof *loads; at++) {
+        if (strcmp(argv[1], loads[at].name) == 0) {
+            took = time_link(&loads[at], rounds, in_flight);
+        }
+    }
+    int status;
+    CHECK(took > 0 && wait(&status) > 0 && status == 0);
+    printf("%g\n", took / (double)(rounds * batch));
+}
