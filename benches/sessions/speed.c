@@ -160,6 +160,21 @@ static void spaced(const char *load, uint8_t op, size_t size, int rounds, double
     report_time(load, "set-up", SET_UP, rounds, PER_SESSION, set_up_target);
 }
 
+/* Each session is a byte over a size class that nothing has used, so no buffer is ever ready. */
+static void cold(const char *load, uint8_t op) {
+    int round = 0;
+    for (size_t class = 80 * KIB; class < MIB; round++) {
+        for (int contender = OURS; contender <= PER_SESSION; contender++) {
+            double cost[FIGURES] = {0};
+            run_session(&contenders[contender], (rc_prepare_req){.op = op, .size = class + 1}, cost);
+            keep(contender, round, cost, 1);
+            usleep(10000);
+        }
+        class += ((size_t)1 << (63 - __builtin_clzll(class))) / 4;
+    }
+    report_time(load, "set-up", SET_UP, round, PER_SESSION, 1);
+}
+
 static double background_cpu_us(void) {
     struct timespec all, own;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &all);
@@ -209,5 +224,7 @@ int main(void) {
     spaced("4 MiB PUT", RC_OP_PUT, LARGEST, 5, 0, 10);
     back_to_back("back to back, random PSNs", 0, 2, 1.5);
     back_to_back("back to back, fixed PSN", 1, 1, 0);
+    cold("cold pool, GETs of 80 KiB to 1 MiB", RC_OP_GET);
+    cold("cold pool, PUTs of 80 KiB to 1 MiB", RC_OP_PUT);
     rc_server_destroy(server);
 }
