@@ -19,6 +19,7 @@ static const struct {
 } actions[] = {
     {play_session, 70}, {meddle, 60},   {operate, 20},   {use_table, 20},
     {use_ring, 10},     {use_wire, 10}, {pass_nulls, 1}, {race_destroy, 1},
+    {play_link, 3},
 };
 
 int allow(int status, const int *allowed, const char *call, const char *file, int line) {
@@ -181,7 +182,8 @@ int main(int argc, char **argv) {
         EVENTUALLY(descriptors_and_threads() == before);
         EXPECT(process_bytes("VmPin:"), 0);
     }
-    printf("%u rounds, %u actions, %u sessions, %u transfers checked\n", rounds,
-           rounds * ACTORS * ACTIONS, totals.sessions, totals.transfers);
-    CHECK(totals.transfers > 0);
+    printf("%u rounds, %u actions, %u sessions, %u transfers and %u link operations checked\n",
+           rounds, rounds * ACTORS * ACTIONS, totals.sessions, totals.transfers,
+           totals.link_operations);
+    CHECK(totals.transfers > 0 && totals.link_operations > 0);
 }

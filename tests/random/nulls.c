@@ -108,6 +108,46 @@ static void on_table(rc_table *table, rc_ring *ring, void *some) {
     REFUSED(rc_ring_get_counts(ring, some));
 }
 
+static void on_links(rc_device *device, void *some) {
+    rc_bytes bytes = {some, 8};
+    REFUSED(rc_link_create(device, NULL, NULL, NULL, 0, some));
+    REFUSED(rc_link_take_answer(NULL, bytes));
+    REFUSED(rc_link_cancel(NULL, 0));
+    REFUSED(rc_link_close(NULL, 0));
+    REFUSED(rc_link_abort(NULL));
+    REFUSED(rc_link_send(NULL, some, 0));
+    REFUSED(rc_link_expose(NULL, NULL, RC_ACCESS_READ, some));
+    REFUSED(rc_link_revoke(NULL, NULL));
+    REFUSED(rc_link_import(NULL, bytes, some));
+    REFUSED(rc_link_write(NULL, some, 1, NULL, 0));
+    REFUSED(rc_link_read(NULL, some, 1, NULL, 0));
+    REFUSED(rc_remote_size(NULL, some));
+    REFUSED(rc_listener_create(device, NULL, NULL, NULL, 0, some));
+    REFUSED(rc_listener_address(NULL, some));
+    REFUSED(rc_listener_take_hello(NULL, bytes, 0));
+    REFUSED(rc_applicant_accept(NULL, NULL, NULL, 0, some));
+    REFUSED(rc_applicant_refuse(NULL, NULL));
+    REFUSED(rc_message_receive(NULL, some, 1, 0, 0));
+    REFUSED(rc_message_reply(NULL, some, 0));
+    REFUSED(rc_layout_create(NULL, NULL, 1, some));
+    REFUSED(rc_layout_get_shape(NULL, some));
+    REFUSED(rc_layout_expose(NULL, NULL, RC_ACCESS_READ));
+    REFUSED(rc_layout_revoke(NULL, NULL));
+    REFUSED(rc_layout_export(NULL, NULL, some, 8, some));
+    REFUSED(rc_layout_import((rc_bytes){NULL, 8}, NULL, some));
+    REFUSED(rc_blocks_has(NULL, &bytes, 1, NULL, 0));
+    REFUSED(rc_blocks_get(NULL, &bytes, NULL, some, 1, NULL, 0));
+    REFUSED(rc_blocks_put(NULL, &bytes, NULL, some, 1, NULL, 0));
+    REFUSED(rc_blocks_copy(device, NULL, NULL, some, NULL, some, 1, NULL, 0));
+    REFUSED(rc_blocks_copy_peer(NULL, NULL, some, NULL, some, 1, NULL, 0));
+    REFUSED(rc_block_server_create(device, NULL, NULL));
+    REFUSED(rc_block_server_set_limit(NULL, who, NULL));
+    REFUSED(rc_block_server_staged_bytes(NULL, some));
+    REFUSED(rc_batch_staging(NULL, 0, some));
+    REFUSED(rc_batch_fetch(NULL, some, 1, 0));
+    REFUSED(rc_batch_answer(NULL, some, 1, 0));
+}
+
 static void on_wire(void *some) {
     REFUSED(rc_wire_write_prepare(NULL, NULL, NULL));
     REFUSED(rc_wire_write_prepared(NULL, NULL, NULL, NULL));
@@ -142,6 +182,7 @@ void pass_nulls(struct actor *actor) {
     on_no_server(world, some);
     on_table(NULL, NULL, some);
     on_table(world->table, world->small_ring, NULL);
+    on_links(world->server_device, some);
     on_wire(some);
     CHECK(memcmp(some, zeros, sizeof zeros) == 0);
 
@@ -151,4 +192,9 @@ void pass_nulls(struct actor *actor) {
     rc_client_destroy(NULL);
     rc_table_destroy(NULL);
     rc_ring_destroy(NULL);
+    rc_listener_destroy(NULL);
+    rc_applicant_destroy(NULL);
+    rc_message_destroy(NULL);
+    rc_batch_destroy(NULL);
+    rc_block_server_destroy(NULL);
 }

@@ -67,7 +67,7 @@ static void take_step(struct actor *actor) {
     case 11: ALLOW(rc_table_erase(table, id), RC_E_STATE, RC_E_NO_SESSION); break;
     case 12: OK(rc_table_expire(table, look_up, table, &now)); break;
     case 13: OK(rc_table_ids(table, look_up, table)); break;
-    case 14: OK(rc_table_await_not_publishing(table, id, now + one_in(&actor->dice, 16), &state)); break;
+    case 14: OK(rc_table_await_not_publishing(table, id, now + (ms == 0), &state)); break;
     default:
         ALLOW(rc_table_release_io(table, id, NULL), ANY_STATE);
         destroy(actor, id, &world->claimed[place]);

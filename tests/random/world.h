@@ -60,6 +60,7 @@ void meddle_with(struct actor *actor, struct notice notice);
 void meddle(struct actor *actor);
 void operate(struct actor *actor);
 void race_destroy(struct actor *actor);
+void play_link(struct actor *actor);
 void use_table(struct actor *actor);
 void use_ring(struct actor *actor);
 void use_wire(struct actor *actor);
