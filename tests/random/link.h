@@ -2,7 +2,7 @@
 #pragma once
 #include "world.h"
 
-/* An operation has a slot of memory to itself, and a slot of the same place in the peer's window. */
+/* An operation has a slot of memory to itself, and one of the same place in the peer's window. */
 #define SLOTS 6
 #define BLOCKS_A_SLOT 4
 #define BLOCK_BYTES (12 * KIB)

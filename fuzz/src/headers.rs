@@ -1,0 +1,54 @@
+//! A path, then lines of `name:value`, read as each of the protocol's messages.
+#![no_main]
+
+use rcgate::base::{Result, Status};
+use rcgate::wire::{Cancel, Final, Headers, Prepare, Prepared, Ready, Route, Sink, is_declined};
+
+fn headers(text: &[u8]) -> Result<Headers<'_>> {
+    let mut headers = Headers::default();
+    for line in text.split(|&byte| byte == b'\n') {
+        let mut halves = line.splitn(2, |&byte| byte == b':');
+        headers.add(halves.next().unwrap_or_default(), halves.next().unwrap_or_default())?;
+    }
+    Ok(headers)
+}
+
+/// `None` if escapes have made a value too long.
+fn written(write: impl FnOnce(&mut Sink<'_>) -> Result<()>) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    let result = write(&mut Sink(&mut |name, value| {
+        assert!(value.to_bytes().iter().all(|byte| (b' '..=b'~').contains(byte)));
+        text.extend([name.to_bytes(), b":", value.to_bytes(), b"\n"].concat());
+    }));
+    result.inspect_err(|failure| assert_eq!(failure.status, Status::Trunc)).ok().map(|()| text)
+}
+
+/// What was read can be written, and that reads and writes the same again.
+macro_rules! round_trip {
+    ($message:ident, $headers:expr, $write:expr) => {
+        if let Ok(message) = $message::read($headers)
+            && let Some(text) = written(|sink| $write(&message, sink))
+        {
+            match $message::read(&headers(&text).unwrap()) {
+                Ok(again) => assert_eq!(written(|sink| $write(&again, sink)), Some(text)),
+                Err(failure) => assert!(failure.status == Status::Trunc && text.contains(&b'%')),
+            }
+        }
+    };
+}
+
+fn write_prepared(reply: &Prepared, sink: &mut Sink<'_>) -> Result<()> {
+    reply.write(sink);
+    Ok(())
+}
+
+libfuzzer_sys::fuzz_target!(|text: &[u8]| {
+    let Ok(message) = &headers(text) else { return };
+    let path = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let _ = (Route::of(b"POST", path, message), is_declined(501, message));
+    round_trip!(Prepare, message, Prepare::write);
+    round_trip!(Prepared, message, write_prepared);
+    round_trip!(Ready, message, Ready::write);
+    round_trip!(Final, message, Final::write);
+    round_trip!(Cancel, message, Cancel::write);
+});
