@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Compiles each C and C++ block in the manual, and follows each link to a file.
+# Compiles each C and C++ block in the manual, follows each link to a file, and finds each test
+# that it names.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
@@ -13,6 +14,11 @@ for page in README.md docs/*.md; do
     { grep -o '](\([^)#:]\+\)[)#]' "$page" || true; } | sed 's/^](//; s/.$//' | while read -r target; do
         [ -e "$(dirname "$page")/$target" ] || { echo "$page links to $target, which is missing" && exit 1; }
     done
+done
+
+# shellcheck disable=SC2016 # Those are Markdown's backquotes.
+grep -o '`[a-z0-9]\+\(_[a-z0-9]\+\)\{4,\}`' docs/testing.md | tr -d '`' | while read -r name; do
+    grep -rq "fn $name(" tests || { echo "docs/testing.md names $name, which is no test" && exit 1; }
 done
 
 flags=(-fsyntax-only -Wall -Wextra -Werror -Iinclude -include stdio.h -include string.h)

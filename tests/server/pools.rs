@@ -97,7 +97,7 @@ fn pinned_memory_keeps_to_its_limit_and_a_prepare_within_quota_is_never_refused(
 }
 
 #[test]
-fn idle_buffers_are_returned_and_mappings_do_not_pile_up() {
+fn idle_buffers_are_whole_pages_and_are_returned() {
     let rig = Setup { settings: &[("pool_idle_ms", "20")], ..Setup::default() }.open();
     let mut starts = Vec::new();
     for size in (1..40).map(|step| step * 9001) {
