@@ -13,8 +13,9 @@ if [ "${1:-}" = guest ]; then
     compare "Soft-RoCE: 4 KiB writes in batches" k/s "ours write $((4 * KIB)) 256 40 2" \
         "ib_write_bw: perftest ib_write_bw $((4 * KIB)) 10240" 0.9 \
         "its lists of 64: perftest ib_write_bw $((4 * KIB)) 10240 -l 64" 0
-    compare "Soft-RoCE: 8-byte message" us "ours ping 8 1 3000" \
-        "ib_send_lat: perftest ib_send_lat 8 3000" 0.77
+    latency="ib_send_lat: perftest ib_send_lat 8 5000"
+    compare "Soft-RoCE: 8 bytes by rc_link_tell" us "ours tell 8 1 5000" "$latency" 0.77
+    compare "Soft-RoCE: 8 bytes by rc_link_send" us "ours ping 8 1 5000" "$latency" 0
     exit
 fi
 

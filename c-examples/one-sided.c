@@ -24,8 +24,7 @@ static void *be_the_cache(void *queue) {
     rc_descriptor descriptor;
     TRY(rc_region_create(device, cache, sizeof cache, 0, &region));
     TRY(rc_link_expose(link, region, RC_ACCESS_READ | RC_ACCESS_WRITE, &descriptor));
-    rc_outgoing offer = {.struct_size = sizeof offer, .header = {&descriptor, sizeof descriptor}};
-    TRY(rc_link_send(link, &offer, 0));
+    TRY(rc_link_tell(link, 0, (rc_bytes){&descriptor, sizeof descriptor}));
 
     const rc_completion *landed = await(queue, RC_EVENT_LANDED).detail.completion;
     printf("cache: batch %u has landed, %zu bytes\n", landed->immediate, (size_t)landed->len);

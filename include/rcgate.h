@@ -2615,6 +2615,13 @@ void rc_applicant_destroy(struct rc_applicant *applicant);
 int rc_link_send(struct rc_link *link, const struct rc_outgoing *message, uint64_t tag);
 
 /**
+ * Sends a message that is all header, in order with the others of its id. It is not an operation:
+ * it has no completion and no deadline, and arrives unless the link ends by force first. This is
+ * the quickest way to send a few bytes.
+ */
+int rc_link_tell(struct rc_link *link, uint16_t id, struct rc_bytes header);
+
+/**
  * Starts to move a message's data into host buffers, in order. If they are too short it gives
  * RC_E_SHORT, and can be tried again. A `timeout_ms` of 0 is 30 s. The message may be destroyed at
  * once.

@@ -4,7 +4,7 @@
 
 #define OK(call) EXPECT(call, RC_OK)
 
-enum message_id { DESCRIPTOR, PING, STREAM };
+enum message_id { DESCRIPTOR, PING, TOLD, STREAM };
 
 struct end {
     rc_device *device;

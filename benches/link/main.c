@@ -3,8 +3,9 @@
  *   bench-link LOAD SIZE BATCH ROUNDS [IN_FLIGHT]
  *
  * A round is one operation on BATCH items of SIZE bytes, and IN_FLIGHT rounds overlap. LOAD is
- * write, read, send, has, get or put; ping, for half of a message's round trip; or tcp, for a raw
- * stream. A batch runs backwards through memory, so each item is a work request of its own. */
+ * write, read, send, has, get or put; ping or tell, for half of a message's round trip with or
+ * without send completions; or tcp, for a raw stream. A batch runs backwards through memory, so
+ * each item is a work request of its own. */
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <string.h>
@@ -26,6 +27,7 @@ static void start_write(void) { OK(rc_link_write(end.link, transfers, batch, NUL
 static void start_read(void) { OK(rc_link_read(end.link, transfers, batch, NULL, 0)); }
 static void start_send(void) { send_bytes(&end, STREAM, size); }
 static void start_ping(void) { send_bytes(&end, PING, size); }
+static void start_tell(void) { OK(rc_link_tell(end.link, TOLD, (rc_bytes){end.memory, size})); }
 static void start_has(void) { OK(rc_blocks_has(end.link, keys, batch, NULL, 0)); }
 static void start_get(void) { OK(rc_blocks_get(end.link, keys, layout, ids, batch, NULL, 0)); }
 static void start_put(void) { OK(rc_blocks_put(end.link, keys, layout, ids, batch, NULL, 0)); }
@@ -38,7 +40,7 @@ static const struct load {
     {"write", start_write, RC_EVENT_COMPLETED}, {"read", start_read, RC_EVENT_COMPLETED},
     {"send", start_send, RC_EVENT_COMPLETED},   {"ping", start_ping, RC_EVENT_MESSAGE},
     {"has", start_has, RC_EVENT_BLOCKS_DONE},   {"get", start_get, RC_EVENT_BLOCKS_DONE},
-    {"put", start_put, RC_EVENT_BLOCKS_DONE},
+    {"put", start_put, RC_EVENT_BLOCKS_DONE},   {"tell", start_tell, RC_EVENT_MESSAGE},
 };
 
 static const rc_event *await(uint32_t kind) {
@@ -101,7 +103,7 @@ static double time_link(const struct load *load, size_t rounds, size_t in_flight
     double took = now_us() - start;
     OK(rc_link_close(end.link, 0));
     await(RC_EVENT_LINK_CLOSED);
-    return load->start == start_ping ? took / 2 : took;
+    return load->ends_with == RC_EVENT_MESSAGE ? took / 2 : took;
 }
 
 static double time_tcp(size_t rounds) {

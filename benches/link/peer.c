@@ -42,13 +42,13 @@ void send_bytes(struct end *end, enum message_id id, size_t size) {
 static void offer_region(struct end *end) {
     rc_descriptor descriptor;
     OK(rc_link_expose(end->link, end->region, RC_ACCESS_READ | RC_ACCESS_WRITE, &descriptor));
-    rc_bytes header = {&descriptor, sizeof descriptor};
-    rc_outgoing message = {.struct_size = sizeof message, .id = DESCRIPTOR, .header = header};
-    OK(rc_link_send(end->link, &message, 0));
+    OK(rc_link_tell(end->link, DESCRIPTOR, (rc_bytes){&descriptor, sizeof descriptor}));
 }
 
 static void take_message(struct end *end, const rc_message_info *message) {
-    if (message->data) {
+    if (message->id == TOLD) {
+        OK(rc_link_tell(end->link, TOLD, message->header));
+    } else if (message->data) {
         memcpy(end->memory, message->data, message->len);
     } else {
         rc_buffer into = {.region = end->region, .len = message->len};

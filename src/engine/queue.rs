@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::{iter, thread};
 
 use arrayvec::ArrayVec;
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use crate::base::Result;
 /// Any more are left to the engine's threads, so that a wait's cost does not grow with them.
 const MOST_SOURCES: usize = 8;
 /// The precise clock is slow in some virtual machines, so a spin seldom reads it.
-const POLLS_BETWEEN_CLOCK_READS: usize = 16;
+const POLLS_BETWEEN_CLOCK_READS: usize = 128;
 
 /// Something busy whose events a waiting thread can fetch itself, with no hand-off.
 pub trait Source: Send + Sync {
@@ -92,7 +92,7 @@ impl<E> Queue<E> {
     /// or for ever if there is none.
     pub fn collect(&self, most: usize, timeout: Option<Duration>, out: &mut Vec<E>) {
         let mut take = |inner: &mut Inner<E>| {
-            out.extend(inner.events.drain(..inner.events.len().min(most)));
+            out.extend(iter::from_fn(|| inner.events.pop_front()).take(most));
             !out.is_empty()
         };
         let watched = self.update(|inner| {
@@ -115,7 +115,6 @@ impl<E> Queue<E> {
                     continue;
                 }
             }
-            hint::spin_loop();
             spin = self.poll_sources();
         }
         if watched {
@@ -154,14 +153,14 @@ impl<E> Queue<E> {
     /// Says how long to spin.
     fn poll_sources(&self) -> Duration {
         let mut longest = Duration::ZERO;
-        for source in &self.sources() {
-            if let Some(spin) = source.upgrade().and_then(|source| source.poll()) {
+        for source in self.sources() {
+            if let Some(spin) = source.poll() {
                 longest = longest.max(spin);
                 continue;
             }
             // Only one entry goes, since it may have asked to be attended again meanwhile.
-            let mut sources = self.sources.lock();
-            if let Some(place) = sources.iter().position(|listed| listed.ptr_eq(source)) {
+            let (mut sources, source) = (self.sources.lock(), Arc::downgrade(&source));
+            if let Some(place) = sources.iter().position(|listed| listed.ptr_eq(&source)) {
                 sources.remove(place);
             }
         }
@@ -169,12 +168,15 @@ impl<E> Queue<E> {
     }
 
     fn rest_sources(&self) {
-        self.sources().iter().filter_map(Weak::upgrade).for_each(|source| source.rest());
+        self.sources().iter().for_each(|source| source.rest());
     }
 
     /// A copy, since a source that is called may ask to be attended.
-    fn sources(&self) -> ArrayVec<Weak<dyn Source>, MOST_SOURCES> {
-        self.sources.lock().clone()
+    #[inline]
+    fn sources(&self) -> ArrayVec<Arc<dyn Source>, MOST_SOURCES> {
+        let (mut listed, mut live) = (self.sources.lock(), ArrayVec::new());
+        listed.retain(|source| source.upgrade().map(|source| live.push(source)).is_some());
+        live
     }
 }
 

@@ -100,8 +100,21 @@ impl Link {
     }
 
     /// Sends a message.
+    #[inline]
     pub fn send(&self, message: Outgoing<'_>, ticket: Ticket) -> Result<()> {
         self.driver.start(&mut Some(task(Work::Send(Sending::new(message)?), ticket)))
+    }
+
+    /// Sends a message that is all header. It has no completion and no deadline: it arrives unless
+    /// the link ends first.
+    pub fn tell(&self, id: u16, header: &[u8]) -> Result<()> {
+        if self.driver.with(|connection| Ok(connection.try_tell(id, header)))? {
+            return Ok(());
+        }
+        let sending = Sending::new(Outgoing { id, header, ..Outgoing::default() })?;
+        let mut task = Task::new(Work::Send(sending), None, u64::MAX);
+        task.then = Some(Box::new(drop));
+        self.driver.start(&mut Some(task))
     }
 
     /// Asks the operations with this tag to end. Each still completes, with its true result.
@@ -166,7 +179,7 @@ impl Link {
     }
 }
 
-fn task(work: Work, ticket: Ticket) -> Task {
+fn task(work: Work, ticket: Ticket) -> Box<Task> {
     Task::new(work, Some(ticket.tag), ticket.timeout_ms)
 }
 

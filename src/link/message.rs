@@ -12,13 +12,13 @@ use crate::base::{Result, bail};
 /// Holds its sender's credit until it is dropped.
 pub(super) struct Held {
     pub driver: Arc<Driver>,
-    pub arrival: Arrival,
+    pub arrival: Box<Arrival>,
     was_received: AtomicBool,
     pub was_answered: AtomicBool,
 }
 
 impl Held {
-    pub fn new(driver: Arc<Driver>, arrival: Arrival) -> Self {
+    pub fn new(driver: Arc<Driver>, arrival: Box<Arrival>) -> Self {
         Self { driver, arrival, was_received: false.into(), was_answered: false.into() }
     }
 }

@@ -7,6 +7,8 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
 use super::wire::{Endpoint, Packet};
 use super::{Buffers, LinkOptions, Terms};
 use crate::base::{Psn, Result};
@@ -90,6 +92,7 @@ pub struct Transport {
     pub bulk_sges: usize,
     pub ours: Endpoint,
     route: Route,
+    next_slot: u8,
 }
 
 impl Transport {
@@ -139,8 +142,9 @@ impl Transport {
             bulk_sges,
             ours,
             route,
+            next_slot: 0,
         };
-        (0..SLOTS).try_for_each(|slot| transport.await_packet(slot))?;
+        transport.await_packets(SLOTS)?;
         Ok(transport)
     }
 
@@ -176,9 +180,15 @@ impl Transport {
         data.count() <= self.bulk_sges && data.are_registered(&self.rail().adapter.pd)
     }
 
-    pub fn await_packet(&mut self, slot: u8) -> Result<()> {
-        let scatter = &[self.incoming.sge(slot, Packet::MAX_BYTES)];
-        self.inlet.post_recv(&[RecvWork { id: WorkId::Slot(slot).get(), scatter }])
+    /// Posts receives on the next `count` slots. They are used, and so freed, in turn.
+    pub fn await_packets(&mut self, count: u8) -> Result<()> {
+        let slots = (self.next_slot..self.next_slot + count).map(|slot| slot % SLOTS);
+        let sges = slots.map(|slot| (slot, [self.incoming.sge(slot, Packet::MAX_BYTES)]));
+        let sges: ArrayVec<_, { SLOTS as usize }> = sges.collect();
+        let work =
+            sges.iter().map(|(slot, scatter)| RecvWork { id: WorkId::Slot(*slot).get(), scatter });
+        self.next_slot = (self.next_slot + count) % SLOTS;
+        self.inlet.post_recv(&work.collect::<ArrayVec<_, { SLOTS as usize }>>())
     }
 
     /// Destroys everything. `keepsake` is held until the queue pairs are really gone.

@@ -253,6 +253,27 @@ fn many_threads_send_both_ways_at_once() {
 }
 
 #[test]
+fn told_messages_keep_their_place_and_their_credit_and_outlast_a_close() {
+    let ((near, far), count) = (pair_with(exposing(), small_window()), 2000u32);
+    refused(near.link.tell(1, &[0; 1025]), Status::Arg, "1024");
+    for n in 0..count {
+        let header = &n.to_le_bytes();
+        match n % 100 {
+            50 => near
+                .link
+                .send(Outgoing { header, ..owned(1, vec![0; 20_000], Mode::Eager) }, 0.into()),
+            _ => near.link.tell(1, header),
+        }
+        .unwrap();
+    }
+    near.link.close(30_000).unwrap();
+    refused(near.link.tell(1, &[]), Status::Stale, "closing");
+    (0..count).for_each(|n| assert_eq!(far.message().header(), n.to_le_bytes()));
+    (0..count / 100).for_each(|_| drop(near.done(0)));
+    assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
+}
+
+#[test]
 fn a_header_over_the_limit_is_refused() {
     let (near, far) = pair();
     let with = |header| Outgoing { header, ..Outgoing::default() };

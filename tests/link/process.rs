@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use rcgate::base::Status;
 use rcgate::link::*;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::rig::*;
 use crate::support::refused;
@@ -39,7 +39,11 @@ impl Peer {
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
+        let pid = Pid::from_child(&self.0);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+        }
     }
 }
 

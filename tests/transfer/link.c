@@ -105,13 +105,14 @@ static void bad_messages_are_refused(void) {
     REFUSED(rc_link_send(NULL, &out, 0), RC_E_ARG, "null");
 }
 
-/* The second message is still in the far end's queue when that is destroyed. */
+/* The last two messages are still in the far end's queue when that is destroyed. */
 static void a_message_outlives_its_link_its_queue_and_its_device(void) {
     rc_outgoing out = {.struct_size = sizeof out, .wants_reply = 1, .timeout_ms = 50};
     OK(rc_link_send(near.link, &out, 1));
     rc_event late = expect_event(&near, RC_EVENT_COMPLETED, 1, RC_E_WIRE);
     CHECK(late.detail.completion->work_status == RC_WC_RESP_TIMEOUT_ERR);
     const rc_message_info *in = expect_event(&far, RC_EVENT_MESSAGE, FAR_TAG, RC_OK).detail.message;
+    OK(rc_link_tell(near.link, 1, BYTES("unread")));
     OK(rc_link_send(near.link, &(rc_outgoing){.struct_size = sizeof out}, 2));
     completed(&near, 2, RC_OPERATION_SEND);
     close_link_end(&far);

@@ -102,20 +102,23 @@ impl rc_message {
     }
 }
 
+#[inline(always)]
 unsafe fn buffers(list: *const rc_buffer, count: usize, writable: bool) -> Result<Buffers> {
-    let used = inputs(list, count, "the list of buffers")?.iter().filter(|it| it.len > 0);
-    used.map(|&rc_buffer { start, len, region, offset }| {
-        match (start.is_null(), region.is_null()) {
-            (true, false) => rc_range { region, offset, len }.checked().map(Buffer::Registered),
+    let mut buffers = Buffers::default();
+    for &rc_buffer { start, len, region, offset } in inputs(list, count, "the list of buffers")? {
+        buffers.push(match (start.is_null(), region.is_null()) {
+            _ if len == 0 => continue,
+            (true, false) => Buffer::Registered(rc_range { region, offset, len }.checked()?),
             (false, true) if offset == 0 => {
-                Area::of_caller(start, len as usize, writable).map(Buffer::Plain)
+                Buffer::Plain(Area::of_caller(start, len as usize, writable)?)
             }
             _ => bail!(Arg, "a buffer needs either a start, or a region and an offset"),
-        }
-    })
-    .collect()
+        });
+    }
+    Ok(buffers)
 }
 
+#[inline(always)]
 unsafe fn outgoing<'a>(message: *const rc_outgoing, tag: u64) -> Result<(Outgoing<'a>, Ticket)> {
     input(message.cast::<usize>(), "message")?;
     let message = read_growable(message, "message")?;
@@ -144,6 +147,14 @@ pub unsafe extern "C" fn rc_link_send(
         let (link, (message, ticket)) = (&input(link, "link")?.link, outgoing(message, tag)?);
         link.send(message, ticket)
     })
+}
+
+/// Sends a message that is all header, in order with the others of its id. It is not an operation:
+/// it has no completion and no deadline, and arrives unless the link ends by force first. This is
+/// the quickest way to send a few bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_link_tell(link: *mut rc_link, id: u16, header: rc_bytes) -> c_int {
+    guard(|| input(link, "link")?.link.tell(id, header.get("header")?))
 }
 
 /// Starts to move a message's data into host buffers, in order. If they are too short it gives

@@ -4,6 +4,7 @@
 //! sender that does not.
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 
 use crate::link::wire::{Channel, Frame};
 
@@ -42,16 +43,18 @@ impl Ledger {
     }
 
     /// Enters `cost`, if there is room for it.
+    #[inline]
     pub fn take(&mut self, channel: Channel, cost: u64) -> bool {
-        let held = self.held.get(&channel).copied().unwrap_or(0);
-        let shared = if matches!(channel, Channel::Id(_)) { cost } else { 0 };
-        let fits = cost <= self.window(channel) - held
-            && (shared == 0
-                || self.shared + shared <= SHARED_WINDOWS * self.window
+        let (window, is_shared) = (self.window(channel), matches!(channel, Channel::Id(_)));
+        let entry = self.held.entry(channel);
+        let held = if let Entry::Occupied(held) = &entry { *held.get() } else { 0 };
+        let fits = cost <= window - held
+            && (!is_shared
+                || self.shared + cost <= SHARED_WINDOWS * window
                 || (held == 0 && cost <= SPARE));
         if fits {
-            self.held.insert(channel, held + cost);
-            self.shared += shared;
+            *entry.or_default() += cost;
+            self.shared += if is_shared { cost } else { 0 };
         }
         fits
     }

@@ -133,9 +133,6 @@ impl Connection {
         if failure.is_some() && self.life.is_open {
             let _ = self.blurt(Frame::Abort);
         }
-        let mut tasks: Vec<_> = self.tasks.into_iter().collect();
-        tasks.sort_unstable_by_key(|(id, _)| *id);
-        let tasks = tasks.into_iter().map(|(_, task)| task).collect();
-        Remains { transport: Some(self.transport), tasks }
+        Remains { transport: Some(self.transport), tasks: self.tasks.into_oldest_first() }
     }
 }

@@ -13,8 +13,6 @@ mod task;
 
 use std::collections::VecDeque;
 
-use hashbrown::HashMap;
-
 use lifetime::Lifetime;
 pub use lifetime::{End, Remains};
 use outlet::Outlet;
@@ -26,6 +24,7 @@ pub use rendezvous::Receiving;
 pub use replies::Expects;
 use sending::Outbox;
 pub use sending::Sending;
+use task::Tasks;
 pub use task::{Finished, Task, TaskId, Then, Work};
 
 use super::transport::{Transport, WorkId};
@@ -42,7 +41,7 @@ const MOST_GATHERED: u32 = 32;
 /// Something to deliver once the lock is released.
 pub enum Mail {
     Event(Event),
-    Arrived(Arrival),
+    Arrived(Box<Arrival>),
     Finished(Finished),
     /// The peer asks for its call with this number to end.
     Abandoned(u64),
@@ -53,7 +52,7 @@ pub struct Connection {
     pub transport: Transport,
     pub terms: Terms,
     options: LinkOptions,
-    tasks: HashMap<TaskId, Task>,
+    tasks: Tasks,
     last_task: TaskId,
     /// No task's deadline is earlier.
     next_deadline: Moment,
@@ -81,7 +80,7 @@ impl Connection {
         Self {
             mail: VecDeque::new(),
             terms,
-            tasks: HashMap::new(),
+            tasks: Tasks::default(),
             last_task: 0,
             next_deadline: Moment::NEVER,
             outlet: Outlet::default(),
@@ -101,6 +100,11 @@ impl Connection {
         !self.tasks.is_empty()
     }
 
+    /// Whether anything is waiting to be posted.
+    pub fn has_gathered(&self) -> bool {
+        self.gathered > 0
+    }
+
     /// Acts on completions, then posts whatever is waiting.
     pub fn progress(&mut self, completions: &Completions) -> Result<()> {
         let mut outcome = Ok(());
@@ -108,10 +112,7 @@ impl Connection {
         for completion in completions {
             outcome = outcome.and(self.complete(completion));
         }
-        if !completions.is_empty() || self.gathered > 0 {
-            outcome = outcome.and_then(|()| self.flush());
-        }
-        outcome
+        outcome.and_then(|()| self.flush())
     }
 
     /// Posts what has just been queued, unless it is better left to gather.
@@ -121,10 +122,14 @@ impl Connection {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.post_bulk()?;
-        self.draft_transfers();
+        if self.bulk.has_work() {
+            self.post_bulk()?;
+        }
+        if !self.outlet.transfers.is_empty() {
+            self.draft_transfers();
+        }
         self.say_goodbye_if_due();
-        self.draft_packets()?;
+        while self.has_something_to_say() && self.draft_packet()? {}
         self.gathered = 0;
         self.outlet.post(&mut self.transport)
     }

@@ -86,10 +86,13 @@ impl Outlet {
         self.shares.front().filter(|share| share.sequence == sequence).map(|share| share.task)
     }
 
+    #[inline]
     pub fn post(&mut self, transport: &mut Transport) -> Result<()> {
-        if self.drafts.is_empty() {
-            return Ok(());
-        }
+        if self.drafts.is_empty() { Ok(()) } else { self.post_drafts(transport) }
+    }
+
+    #[inline(never)]
+    fn post_drafts(&mut self, transport: &mut Transport) -> Result<()> {
         let Transport { outlet, outgoing, outlet_shape, .. } = transport;
         let most_inline = outlet_shape.inline_bytes;
         let posted = outgoing.area.read(0, Slots::offset(SLOTS), |slots| {

@@ -13,13 +13,15 @@ use crate::link::wire::{Frame, Packet};
 
 /// Only a peer that asks and never listens can make us owe it this many frames.
 const MOST_UNSAID: usize = 1 << 20;
+/// Receives are posted this many or more at a time.
+const FREED_AT_ONCE: u8 = SLOTS / 4;
 
 pub struct Packets {
-    /// Frames that go before any message, already encoded.
+    /// Frames that go before any task's, already encoded.
     unsaid: VecDeque<Vec<u8>>,
     /// Of the peer's slots.
     free: u8,
-    /// Of ours, since we last said.
+    /// Of ours: read, but not yet posted again.
     freed: u8,
     /// A packet must go, even an empty one.
     pub heartbeat_is_due: bool,
@@ -46,8 +48,9 @@ pub fn room(packet: &[u8]) -> usize {
 
 impl Connection {
     /// Queues a frame that fits in an empty packet.
+    #[inline(always)]
     pub(super) fn say(&mut self, frame: Frame<'_>) {
-        let mut bytes = Vec::with_capacity(Frame::OVERHEAD);
+        let mut bytes = Vec::with_capacity(2 * Frame::OVERHEAD);
         frame.encode(&mut bytes);
         self.packets.unsaid.push_back(bytes);
         self.gathered += 1;
@@ -63,24 +66,39 @@ impl Connection {
         }
     }
 
-    pub(super) fn draft_packets(&mut self) -> Result<()> {
+    #[inline]
+    pub(super) fn has_something_to_say(&self) -> bool {
+        let packets = &self.packets;
+        self.outbox.has_admitted()
+            || self.bulk.has_pulls()
+            || self.inbox.credit_is_due()
+            || !packets.unsaid.is_empty()
+            || packets.heartbeat_is_due
+            || packets.freed >= SLOTS / 2
+    }
+
+    /// False if there is no slot for one.
+    pub(super) fn draft_packet(&mut self) -> Result<bool> {
+        let is_spare = self.packets.free > 1;
+        let may_send = is_spare || (self.packets.free == 1 && self.packets.freed >= SLOTS / 2);
+        let Some(slot) = self.outlet.free_slot().filter(|_| may_send) else { return Ok(false) };
         let mut packet = mem::take(&mut self.packets.draft);
-        while let Some(slot) = self.outlet.free_slot().filter(|_| self.packets.free > 0) {
-            Packet::begin(self.packets.freed, &mut packet);
-            let is_spare = self.packets.free > 1;
-            if is_spare {
-                self.fill(&mut packet)?;
-            }
-            let is_needed = packet.len() > Packet::MIN_BYTES
-                || self.packets.freed >= SLOTS / 2
-                || (is_spare && self.packets.heartbeat_is_due);
-            if !is_needed {
-                break;
-            }
-            self.send_packet(slot, &packet)?;
+        Packet::begin(self.free_slots()?, &mut packet);
+        if is_spare {
+            self.fill(&mut packet)?;
         }
+        self.send_packet(slot, &packet)?;
         self.packets.draft = packet;
-        Ok(())
+        Ok(true)
+    }
+
+    /// Posts the receives of the slots that have been read, if there are enough, and counts them.
+    fn free_slots(&mut self) -> Result<u8> {
+        if self.packets.freed < FREED_AT_ONCE {
+            return Ok(0);
+        }
+        let count = mem::take(&mut self.packets.freed);
+        self.transport.await_packets(count).map(|()| count)
     }
 
     /// Sends `frame` ahead of all that is queued, if there is a slot for it.
@@ -94,19 +112,19 @@ impl Connection {
         self.outlet.post(&mut self.transport)
     }
 
+    #[inline]
     fn send_packet(&mut self, slot: u8, packet: &[u8]) -> Result<()> {
         let (slots, packets) = (&self.transport.outgoing, &mut self.packets);
         slots.area.write(Slots::offset(slot), packet)?;
         self.outlet.draft_packet(slot, slots.sge(slot, packet.len()));
-        (packets.free, packets.freed, packets.heartbeat_is_due) = (packets.free - 1, 0, false);
-        packets.pulls_first ^= true;
+        (packets.free, packets.heartbeat_is_due) = (packets.free - 1, false);
         self.life.note_spoken();
         Ok(())
     }
 
     fn fill(&mut self, packet: &mut Vec<u8>) -> Result<()> {
         // Credit goes last, so that a peer that will not listen cannot keep sending.
-        if self.packets.unsaid.is_empty() {
+        if self.packets.unsaid.is_empty() && self.inbox.credit_is_due() {
             self.return_credit();
         }
         while let Some(frame) = self.packets.unsaid.front() {
@@ -116,6 +134,10 @@ impl Connection {
             packet.extend_from_slice(frame);
             self.packets.unsaid.pop_front();
         }
+        if !self.bulk.has_pulls() {
+            return if self.outbox.has_admitted() { self.write_messages(packet) } else { Ok(()) };
+        }
+        self.packets.pulls_first ^= true;
         if self.packets.pulls_first {
             self.write_pulls(packet)?;
         }
@@ -129,7 +151,7 @@ impl Connection {
         slots.read(Slots::offset(slot), len.min(Packet::MAX_BYTES), |bytes| {
             let mut packet = Packet::parse(bytes).map_err(breach)?;
             let packets = &mut self.packets;
-            if packet.freed_slots > SLOTS - packets.free || packets.freed == SLOTS {
+            if packet.freed_slots > SLOTS - packets.free {
                 return Err(breach("it miscounted the slots"));
             }
             if packets.unsaid.len() > MOST_UNSAID {
@@ -140,7 +162,7 @@ impl Connection {
             packet.try_for_each(|frame| self.read_frame(frame.map_err(breach)?))
         })??;
         self.admit_waiting();
-        self.transport.await_packet(slot)
+        Ok(())
     }
 
     fn read_frame(&mut self, frame: Frame<'_>) -> Result<()> {

@@ -24,7 +24,7 @@ pub struct Arrival {
 pub struct Inbox {
     ledger: Ledger,
     /// The eager message whose data is coming.
-    partial: Option<Arrival>,
+    partial: Option<Box<Arrival>>,
     /// Let go of, but still in the ledger until the peer is told.
     freed: HashMap<Channel, u64>,
     freed_in_all: u64,
@@ -58,7 +58,7 @@ impl Inbox {
         self.calls.get(&call) == Some(&true)
     }
 
-    fn credit_is_due(&self) -> bool {
+    pub fn credit_is_due(&self) -> bool {
         let at_once = MOST_CREDIT_WITHHELD.min(self.ledger.window(Channel::Id(0)) / 4);
         self.freed_in_all >= if self.peer_is_starved { 1 } else { at_once }
     }
@@ -86,8 +86,8 @@ impl Connection {
             bail!(Internal, "there is no memory for a message of {size} bytes");
         }
         bytes.extend_from_slice(header);
-        self.inbox.partial = Some(Arrival { envelope, bytes, header_len: header.len() });
-        self.on_eager(&[])
+        self.inbox.partial = Some(Box::new(Arrival { envelope, bytes, header_len: header.len() }));
+        if size == header.len() as u64 { self.on_eager(&[]) } else { Ok(()) }
     }
 
     pub(super) fn on_eager(&mut self, data: &[u8]) -> Result<()> {
@@ -133,9 +133,6 @@ impl Connection {
     }
 
     pub(super) fn return_credit(&mut self) {
-        if !self.inbox.credit_is_due() {
-            return;
-        }
         (self.inbox.freed_in_all, self.inbox.peer_is_starved) = (0, false);
         for (channel, bytes) in mem::take(&mut self.inbox.freed) {
             self.inbox.ledger.give_back(channel, bytes);

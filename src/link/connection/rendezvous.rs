@@ -56,6 +56,14 @@ impl Receiving {
 }
 
 impl Bulk {
+    pub fn has_work(&self) -> bool {
+        !self.owed.is_empty() || !self.uncleared.is_empty()
+    }
+
+    pub fn has_pulls(&self) -> bool {
+        !self.pulls.is_empty()
+    }
+
     pub fn oldest(&self, id: WorkId) -> Option<TaskId> {
         let posted = if id == WorkId::BulkSend { &self.sending } else { &self.receiving };
         posted.front().map(|(task, _)| *task)

@@ -7,7 +7,7 @@ use crate::base::Result;
 /// What a message waits for once it is sent.
 pub enum Expects {
     Nothing,
-    Reply(Option<Arrival>),
+    Reply(Option<Box<Arrival>>),
     /// It wanted a reply, and the peer will give none. A receive that has begun still goes on.
     Unanswered,
     /// A call's answer, of at most `most` bytes. Until it is finished, the peer may use memory
@@ -21,7 +21,7 @@ pub enum Expects {
 
 impl Connection {
     /// Gives a reply to the message that is waiting for it, or gives it back.
-    pub(super) fn on_reply(&mut self, arrival: Arrival) -> Option<Arrival> {
+    pub(super) fn on_reply(&mut self, arrival: Box<Arrival>) -> Option<Box<Arrival>> {
         let id = arrival.envelope.reply_to;
         let Some(Task { work: Work::Send(sending), moved, .. }) = self.tasks.get_mut(&id) else {
             return Some(arrival);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::credit::{Ledger, cost};
 use super::packets::room;
-use super::{Connection, Expects, Task, TaskId, Work, breach};
+use super::{Connection, Expects, Task, TaskId, Tasks, Work, breach};
 use crate::base::{Result, bail};
 use crate::link::transport::Transport;
 use crate::link::wire::{Channel, Envelope, Frame, Manner};
@@ -54,6 +54,7 @@ pub struct Outbox {
 }
 
 impl Sending {
+    #[inline]
     pub fn new(message: Outgoing<'_>) -> Result<Self> {
         let Outgoing { id, header, data, mode, wants_reply } = message;
         if header.len() > Frame::MAX_HEADER {
@@ -124,6 +125,10 @@ impl Outbox {
         Self { ledger, waiting, admitted, has_new_credit: false, said_starved: false }
     }
 
+    pub fn has_admitted(&self) -> bool {
+        !self.admitted.is_empty()
+    }
+
     /// `most_waiting` keeps an id that nobody reads from using up the link's operations.
     pub fn check(&self, sending: &Sending, most_waiting: usize) -> Result<()> {
         let (cost, window) = (sending.cost(), self.ledger.window(sending.channel));
@@ -141,7 +146,7 @@ impl Outbox {
 }
 
 /// The task with this id, if it is sending.
-pub(super) fn sending(tasks: &mut HashMap<TaskId, Task>, id: TaskId) -> Option<&mut Sending> {
+pub(super) fn sending(tasks: &mut Tasks, id: TaskId) -> Option<&mut Sending> {
     match &mut tasks.get_mut(&id)?.work {
         Work::Send(sending) => Some(sending),
         _ => None,
@@ -155,6 +160,25 @@ impl Connection {
             self.outbox.waiting.entry(channel).or_default().push_back(id);
             self.ask_for_credit();
         }
+    }
+
+    /// Queues a message that is all header with no task, unless it would have to wait.
+    #[inline]
+    pub fn try_tell(&mut self, id: u16, header: &[u8]) -> bool {
+        let (outbox, channel) = (&mut self.outbox, Channel::Id(id));
+        let may_go = header.len() <= Frame::MAX_HEADER
+            && !self.life.is_closing()
+            && outbox.admitted.is_empty()
+            && outbox.waiting.is_empty()
+            && outbox.ledger.take(channel, cost(header.len() as u64));
+        if may_go {
+            self.last_task += 1;
+            let (manner, send) = (Manner::Eager, self.last_task);
+            let envelope =
+                Envelope { channel, manner, wants_reply: false, send, reply_to: 0, len: 0 };
+            self.say(Frame::Message { envelope, header });
+        }
+        may_go
     }
 
     /// Turns a task whose writes are all posted into the message that follows them.
@@ -200,6 +224,7 @@ impl Connection {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn admit_waiting(&mut self) {
         if !mem::take(&mut self.outbox.has_new_credit) || self.outbox.waiting.is_empty() {
             return;

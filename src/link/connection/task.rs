@@ -1,5 +1,7 @@
 //! An outstanding operation, and the rules by which it ends exactly once.
 
+use hashbrown::HashMap;
+
 use super::{Arrival, Connection, Expects, Mail, Receiving, Sending};
 use crate::base::{Moment, Result, bail, error};
 use crate::link::{Direction, Failure, Operation, Outcome, Plan};
@@ -34,16 +36,43 @@ pub struct Task {
     pub(super) failure: Option<Failure>,
 }
 
+/// Boxed, since a task is too large to move about for every message.
+#[derive(Default)]
+pub struct Tasks(HashMap<TaskId, Box<Task>>);
+
+impl Tasks {
+    #[inline]
+    pub fn get(&self, id: &TaskId) -> Option<&Task> {
+        self.0.get(id).map(Box::as_ref)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: &TaskId) -> Option<&mut Task> {
+        self.0.get_mut(id).map(Box::as_mut)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn into_oldest_first(self) -> Vec<Task> {
+        let mut tasks = Vec::from_iter(self.0);
+        tasks.sort_unstable_by_key(|(id, _)| *id);
+        tasks.into_iter().map(|(_, task)| *task).collect()
+    }
+}
+
 /// A task that has let go of its memory.
 pub struct Finished {
     pub tag: u64,
     pub then: Option<Then>,
     pub outcome: Outcome,
-    pub reply: Option<Arrival>,
+    pub reply: Option<Box<Arrival>>,
 }
 
 impl Task {
-    pub fn new(work: Work, tag: Option<u64>, timeout_ms: u64) -> Self {
+    #[inline]
+    pub fn new(work: Work, tag: Option<u64>, timeout_ms: u64) -> Box<Self> {
         let operation = match &work {
             Work::Transfer(plan) if plan.direction == Direction::Write => Operation::Write,
             Work::Transfer(_) => Operation::Read,
@@ -51,7 +80,7 @@ impl Task {
             Work::Send(_) => Operation::Request,
             Work::Receive(_) => Operation::Receive,
         };
-        Self {
+        Box::new(Self {
             tag,
             then: None,
             immediate: None,
@@ -62,10 +91,11 @@ impl Task {
             posted: 0,
             moved: 0,
             failure: None,
-        }
+        })
     }
 
     /// Ends it with its own failure if it has one, or else with `failure`.
+    #[inline]
     pub fn finish(self, failure: Option<Failure>) -> Finished {
         let mut outcome = Outcome::new(self.operation, self.failure.or(failure), self.moved);
         outcome.immediate = self.immediate;
@@ -113,7 +143,7 @@ impl Connection {
             bail!(Stale, "the peer has given up its request");
         }
         let most = self.options.max_operations as usize;
-        if self.tasks.len() >= most {
+        if self.tasks.0.len() >= most {
             bail!(Limit, "max_operations is {most}, and that many are outstanding");
         }
         match &task.work {
@@ -132,12 +162,12 @@ impl Connection {
     }
 
     /// Starts a task that [`Self::check`] has passed.
-    pub fn start(&mut self, task: Task) {
+    pub fn start(&mut self, task: Box<Task>) {
         self.last_task += 1;
         let id = self.last_task;
         self.next_deadline = self.next_deadline.min(task.deadline);
         self.gathered += 1;
-        match &self.tasks.entry(id).or_insert(task).work {
+        match &self.tasks.0.entry(id).or_insert(task).work {
             Work::Transfer(_) => self.outlet.transfers.push_back(id),
             Work::Send(_) => self.queue_send(id),
             Work::Receive(_) => self.queue_receive(id),
@@ -151,7 +181,7 @@ impl Connection {
     }
 
     pub(super) fn abort_all(&mut self, which: impl Fn(&Task) -> bool, failure: &Failure) -> bool {
-        let chosen = self.tasks.iter().filter(|(_, task)| which(task));
+        let chosen = self.tasks.0.iter().filter(|(_, task)| which(task));
         let mut ids: Vec<_> = chosen.map(|(&id, _)| id).collect();
         ids.sort_unstable();
         ids.iter().for_each(|&id| self.abort(id, failure.clone()));
@@ -179,12 +209,12 @@ impl Connection {
         if now < self.next_deadline {
             return Ok(());
         }
-        if self.tasks.values().any(|task| task.deadline <= now && task.failure.is_some()) {
+        if self.tasks.0.values().any(|task| task.deadline <= now && task.failure.is_some()) {
             let grace = self.options.grace_ms;
             bail!(Wire, "a cancelled or late operation did not drain within grace_ms ({grace})");
         }
         self.abort_all(|task| task.deadline <= now, &Failure::timed_out());
-        let earliest = self.tasks.values().map(|task| task.deadline).min();
+        let earliest = self.tasks.0.values().map(|task| task.deadline).min();
         self.next_deadline = earliest.unwrap_or(Moment::NEVER);
         Ok(())
     }
@@ -212,6 +242,8 @@ impl Connection {
         } else if task.failure.is_none() || !may_stop {
             return;
         }
-        self.mail.extend(self.tasks.remove(&id).map(|task| Mail::Finished(task.finish(None))));
+        if let Some(task) = self.tasks.0.remove(&id) {
+            self.mail.push_back(Mail::Finished(task.finish(None)));
+        }
     }
 }

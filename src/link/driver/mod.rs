@@ -4,6 +4,7 @@ mod ending;
 mod progress;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
@@ -105,13 +106,13 @@ impl Driver {
         let connection = state.phase.open()?;
         let result = change(connection);
         let step = connection.flush_or_gather();
-        self.note_activity(&mut state);
+        state.attendance.was_active = true;
         self.conclude(state, step);
         result
     }
 
     /// Starts a task, which stays in `task` if it is refused: dropping it may take our lock.
-    pub fn start(&self, task: &mut Option<Task>) -> Result<()> {
+    pub fn start(&self, task: &mut Option<Box<Task>>) -> Result<()> {
         self.with(|connection| {
             task.iter().try_for_each(|task| connection.check(task))?;
             task.take().into_iter().for_each(|task| connection.start(task));
@@ -140,7 +141,10 @@ impl Driver {
         let end = match phase {
             Phase::Starting(_) => step.err().map(Err),
             Phase::Running(connection) => {
-                mail.append(&mut connection.mail);
+                match mail.is_empty() {
+                    true => mem::swap(mail, &mut connection.mail),
+                    false => mail.append(&mut connection.mail),
+                }
                 self.alarm.ring_by(connection.next_tick());
                 connection.verdict(step)
             }
@@ -180,14 +184,14 @@ impl Driver {
     fn deliver(&self, mut state: Locked<'_>) {
         // Whoever holds `verbs` delivers once it has let go.
         if !state.mail.is_empty() && !state.is_delivering && !self.verbs.is_locked() {
-            self.note_activity(&mut state);
+            state.attendance.was_active = true;
             state.is_delivering = true;
             while let Some(mail) = state.mail.pop_front() {
                 MutexGuard::unlocked(&mut state, || self.hand_over(mail));
             }
             state.is_delivering = false;
         }
-        let wants_listing = state.attendance.wants_listing();
+        let wants_listing = state.attendance.was_active && !self.is_listed.load(SeqCst);
         // Fairly, or a thread that polls without a break would starve those that post.
         MutexGuard::unlock_fair(state);
         if wants_listing && !self.is_listed.swap(true, SeqCst) && !self.events.attend(self.weak()) {

@@ -10,6 +10,8 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use parking_lot::MutexGuard;
+
 use super::{Driver, Locked, Phase, State};
 use crate::base::{Moment, Result, bail};
 use crate::device::Completions;
@@ -30,14 +32,8 @@ pub struct Attendance {
     check_at: Moment,
     check_ms: u64,
     idle_at: Moment,
-    is_active: bool,
-}
-
-impl Attendance {
-    /// Whether the link has been used since this was last asked.
-    pub fn wants_listing(&mut self) -> bool {
-        mem::take(&mut self.is_active)
-    }
+    /// Work has been started or an event delivered since the last poll.
+    pub was_active: bool,
 }
 
 struct OnCompletion(Weak<Driver>);
@@ -63,6 +59,9 @@ impl Source for Driver {
     fn poll(&self) -> Option<Duration> {
         let mut state = self.state.lock();
         let (State { phase, attendance, .. }, now) = (&mut *state, Moment::now());
+        if mem::take(&mut attendance.was_active) {
+            attendance.idle_at = now.after(IDLE_MS);
+        }
         let connection = match phase {
             Phase::Running(it) if it.is_busy() || now < attendance.idle_at => it,
             _ => {
@@ -78,8 +77,10 @@ impl Source for Driver {
                 (FIRST_CHECK_MS, now.after(FIRST_CHECK_MS));
             self.alarm.ring_by(attendance.check_at);
         }
-        let step = poll_once(connection);
-        self.conclude(state, step);
+        match poll_once(connection) {
+            Ok(false) => MutexGuard::unlock_fair(state),
+            step => self.conclude(state, step.map(drop)),
+        }
         Some(Duration::from_micros(self.fabric.config.spin_us.into()))
     }
 
@@ -101,11 +102,6 @@ impl Driver {
         self.conclude(state, step);
     }
 
-    pub(super) fn note_activity(&self, state: &mut State) {
-        state.attendance.idle_at = Moment::now().after(IDLE_MS);
-        state.attendance.is_active = !self.is_listed.load(SeqCst);
-    }
-
     pub(super) fn tick(&self) {
         let mut state = self.state.lock();
         let (State { phase, attendance, .. }, now) = (&mut *state, Moment::precise());
@@ -122,7 +118,7 @@ impl Driver {
             Phase::Starting(handshake) => handshake.tick(self, now),
             // What has arrived is read first, in case it was this process that stood still.
             Phase::Running(connection) if now >= connection.next_tick() => {
-                poll_once(connection).and_then(|()| connection.tick(now))
+                poll_once(connection).and_then(|_| connection.tick(now))
             }
             _ => Ok(()),
         };
@@ -155,11 +151,14 @@ impl Driver {
     }
 }
 
-fn poll_once(connection: &mut Connection) -> Result<()> {
+/// Says whether there was anything to do.
+#[inline]
+fn poll_once(connection: &mut Connection) -> Result<bool> {
     let (mut completions, transport) = (Completions::new(), &connection.transport);
     if transport.rail().adapter.is_lost() {
         bail!(Wire, "{} has failed or gone", transport.rail());
     }
     transport.cq.cq().poll(&mut completions)?;
-    connection.progress(&completions)
+    let has_work = !completions.is_empty() || connection.has_gathered();
+    if has_work { connection.progress(&completions).map(|()| true) } else { Ok(false) }
 }

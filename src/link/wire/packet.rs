@@ -98,6 +98,7 @@ impl Channel {
 }
 
 impl Envelope {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         let manner = match self.manner {
             Manner::Eager => 0,
@@ -130,6 +131,7 @@ impl<'a> Frame<'a> {
     pub const OVERHEAD: usize = 33;
 
     /// Appends it to `out`.
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {
             Self::Message { envelope, .. } => {

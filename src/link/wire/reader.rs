@@ -12,6 +12,7 @@ macro_rules! put_ {
 pub(crate) use put_ as put;
 
 /// Appends at most 65,535 bytes, after their count.
+#[inline]
 pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
     put!(out, u16::try_from(bytes.len()).expect("each field's limit is lower"));
     out.extend_from_slice(bytes);
@@ -40,7 +41,7 @@ impl<'a> Reader<'a> {
     }
 
     /// What [`put_counted`] wrote.
-    #[inline]
+    #[inline(always)]
     pub fn counted(&mut self, field: &str, most: usize) -> Result<&'a [u8]> {
         let count = self.u16()?.into();
         if count > most {
