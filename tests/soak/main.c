@@ -1,0 +1,32 @@
+/* soak [SESSIONS [SECONDS]]      See scripts/soak. */
+#include "soak.h"
+#include <malloc.h>
+
+static bool missed;
+
+void judge(const char *what, double figure, double most) {
+    bool within = figure <= most;
+    printf("  %-58s %8.2f, at most %.2f%s\n", what, figure, most, within ? "" : "  FAILED");
+    missed |= !within;
+}
+
+double heap_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return (double)(heap.uordblks + heap.hblkhd);
+}
+
+int main(int argc, char **argv) {
+    be_remote_if_asked(argc, argv);
+    uint64_t sessions = argument(argc, argv, 1, 1000000), spread = argument(argc, argv, 2, 200);
+    if (sessions < 1000) {
+        fprintf(stderr, "soak: it takes at least 1000 sessions\n");
+        return 2;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    size_t before = descriptors_and_threads();
+    soak_endurance(sessions, (double)spread);
+    soak_fairness();
+    soak_scale();
+    EVENTUALLY(descriptors_and_threads() == before);
+    return missed;
+}
