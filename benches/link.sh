@@ -19,12 +19,19 @@ if [ "${1:-}" = guest ]; then
     exit
 fi
 
-tcp="raw TCP: ours tcp $MIB 1 1000"
+tcp_stream() {
+    timeout 60 rcgate bench --device soft --seconds 0.25 --json --ops tcp-stream --sizes 1M |
+        jq '1e6 / .rows[0].objects_per_second'
+}
+
+tcp="raw TCP: tcp_stream"
 compare "soft: 1 MiB writes" $MIB "ours write $MIB 1 1000 8" "$tcp" 0.8 \
     "ucp_put_bw: ucx ucp_put_bw $MIB 500" 0
 compare "soft: 1 MiB reads" $MIB "ours read $MIB 1 1000 8" "$tcp" 0.8 \
     "ucp_get: ucx ucp_get $MIB 200" 0
-compare "soft: 8-byte message" us "ours ping 8 1 30000" "ucp_am_lat: ucx ucp_am_lat 8 30000" 1
+latency="ucp_am_lat: ucx ucp_am_lat 8 30000"
+compare "soft: 8 bytes by rc_link_tell" us "ours tell 8 1 30000" "$latency" 1
+compare "soft: 8 bytes by rc_link_send" us "ours ping 8 1 30000" "$latency" 0
 compare "soft: 8-byte messages" k/s "ours send 8 1 300000 128" \
     "ucp_am_bw: ucx ucp_am_bw 8 100000" 1
 for kib in 4 64 1024; do

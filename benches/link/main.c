@@ -3,10 +3,9 @@
  *   bench-link LOAD SIZE BATCH ROUNDS [IN_FLIGHT]
  *
  * A round is one operation on BATCH items of SIZE bytes, and IN_FLIGHT rounds overlap. LOAD is
- * write, read, send, has, get or put; ping or tell, for half of a message's round trip with or
- * without send completions; or tcp, for a raw stream. A batch runs backwards through memory, so
- * each item is a work request of its own. */
-#include <netinet/in.h>
+ * write, read, send, has, get or put; or ping or tell, for half of a message's round trip with or
+ * without send completions. A batch runs backwards through memory, so each item is a work request
+ * of its own. */
 #include <stdbool.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -106,31 +105,6 @@ static double time_link(const struct load *load, size_t rounds, size_t in_flight
     return load->ends_with == RC_EVENT_MESSAGE ? took / 2 : took;
 }
 
-static double time_tcp(size_t rounds) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    struct sockaddr *place = (struct sockaddr *)&address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    CHECK(!bind(listener, place, sizeof address) && !listen(listener, 1));
-    CHECK(!getsockname(listener, place, &(socklen_t){sizeof address}));
-    char *bytes = malloc(size);
-    bool is_peer = fork() == 0;
-    memset(bytes, 1, size);
-    if (is_peer) {
-        int stream = accept(listener, NULL, NULL);
-        while (recv(stream, bytes, size, MSG_WAITALL) > 0) {
-        }
-        _exit(0);
-    }
-    int stream = socket(AF_INET, SOCK_STREAM, 0);
-    CHECK(!connect(stream, place, sizeof address));
-    double start = now_us();
-    for (size_t sent = 0; sent < rounds * batch; sent++) {
-        EXPECT(send(stream, bytes, size, 0), size);
-    }
-    CHECK(!shutdown(stream, SHUT_WR) && recv(stream, bytes, 1, 0) == 0);
-    return now_us() - start;
-}
-
 int main(int argc, char **argv) {
     CHECK(argc == 5 || argc == 6);
     size = strtoul(argv[2], NULL, 10);
@@ -138,7 +112,7 @@ int main(int argc, char **argv) {
     size_t rounds = strtoul(argv[4], NULL, 10);
     size_t in_flight = argc > 5 ? strtoul(argv[5], NULL, 10) : 1;
     CHECK(size > 0 && batch > 0 && batch <= RC_MAX_KEYS && rounds > 0 && in_flight > 0);
-    double took = strcmp(argv[1], "tcp") == 0 ? time_tcp(rounds) : 0;
+    double took = 0;
     for (size_t at = 0; at < sizeof loads / sizeof *loads; at++) {
         if (strcmp(argv[1], loads[at].name) == 0) {
             took = time_link(&loads[at], rounds, in_flight);

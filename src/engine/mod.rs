@@ -16,7 +16,7 @@ pub use fabric::{
     Adapter, Address, Fabric, Interrupt, LastingQp, Opener, Patience, Rail, Route, WatchedCq,
 };
 pub use lane::{Fault, Lane, LaneLease, LanePool, Role};
-pub use queue::{Queue, Sink, Source};
+pub use queue::{Polled, Queue, Sink, Source};
 pub use runtime::{Alarm, Chore, Runtime, Watch, block_on, block_until};
 pub use staging::{Exposure, Staging, StagingPool};
 pub use tally::Tally;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::{iter, mem, thread};
 
 use arrayvec::ArrayVec;
 use parking_lot::Mutex;
@@ -17,11 +17,20 @@ const MOST_SOURCES: usize = 8;
 /// The precise clock is slow in some virtual machines, so a spin seldom reads it.
 const POLLS_BETWEEN_CLOCK_READS: usize = 128;
 
+/// What came of polling sources that are still busy.
+#[derive(Clone, Copy, Default)]
+pub struct Polled {
+    /// Whether there was anything to do.
+    pub made_progress: bool,
+    /// How long after the latest progress it is worth polling for more.
+    pub spin: Duration,
+}
+
 /// Something busy whose events a waiting thread can fetch itself, with no hand-off.
 pub trait Source: Send + Sync {
-    /// Makes progress on the calling thread, and says how long it is worth spinning for more.
-    /// `None` if it has fallen idle, and has gone back to the engine's threads.
-    fn poll(&self) -> Option<Duration>;
+    /// Makes progress on the calling thread. `None` if it has fallen idle, and has gone back to the
+    /// engine's threads.
+    fn poll(&self) -> Option<Polled>;
 
     /// Has the engine's threads serve it until the next poll.
     fn rest(&self);
@@ -99,23 +108,26 @@ impl<E> Queue<E> {
             inner.awake += 1;
             inner.watched
         });
-        let (mut started, mut spin) = (None, self.poll_sources());
+        let (mut polled, mut started, mut progress_at) = (Polled::default(), None, Duration::ZERO);
         for polls in 1.. {
+            self.poll_sources(&mut polled);
             if self.update(&mut take) || timeout == Some(Duration::ZERO) {
                 break;
             }
-            if spin.is_zero() || polls % POLLS_BETWEEN_CLOCK_READS == 0 {
-                let waited = started.get_or_insert_with(Instant::now).elapsed();
-                if timeout.is_some_and(|timeout| waited >= timeout) {
-                    break;
-                }
-                if waited >= spin {
-                    self.sleep(timeout.map(|timeout| timeout - waited));
-                    spin = Duration::ZERO;
-                    continue;
-                }
+            if !polled.spin.is_zero() && polls % POLLS_BETWEEN_CLOCK_READS != 0 {
+                continue;
             }
-            spin = self.poll_sources();
+            let waited = started.get_or_insert_with(Instant::now).elapsed();
+            if timeout.is_some_and(|timeout| waited >= timeout) {
+                break;
+            }
+            if mem::take(&mut polled.made_progress) {
+                progress_at = waited;
+            }
+            if waited >= progress_at + polled.spin {
+                self.sleep(timeout.map(|timeout| timeout - waited));
+                polled = Polled::default();
+            }
         }
         if watched {
             self.rest_sources();
@@ -150,12 +162,11 @@ impl<E> Queue<E> {
         result
     }
 
-    /// Says how long to spin.
-    fn poll_sources(&self) -> Duration {
-        let mut longest = Duration::ZERO;
+    fn poll_sources(&self, so_far: &mut Polled) {
         for source in self.sources() {
-            if let Some(spin) = source.poll() {
-                longest = longest.max(spin);
+            if let Some(polled) = source.poll() {
+                so_far.made_progress |= polled.made_progress;
+                so_far.spin = so_far.spin.max(polled.spin * u32::from(self.may_spin));
                 continue;
             }
             // Only one entry goes, since it may have asked to be attended again meanwhile.
@@ -164,7 +175,6 @@ impl<E> Queue<E> {
                 sources.remove(place);
             }
         }
-        if self.may_spin { longest } else { Duration::ZERO }
     }
 
     fn rest_sources(&self) {

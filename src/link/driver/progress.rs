@@ -15,7 +15,7 @@ use parking_lot::MutexGuard;
 use super::{Driver, Locked, Phase, State};
 use crate::base::{Moment, Result, bail};
 use crate::device::Completions;
-use crate::engine::{Patience, Source};
+use crate::engine::{Patience, Polled, Source};
 use crate::link::connection::Connection;
 
 /// The longer a thread has been polling, the less often it is checked on.
@@ -56,7 +56,7 @@ pub fn waker(driver: Weak<Driver>) -> Waker {
 }
 
 impl Source for Driver {
-    fn poll(&self) -> Option<Duration> {
+    fn poll(&self) -> Option<Polled> {
         let mut state = self.state.lock();
         let (State { phase, attendance, .. }, now) = (&mut *state, Moment::now());
         if mem::take(&mut attendance.was_active) {
@@ -77,11 +77,16 @@ impl Source for Driver {
                 (FIRST_CHECK_MS, now.after(FIRST_CHECK_MS));
             self.alarm.ring_by(attendance.check_at);
         }
-        match poll_once(connection) {
-            Ok(false) => MutexGuard::unlock_fair(state),
-            step => self.conclude(state, step.map(drop)),
+        let step = poll_once(connection);
+        let made_progress = !matches!(step, Ok(false));
+        match made_progress {
+            true => self.conclude(state, step.map(drop)),
+            false => MutexGuard::unlock_fair(state),
         }
-        Some(Duration::from_micros(self.fabric.config.spin_us.into()))
+        Some(Polled {
+            made_progress,
+            spin: Duration::from_micros(self.fabric.config.spin_us.into()),
+        })
     }
 
     fn rest(&self) {
