@@ -2727,8 +2727,8 @@ int rc_queue_fd(struct rc_queue *queue, int *fd);
  * Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
  * a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
  *
- * While it waits, it drives the queue's busy links itself, spinning for up to spin_us before it
- * sleeps. That is fastest if `rc_queue_fd` has never been called.
+ * While it waits, it drives the queue's busy links itself, and sleeps once spin_us has passed with
+ * no completion. That is fastest if `rc_queue_fd` has never been called.
  *
  * What the events point to lasts until the next wait, so only one thread at a time may wait;
  * another gets RC_E_STATE.
