@@ -15,7 +15,7 @@ if [ "${1:-}" = guest ]; then
         "its lists of 64: perftest ib_write_bw $((4 * KIB)) 10240 -l 64" 0
     latency="ib_send_lat: perftest ib_send_lat 8 5000"
     compare "Soft-RoCE: 8 bytes by rc_link_tell" us "ours tell 8 1 5000" "$latency" 0.77
-    compare "Soft-RoCE: 8 bytes by rc_link_send" us "ours ping 8 1 5000" "$latency" 0
+    compare "Soft-RoCE: 8 bytes by rc_link_send" us "ours ping 8 1 5000" "$latency" 0.77
     exit
 fi
 
@@ -31,7 +31,7 @@ compare "soft: 1 MiB reads" $MIB "ours read $MIB 1 1000 8" "$tcp" 0.8 \
     "ucp_get: ucx ucp_get $MIB 200" 0
 latency="ucp_am_lat: ucx ucp_am_lat 8 30000"
 compare "soft: 8 bytes by rc_link_tell" us "ours tell 8 1 30000" "$latency" 1
-compare "soft: 8 bytes by rc_link_send" us "ours ping 8 1 30000" "$latency" 0
+compare "soft: 8 bytes by rc_link_send" us "ours ping 8 1 30000" "$latency" 1
 compare "soft: 8-byte messages" k/s "ours send 8 1 300000 128" \
     "ucp_am_bw: ucx ucp_am_bw 8 100000" 1
 for kib in 4 64 1024; do
