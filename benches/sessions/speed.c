@@ -172,7 +172,9 @@ static void cold(const char *load, uint8_t op) {
         }
         class += ((size_t)1 << (63 - __builtin_clzll(class))) / 4;
     }
-    report_time(load, "set-up", SET_UP, round, PER_SESSION, 1);
+    report_time(load, "total", TOTAL, round, PER_SESSION, 1);
+    /* The yardstick pairs in READY, so its set-up leaves out a verb or two that ours has. */
+    report_time(load, "set-up", SET_UP, round, PER_SESSION, 0);
 }
 
 static double background_cpu_us(void) {
@@ -203,7 +205,29 @@ static void back_to_back(const char *load, uint32_t psn, double target, double b
                 background_target);
 }
 
-int main(void) {
+static void time_a_warm_pool(void) {
+    spaced("4 KiB GET", RC_OP_GET, 4 * KIB, MOST_ROUNDS, 1.8, 0);
+    spaced("64 KiB GET", RC_OP_GET, 64 * KIB, 31, 0, 0);
+    spaced("4 MiB GET", RC_OP_GET, LARGEST, 5, 0, 10);
+    spaced("4 KiB PUT", RC_OP_PUT, 4 * KIB, 15, 20, 0);
+    spaced("4 MiB PUT", RC_OP_PUT, LARGEST, 5, 0, 10);
+    back_to_back("back to back, random PSNs", 0, 2, 1.5);
+    back_to_back("back to back, fixed PSN", 1, 1, 0);
+}
+
+static void time_a_cold_pool(void) {
+    /* The yardstick has then used its heap, as a gateway that is running has. */
+    for (int contender = OURS; contender <= PER_SESSION; contender++) {
+        for (int turn = 0; turn < 2; turn++) {
+            rc_prepare_req request = {.op = RC_OP_GET, .size = LARGEST};
+            run_session(&contenders[contender], request, (double[FIGURES]){0});
+        }
+    }
+    cold("cold pool, GETs of 80 KiB to 1 MiB", RC_OP_GET);
+    cold("cold pool, PUTs of 80 KiB to 1 MiB", RC_OP_PUT);
+}
+
+int main(int argc, char **argv) {
     rc_device_opts opts;
     rc_server *server;
     EXPECT(rc_device_opts_init(&opts), RC_OK);
@@ -217,14 +241,10 @@ int main(void) {
     contenders[FLOOR] = floor_yardstick(server_device(), LARGEST);
     client = open_adapter(client_device(), LARGEST);
 
-    spaced("4 KiB GET", RC_OP_GET, 4 * KIB, MOST_ROUNDS, 1.8, 0);
-    spaced("64 KiB GET", RC_OP_GET, 64 * KIB, 31, 0, 0);
-    spaced("4 MiB GET", RC_OP_GET, LARGEST, 5, 0, 10);
-    spaced("4 KiB PUT", RC_OP_PUT, 4 * KIB, 15, 20, 0);
-    spaced("4 MiB PUT", RC_OP_PUT, LARGEST, 5, 0, 10);
-    back_to_back("back to back, random PSNs", 0, 2, 1.5);
-    back_to_back("back to back, fixed PSN", 1, 1, 0);
-    cold("cold pool, GETs of 80 KiB to 1 MiB", RC_OP_GET);
-    cold("cold pool, PUTs of 80 KiB to 1 MiB", RC_OP_PUT);
+    if (argc > 1 && !strcmp(argv[1], "cold")) {
+        time_a_cold_pool();
+    } else {
+        time_a_warm_pool();
+    }
     rc_server_destroy(server);
 }

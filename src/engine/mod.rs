@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 pub use config::{Config, PortName};
 pub use fabric::{
-    Adapter, Address, Fabric, Interrupt, LastingQp, Opener, Patience, Rail, Route, WatchedCq,
+    Adapter, Address, Fabric, Interrupt, LastingQp, Opener, Patience, Rail, Route, Spinner,
+    WatchedCq,
 };
 pub use lane::{Fault, Lane, LaneLease, LanePool, Role};
 pub use queue::{Polled, Queue, Sink, Source};

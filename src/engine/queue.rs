@@ -9,13 +9,12 @@ use std::{iter, mem, thread};
 use arrayvec::ArrayVec;
 use parking_lot::Mutex;
 
+use super::fabric::POLLS_BETWEEN_CLOCK_READS;
 use super::runtime::Bell;
 use crate::base::Result;
 
 /// Any more are left to the engine's threads, so that a wait's cost does not grow with them.
 const MOST_SOURCES: usize = 8;
-/// The precise clock is slow in some virtual machines, so a spin seldom reads it.
-const POLLS_BETWEEN_CLOCK_READS: usize = 128;
 
 /// What came of polling sources that are still busy.
 #[derive(Clone, Copy, Default)]

@@ -47,6 +47,7 @@ pub struct Outbound {
     /// Until READY the sender is here, where a worker may be connecting it.
     early: Arc<Mutex<Option<Sender>>>,
     sender: Option<Sender>,
+    route: Arc<Route>,
     source: Source,
     messages: SmallVec<[Message; 1]>,
     cookie: u32,
@@ -96,7 +97,15 @@ impl Outbound {
             }
         }
         let token_buffer = Remote { addr: token.addr, rkey: token.rkey };
-        let outbound = Self { early, sender: None, source, messages, cookie, token_buffer };
+        let outbound = Self {
+            early,
+            sender: None,
+            route: route.clone(),
+            source,
+            messages,
+            cookie,
+            token_buffer,
+        };
         Ok(Provisioned { carrier: Box::new(Carrier::Get(outbound)), content, reply })
     }
 
@@ -106,7 +115,11 @@ impl Outbound {
         patience: Patience,
         interrupt: &Interrupt,
     ) -> Result<(), Fault> {
-        self.sender = self.sender.take().or_else(|| self.early.lock().take());
+        if self.sender.is_none() {
+            // A worker that is still connecting it has usually almost finished.
+            let early = self.route.rail.adapter.spinner.poll(|| self.early.try_lock());
+            self.sender = early.unwrap_or_else(|| self.early.lock()).take();
+        }
         let sender = self.sender.as_mut().expect("the sender is in one place or the other");
         sender.connect(peer.qpn)?;
         let (given, fallback) = (peer.buffer, self.token_buffer);

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, RwLock};
 
 use super::retired::Retired;
+use super::spin::Spinner;
 use super::watched_cq::Signals;
 use crate::base::{Error, Moment, Result, bail, report};
 use crate::device::{Device, Driver, Event, Pd, PortInfo, PortState};
@@ -26,6 +27,8 @@ pub struct Adapter {
     pub config: Arc<Config>,
     /// The engine's threads.
     pub runtime: Arc<Runtime>,
+    /// For a caller's thread that is waiting on this device.
+    pub spinner: Spinner,
     pub(in crate::engine) retired: Arc<Retired>,
     pub(super) signals: Signals,
     pub(super) ports: Vec<(u8, RwLock<PortInfo>)>,
@@ -55,6 +58,7 @@ impl Adapter {
             pd,
             config: config.clone(),
             runtime: runtime.clone(),
+            spinner: Spinner::new(config.spin_us),
             signals: Signals::default(),
             ports,
             lost: AtomicBool::new(false),

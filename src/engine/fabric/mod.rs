@@ -6,6 +6,7 @@ mod lasting_qp;
 mod rail;
 mod retired;
 mod route;
+mod spin;
 mod watched_cq;
 
 use std::sync::{Arc, Weak};
@@ -19,6 +20,8 @@ pub use lasting_qp::LastingQp;
 pub use rail::Rail;
 pub(super) use retired::Booking;
 pub use route::{Address, Route};
+pub(super) use spin::POLLS_BETWEEN_CLOCK_READS;
+pub use spin::Spinner;
 pub use watched_cq::{Interrupt, Patience, WatchedCq};
 
 use super::{Config, LanePool, Role, Runtime, StagingPool};

@@ -2,10 +2,8 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
-use std::{hint, thread};
 
 use atomic_waker::AtomicWaker;
 use hashbrown::HashMap;
@@ -15,8 +13,6 @@ use super::Adapter;
 use crate::base::{Error, Result, error};
 use crate::device::{Completions, Cq, Driver};
 
-/// The precise clock is slow in some virtual machines, so a spin seldom reads it.
-const POLLS_BETWEEN_CLOCK_READS: usize = 16;
 const TURNS_BEFORE_ARMING: usize = 2;
 
 /// Whose thread is waiting.
@@ -63,18 +59,10 @@ impl Signal {
 }
 
 /// An adapter's queues by tag.
+#[derive(Default)]
 pub(super) struct Signals {
     by_tag: Mutex<HashMap<u64, Arc<Signal>>>,
     next_tag: AtomicU64,
-    /// One core is always left for the threads that a spinner is waiting on.
-    free_spinners: AtomicUsize,
-}
-
-impl Default for Signals {
-    fn default() -> Self {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        Self { by_tag: Mutex::default(), next_tag: 0.into(), free_spinners: (cores - 1).into() }
-    }
 }
 
 impl Signals {
@@ -183,31 +171,11 @@ impl WatchedCq {
     }
 
     fn spin(&self, out: &mut Completions, interrupt: &Interrupt) -> Result<()> {
-        self.cq.poll(out)?;
-        let limit = Duration::from_micros(self.adapter.config.spin_us.into());
-        let spinners = &self.adapter.signals.free_spinners;
-        if !out.is_empty()
-            || limit.is_zero()
-            || spinners.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_err()
-        {
-            return Ok(());
-        }
-        let (mut started, mut polled) = (None, Ok(()));
-        for polls in 1.. {
-            hint::spin_loop();
-            polled = self.cq.poll(out);
-            if polled.is_err() || !out.is_empty() || interrupt.is_raised() {
-                break;
-            }
-            if polls % POLLS_BETWEEN_CLOCK_READS == 0 {
-                let now = Instant::now();
-                if now - *started.get_or_insert(now) >= limit {
-                    break;
-                }
-            }
-        }
-        spinners.fetch_add(1, SeqCst);
-        polled
+        let polled = self.adapter.spinner.poll(|| {
+            let polled = self.cq.poll(out);
+            (polled.is_err() || !out.is_empty() || interrupt.is_raised()).then_some(polled)
+        });
+        polled.unwrap_or(Ok(()))
     }
 }
 

@@ -23,7 +23,7 @@ use workers::Workers;
 use crate::base::{Logger, Moment, Random, Result};
 
 /// Enough that requests stuck resolving unreachable peers leave some for everyone else.
-const REQUEST_THREADS: usize = 32;
+const REQUEST_THREADS: usize = 128;
 const CHORE_THREADS: usize = 4;
 
 /// The threads of one engine, and what all its parts need at hand.
