@@ -72,6 +72,18 @@ fn a_warm_session_makes_nothing_maps_nothing_and_calls_two_verbs() {
 }
 
 #[test]
+fn principals_who_take_turns_each_keep_their_own_buffer() {
+    let rig = Rig::new();
+    for turn in 0..6 {
+        let request = unaddressed([ALICE, BOB][turn % 2], Get, 1 << 20);
+        let id = rig.server.prepare(&request, Extras::default()).unwrap().id;
+        let (lease, mark) = (rig.server.borrow_staging(Some(id)).unwrap(), request.principal.0[0]);
+        assert_eq!(std::mem::replace(&mut lent(&lease)[0], mark), if turn < 2 { 0 } else { mark });
+        rig.server.finish_staging(lease.ticket, None).unwrap();
+    }
+}
+
+#[test]
 fn pinned_memory_keeps_to_its_limit_and_a_prepare_within_quota_is_never_refused() {
     const LIMIT: u64 = 1 << 20;
     let mut options = Options::default();

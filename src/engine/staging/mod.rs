@@ -88,7 +88,7 @@ impl StagingPool {
         principal: Principal,
     ) -> Result<Staging> {
         let label = Label { rail: rail.index, exposure, size: size_class(size) };
-        let ready = self.store.lock().shelf(label).take_ready(principal);
+        let ready = self.store.lock().shelf(label).take_ready(principal, true);
         self.tally.count(ready.is_some());
         let mut slot = ready.map_or_else(|| self.obtain(label, principal), Ok)?;
         slot.hand_to(principal, size)?;
@@ -113,10 +113,10 @@ impl StagingPool {
     fn obtain(&self, label: Label, principal: Principal) -> Result<Slot> {
         let mut store = self.store.lock();
         let charge = loop {
-            if let Some(slot) = store.shelf(label).take_ready(principal) {
+            let charge = self.budget.charge(label.size as u64, self.most_bytes);
+            if let Some(slot) = store.shelf(label).take_ready(principal, charge.is_some()) {
                 return Ok(slot);
             }
-            let charge = self.budget.charge(label.size as u64, self.most_bytes);
             if let Some(slot) = store.shelf(label).take_waiting(principal, charge.is_some()) {
                 drop(charge);
                 match self.in_hand(&mut store, || renewed(slot, false)) {

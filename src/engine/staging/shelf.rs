@@ -12,6 +12,9 @@ const MOST_LINGERING: usize = 16;
 const LINGERING_BYTES: usize = 16 << 20;
 /// Clearing this much takes less time than asking another thread to.
 const CLEAR_IN_PASSING: usize = 32 << 10;
+/// A shelf grows to this many rather than clear a larger buffer, so that a few principals who
+/// take turns each keep their own.
+const KEPT_APART: usize = 4;
 /// How many of the newest buffers are searched for the best one.
 const SEARCH: usize = 16;
 
@@ -46,12 +49,13 @@ impl Shelf {
         self.ready.len() + self.waiting.len()
     }
 
-    /// Prefers one that `principal` used last, then a clean one.
-    pub fn take_ready(&mut self, principal: Principal) -> Option<Slot> {
+    /// Prefers one that `principal` used last, then a clean one, then to grow, then any.
+    pub fn take_ready(&mut self, principal: Principal, may_grow: bool) -> Option<Slot> {
+        let has_room = may_grow && self.idle() < KEPT_APART.min(self.most_lingering());
         let newest = || self.ready.iter().enumerate().rev().take(SEARCH);
         let (place, _) = (newest().find(|(_, slot)| slot.user == Some(principal)))
             .or_else(|| newest().find(|(_, slot)| slot.dirty == 0))
-            .or_else(|| newest().next())?;
+            .or_else(|| newest().find(|(_, slot)| !has_room || slot.dirty <= CLEAR_IN_PASSING))?;
         self.ready.remove(place).inspect(|slot| self.note_user(slot, principal))
     }
 
