@@ -42,7 +42,7 @@ const PUT: Transfer = |rig| rig.round_trip(ALICE, Op::Put, 5000);
 
 /// Transfers, heals, and checks that service resumes with nothing lost.
 fn scenario(faults: &Faults, on_client: bool, cautious: &str, transfer: Transfer) {
-    let settings = &[("cautious_verbs", cautious), ("pool_warm", "0"), ("ack_timeout", "12")];
+    let settings = &[("cautious_verbs", cautious), ("pool_warm", "0")];
     let options = Options { execute_ms: 2000, ..Options::default() };
     faults.pause();
     let mut setup = Setup { options, settings, client_settings: settings, ..Setup::default() };

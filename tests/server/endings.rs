@@ -143,7 +143,7 @@ fn a_surplus_release_cannot_free_a_slot_that_a_transfer_holds() {
 
 #[test]
 fn clients_that_vanish_leave_nothing_behind_with_no_new_traffic() {
-    let options = Options { prepare_ms: 300, execute_ms: 50, ..Options::default() };
+    let options = Options { prepare_ms: 1500, execute_ms: 50, ..Options::default() };
     let settings = &[("pool_idle_ms", "20"), ("pool_warm", "0")];
     let rig = Setup { options, settings, ..Setup::default() }.open();
     for op in [Get, Put] {

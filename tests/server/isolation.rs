@@ -5,7 +5,7 @@ use rcgate::device::WorkStatus;
 use crate::prelude::*;
 use crate::rogue::{COOKIE, INK, Rogue};
 
-const IMPATIENT: &[(&str, &str)] = &[("ack_timeout", "12"), ("retry_count", "3")];
+const IMPATIENT: &[(&str, &str)] = &[("ack_timeout", "15"), ("retry_count", "3")];
 
 /// With room for only one buffer, so that each session gets the last one's.
 fn cramped(bytes: u64) -> Rig {

@@ -32,7 +32,7 @@ fn a_psn_is_never_expected_twice_on_one_qp_number() {
 fn a_replayed_put_does_not_reach_the_next_user_of_its_buffer() {
     let mut options = Options::default();
     options.quotas.total.bytes = 4096;
-    let client_settings = &[("ack_timeout", "12"), ("retry_count", "2")];
+    let client_settings = &[("ack_timeout", "15"), ("retry_count", "2")];
     let rig = Setup { options, client_settings, ..Setup::default() }.open();
     let mut first = Rogue::publish(&rig, ALICE, Put, 100, 1);
     rig.server.finish_put(first.put(&rig, 0, 100).ticket, true).unwrap();

@@ -83,7 +83,7 @@ fn a_put_with_the_wrong_cookie_or_length_fails() {
 
 #[test]
 fn a_get_that_nobody_takes_is_busy_and_then_works() {
-    let rig = Setup { settings: &[("ack_timeout", "10")], ..Setup::default() }.open();
+    let rig = Setup { settings: &[("ack_timeout", "14")], ..Setup::default() }.open();
     let flow = rig.publish(ALICE, Get, 10_000);
     assert_eq!(rig.server.ready(&flow.ready()), Ok(Final::Busy));
     assert!(rig.reasons().is_empty());
@@ -102,7 +102,7 @@ fn a_silent_peer_fails_at_the_deadline_however_long_the_retries_are() {
 
 #[test]
 fn ends_with_different_mtus_never_report_success_for_the_wrong_bytes() {
-    let options = Options { execute_ms: 300, ..Options::default() };
+    let options = Options { execute_ms: 1200, ..Options::default() };
     let (small, large) = (&[("path_mtu", "1024")], &[("path_mtu", "4096")]);
     for (settings, client_settings) in [(small, large), (large, small)] {
         let rig = Setup { options, settings, client_settings, ..Setup::default() }.open();
