@@ -26,8 +26,5 @@ pub mod region;
 pub mod ring;
 pub mod server;
 pub mod table;
-pub mod table_ring;
-pub mod table_session;
-pub mod table_steps;
 pub mod version;
 pub mod wire;

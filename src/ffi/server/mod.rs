@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::contract::*;
 use super::device::{log_sink, rc_device};
-use super::pointers::{Opaque, c_text, free_handle, input, new_handle, text_field};
+use super::pointers::{Opaque, c_text, free_handle, input, new_handle, output, text_field};
 use super::status::guard;
 use crate::base::{Logger, Result, SessionId, report};
 use crate::engine::{Config, Engine, PortName};
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn rc_device_opts_init(opts: *mut rc_device_opts) -> c_int
             ready_slots,
             stage_slots,
         } = Options::default();
-        super::pointers::output(opts, "opts")?.write(rc_device_opts {
+        output(opts, "opts")?.write(rc_device_opts {
             gid_hint: std::ptr::null(),
             dev_name: std::ptr::null(),
             port: 1,

@@ -11,7 +11,7 @@ use crate::ffi::pointers::{Growable, input, inputs, output, read_growable, text_
 use crate::ffi::queue::{Delivery, rc_queue};
 use crate::ffi::region::rc_range;
 use crate::ffi::status::guard;
-use crate::server::{Ended, Extras, Labels, OnEnd, Prepare, Prepared, Ticket};
+use crate::server::{Call, Ended, Extras, Labels, OnEnd, Prepare, Prepared, Ticket};
 
 /// The most ranges that a GET's source can have.
 pub const RC_MAX_SOURCE_RANGES: usize = 65536;
@@ -93,7 +93,7 @@ unsafe fn labels(etag: rc_str_in, version_id: rc_str_in) -> Result<Labels> {
 unsafe fn with_request(
     server: *mut rc_server,
     req: *const rc_prepare_req,
-    body: impl FnOnce(&crate::server::Call, &Prepare<'_>) -> Result<()>,
+    body: impl FnOnce(&Call, &Prepare<'_>) -> Result<()>,
 ) -> c_int {
     guard(|| {
         let req = input(req, "req")?;

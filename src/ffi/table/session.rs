@@ -2,9 +2,9 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::contract::rc_str_in;
-use super::pointers::{Growable, text_field};
 use crate::base::{Moment, Op, Psn, Qpn, Result, SessionId, bail};
+use crate::ffi::contract::rc_str_in;
+use crate::ffi::pointers::{Growable, text_field};
 use crate::session::{Bytes, Session};
 
 /// Waiting for READY.

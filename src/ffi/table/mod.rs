@@ -1,16 +1,20 @@
 //! `rc_table`: the handle, and the calls that add, visit and list sessions.
 
+pub mod ring;
+pub mod session;
+pub mod steps;
+
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 
-use super::contract::rc_str_in;
-use super::pointers::{
+use self::session::{Payload, rc_table_session, rc_table_status};
+use crate::base::{Error, Result, SessionId, bail, error};
+use crate::ffi::contract::rc_str_in;
+use crate::ffi::pointers::{
     Growable, free_handle, input, new_handle, output, read_growable, text_field,
 };
-use super::ring::{rc_clock_fn, rc_ring, rc_ring_opts};
-use super::status::guard;
-use super::table_session::{Payload, rc_table_session, rc_table_status};
-use crate::base::{Error, Result, SessionId, bail, error};
+use crate::ffi::ring::{rc_clock_fn, rc_ring, rc_ring_opts};
+use crate::ffi::status::guard;
 use crate::session::{Session, Table};
 
 /// A table's settings.
@@ -52,8 +56,8 @@ pub type rc_table_id_fn = Option<unsafe extern "C" fn(ctx: *mut c_void, id: *con
 /// in the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session
 /// is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
 pub struct rc_table {
-    pub(super) sessions: Table<Payload>,
-    pub(super) ring: rc_ring,
+    sessions: Table<Payload>,
+    ring: rc_ring,
 }
 
 thread_local! {
@@ -71,24 +75,24 @@ fn check_not_visiting() -> Result<()> {
 
 /// The table, for a call that is not made by a visitor.
 #[inline(always)]
-pub(super) unsafe fn enter<'a>(table: *const rc_table) -> Result<&'a rc_table> {
+unsafe fn enter<'a>(table: *const rc_table) -> Result<&'a rc_table> {
     check_not_visiting()?;
     input(table, "table")
 }
 
 #[inline(always)]
-pub(super) unsafe fn parse_id(id: rc_str_in) -> Result<SessionId> {
+unsafe fn parse_id(id: rc_str_in) -> Result<SessionId> {
     SessionId::parse(id.bytes("id")?).ok_or_else(|| error!(Arg, "id is not 32 hex digits"))
 }
 
 #[cold]
-pub(super) fn no_session(id: SessionId) -> Error {
+fn no_session(id: SessionId) -> Error {
     error!(NoSession, "session {id} is not in the table")
 }
 
 impl rc_table {
     #[inline(always)]
-    pub(super) unsafe fn with<R>(
+    unsafe fn with<R>(
         &self,
         id: rc_str_in,
         action: impl FnOnce(&mut Session<Payload>) -> Result<R>,

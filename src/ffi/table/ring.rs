@@ -2,11 +2,11 @@
 
 use std::ffi::c_int;
 
-use super::pointers::new_handle;
-use super::ring::{rc_ring, rc_ring_collect_expired, rc_ring_record};
-use super::ring::{rc_ring_reserve, rc_ring_unreserve};
-use super::status::guard;
-use super::table::{enter, rc_table};
+use super::{enter, rc_table};
+use crate::ffi::pointers::new_handle;
+use crate::ffi::ring::{rc_ring, rc_ring_collect_expired, rc_ring_record};
+use crate::ffi::ring::{rc_ring_reserve, rc_ring_unreserve};
+use crate::ffi::status::guard;
 
 unsafe fn on_ring(table: *const rc_table, call: impl FnOnce(&rc_ring) -> c_int) -> c_int {
     match enter(table) {

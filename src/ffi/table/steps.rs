@@ -4,12 +4,12 @@ use std::ffi::c_int;
 use std::ptr;
 use std::time::Duration;
 
-use super::contract::rc_str_in;
-use super::pointers::output;
-use super::status::guard;
-use super::table::{enter, no_session, parse_id, rc_table};
-use super::table_session::{Payload, rc_table_transport};
+use super::session::{Payload, rc_table_transport};
+use super::{enter, no_session, parse_id, rc_table};
 use crate::base::{Moment, Result, bail};
+use crate::ffi::contract::rc_str_in;
+use crate::ffi::pointers::output;
+use crate::ffi::status::guard;
 use crate::session::Session;
 
 /// How often a waiter reads a clock of the caller's, which can jump at any time.
