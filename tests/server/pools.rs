@@ -84,6 +84,16 @@ fn principals_who_take_turns_each_keep_their_own_buffer() {
 }
 
 #[test]
+fn shutting_down_leaves_nothing_pinned_while_the_recycler_is_making_spares() {
+    let rig = Rig::new();
+    let flows = [1, 2, 3, 4].map(|n| rig.publish_at(ALICE, Put, n << 16, n << 13).unwrap());
+    rig.faults.script().control_delay = std::time::Duration::from_millis(2);
+    flows.into_iter().for_each(|flow| rig.complete(flow).unwrap());
+    rig.server.shut_down();
+    assert_eq!(rig.server.stats().pinned_bytes, 0);
+}
+
+#[test]
 fn pinned_memory_keeps_to_its_limit_and_a_prepare_within_quota_is_never_refused() {
     const LIMIT: u64 = 1 << 20;
     let mut options = Options::default();

@@ -103,10 +103,18 @@ impl StagingPool {
     /// Unmaps every idle buffer, those being recycled included.
     pub fn empty(&self) {
         let mut store = self.store.lock();
-        // Under load more keep coming back, so only those there now are waited for. One that is in
-        // hand takes two steps.
-        let steps = 2 * store.in_hand + store.idle(|_| true);
-        (0..steps).take_while(|_| self.evict_or_wait(&mut store)).for_each(drop);
+        // Whole shelves go, so that the recycler has nothing left to make spares for. The second
+        // round takes what was in hand during the first.
+        for _ in 0..2 {
+            let shelves = std::mem::take(&mut store.shelves);
+            self.in_hand(&mut store, || drop(shelves));
+            // Under load more keep being taken up, so only as many as there are now are awaited.
+            for _ in 0..store.in_hand {
+                if store.in_hand > 0 {
+                    self.put_down.wait(&mut store);
+                }
+            }
+        }
     }
 
     #[cold]
