@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::{rc_server, serve};
-use crate::base::{Op, Principal, Result, Rkey, bail};
+use crate::base::{Op, Principal, Psn, Qpn, Result, Rkey, SessionId, bail};
 use crate::device::Remote;
 use crate::ffi::contract::*;
 use crate::ffi::event::{Detail, rc_session_end};
@@ -12,6 +12,7 @@ use crate::ffi::queue::{Delivery, rc_queue};
 use crate::ffi::region::rc_range;
 use crate::ffi::status::guard;
 use crate::server::{Call, Ended, Extras, Labels, OnEnd, Prepare, Prepared, Ticket};
+use crate::wire::Token;
 
 /// The most ranges that a GET's source can have.
 pub const RC_MAX_SOURCE_RANGES: usize = 65536;
@@ -111,20 +112,33 @@ unsafe fn with_request(
     })
 }
 
-impl From<Prepared> for rc_prepare_resp {
-    fn from(reply: Prepared) -> Self {
-        let (id, token) = (reply.id.hex(), reply.token.encode());
-        let staging = reply.staging.unwrap_or(Remote { addr: 0, rkey: Rkey(0) });
+impl rc_prepare_resp {
+    #[inline]
+    pub(in crate::ffi) fn new(
+        id: SessionId,
+        token: &Token,
+        qpn: Qpn,
+        psn: Psn,
+        staging: Remote,
+    ) -> Self {
+        let (id, token) = (id.hex(), token.encode());
         Self {
             session_id: text_field(id.as_bytes()),
             session_len: id.as_bytes().len() as u32,
-            server_qpn: reply.qpn.get(),
-            server_psn: reply.psn.get(),
+            server_qpn: qpn.get(),
+            server_psn: psn.get(),
             staging_addr: staging.addr,
             staging_rkey: staging.rkey.0,
             reply_token: text_field(&token),
             reply_len: token.len() as u32,
         }
+    }
+}
+
+impl From<Prepared> for rc_prepare_resp {
+    fn from(reply: Prepared) -> Self {
+        let staging = reply.staging.unwrap_or(Remote { addr: 0, rkey: Rkey(0) });
+        Self::new(reply.id, &reply.token, reply.qpn, reply.psn, staging)
     }
 }
 

@@ -6,6 +6,7 @@ use super::{
     rc_wire_extras, rc_wire_header, rc_wire_header_fn, read_headers, write_extras, write_headers,
 };
 use crate::base::{Op, Psn, Qpn, Rkey};
+use crate::device::Remote;
 use crate::ffi::contract::{
     RC_READY_OK, rc_prepare_req, rc_prepare_resp, rc_ready_req, rc_ready_resp, rc_str_in,
 };
@@ -94,17 +95,8 @@ pub unsafe extern "C" fn rc_wire_read_prepared(
     guard(|| {
         let (resp, read) = (output(resp, "resp")?, Prepared::read(&read_headers(headers, count)?)?);
         write_extras(extras, read.capabilities, None)?;
-        let (session, token) = (read.session.hex(), read.token.encode());
-        resp.write(rc_prepare_resp {
-            session_id: text_field(session.as_bytes()),
-            session_len: session.as_bytes().len() as u32,
-            server_qpn: read.qpn.get(),
-            server_psn: read.psn.get(),
-            staging_addr: read.addr,
-            staging_rkey: read.rkey.0,
-            reply_token: text_field(&token),
-            reply_len: token.len() as u32,
-        });
+        let staging = Remote { addr: read.addr, rkey: read.rkey };
+        resp.write(rc_prepare_resp::new(read.session, &read.token, read.qpn, read.psn, staging));
         Ok(())
     })
 }
