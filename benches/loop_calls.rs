@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rcgate::base::Op;
 use rcgate::engine::Queue;
-use rcgate::server::{Extras, Labels, Options, Prepare};
+use rcgate::server::{ObjectVersion, Options, Prepare, PrepareOptions};
 use support::rig::{ALICE, BOB, Flow, Rig, Setup, lent};
 
 const SESSIONS: usize = 64;
@@ -43,16 +43,17 @@ fn one_session(rig: &Rig, turn: usize, slowest: &mut Slowest) {
     let (prepared, readied) = (Arc::new(Queue::new().unwrap()), Arc::new(Queue::new().unwrap()));
     let prepare = |request: &Prepare<'_>| {
         let queue = prepared.clone();
-        slowest
-            .time(|| server.start_prepare(request, Extras::default(), move |it| queue.push(it)))?;
+        slowest.time(|| {
+            server.start_prepare(request, PrepareOptions::default(), move |it| queue.push(it))
+        })?;
         next(&prepared)
     };
     let mut flow: Flow = rig.begin_with((who, op), (0, SIZE), prepare).unwrap();
     if op == Op::Get {
         let lease = slowest.time(|| server.borrow_staging(flow.id())).unwrap();
         lent(&lease).copy_from_slice(&flow.bytes);
-        let filled = Some((SIZE, Ok(Labels::default())));
-        slowest.time(|| server.finish_staging(lease.ticket, filled)).unwrap();
+        let filled = Some((SIZE, Ok(ObjectVersion::default())));
+        slowest.time(|| server.finish_staging(lease.handle, filled)).unwrap();
     }
     slowest.time(|| server.finish_prepare(flow.id(), true)).unwrap();
     let cancels = turn % 8 >= 6;
@@ -69,7 +70,7 @@ fn one_session(rig: &Rig, turn: usize, slowest: &mut Slowest) {
     match op {
         Op::Get => slowest.time(|| server.finish_final(flow.id())).unwrap(),
         Op::Put => {
-            slowest.time(|| server.finish_put(server.put_data(flow.id())?.ticket, true)).unwrap()
+            slowest.time(|| server.finish_put(server.put_data(flow.id())?.handle, true)).unwrap()
         }
     }
     flow.finish(None).unwrap();

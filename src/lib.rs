@@ -9,7 +9,7 @@
 //! use rcgate::device::Remote;
 //! use rcgate::engine::{Config, Engine};
 //! use rcgate::memory::Area;
-//! use rcgate::server::{Extras, Options, Prepare, Prepared, Ready, Server};
+//! use rcgate::server::{PrepareOptions, Options, Prepare, Prepared, Ready, Server};
 //!
 //! let mut config = Config::default();
 //! config.set("devices", "soft")?;
@@ -24,7 +24,7 @@
 //! let offer = *transfer.offer();
 //! let (psn, cookie, token) = (offer.psn.get(), offer.cookie, &offer.token.encode());
 //! let request = Prepare { principal, op, target: b"/b/k", offset: 0, size, psn, cookie, token };
-//! let Prepared { id, qpn, psn, staging, token } = server.prepare(&request, Extras::default())?;
+//! let Prepared { id, qpn, psn, staging, token } = server.prepare(&request, PrepareOptions::default())?;
 //! server.finish_prepare(Some(id), true)?;
 //!
 //! // READY: the client writes, and the server waits for the bytes and seals them.
@@ -32,7 +32,7 @@
 //! let buffer = Remote { addr: 0, rkey: Rkey(0) };
 //! server.ready(&Ready { principal, id: Some(id), cookie, qpn: offer.qpn.get(), buffer })?;
 //! let checksum = Some(server.checksum(Some(id))?);
-//! server.finish_put(server.put_data(Some(id))?.ticket, true)?;
+//! server.finish_put(server.put_data(Some(id))?.handle, true)?;
 //! transfer.finish(&Receipt { bytes: size, cookie, checksum }, Moment::NEVER)?;
 //! # Ok::<(), rcgate::base::Error>(())
 //! ```

@@ -2,7 +2,7 @@
 #![no_main]
 
 use rcgate::base::{Result, Status};
-use rcgate::wire::{Cancel, Final, Headers, Prepare, Prepared, Ready, Route, Sink, is_declined};
+use rcgate::wire::{CancelHeaders, FinalHeaders, Headers, PrepareHeaders, PreparedHeaders, ReadyHeaders, RequestKind, HeaderWriter, is_declined};
 
 fn headers(text: &[u8]) -> Result<Headers<'_>> {
     let mut headers = Headers::default();
@@ -14,9 +14,9 @@ fn headers(text: &[u8]) -> Result<Headers<'_>> {
 }
 
 /// `None` if escapes have made a value too long.
-fn written(write: impl FnOnce(&mut Sink<'_>) -> Result<()>) -> Option<Vec<u8>> {
+fn written(write: impl FnOnce(&mut HeaderWriter<'_>) -> Result<()>) -> Option<Vec<u8>> {
     let mut text = Vec::new();
-    let result = write(&mut Sink(&mut |name, value| {
+    let result = write(&mut HeaderWriter(&mut |name, value| {
         assert!(value.to_bytes().iter().all(|byte| (b' '..=b'~').contains(byte)));
         text.extend([name.to_bytes(), b":", value.to_bytes(), b"\n"].concat());
     }));
@@ -27,28 +27,28 @@ fn written(write: impl FnOnce(&mut Sink<'_>) -> Result<()>) -> Option<Vec<u8>> {
 macro_rules! round_trip {
     ($message:ident, $headers:expr, $write:expr) => {
         if let Ok(message) = $message::read($headers)
-            && let Some(text) = written(|sink| $write(&message, sink))
+            && let Some(text) = written(|writer| $write(&message, writer))
         {
             match $message::read(&headers(&text).unwrap()) {
-                Ok(again) => assert_eq!(written(|sink| $write(&again, sink)), Some(text)),
+                Ok(again) => assert_eq!(written(|writer| $write(&again, writer)), Some(text)),
                 Err(failure) => assert!(failure.status == Status::Trunc && text.contains(&b'%')),
             }
         }
     };
 }
 
-fn write_prepared(reply: &Prepared, sink: &mut Sink<'_>) -> Result<()> {
-    reply.write(sink);
+fn write_prepared(reply: &PreparedHeaders, writer: &mut HeaderWriter<'_>) -> Result<()> {
+    reply.write(writer);
     Ok(())
 }
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let Ok(message) = &headers(text) else { return };
     let path = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    let _ = (Route::of(b"POST", path, message), is_declined(501, message));
-    round_trip!(Prepare, message, Prepare::write);
-    round_trip!(Prepared, message, write_prepared);
-    round_trip!(Ready, message, Ready::write);
-    round_trip!(Final, message, Final::write);
-    round_trip!(Cancel, message, Cancel::write);
+    let _ = (RequestKind::of(b"POST", path, message), is_declined(501, message));
+    round_trip!(PrepareHeaders, message, PrepareHeaders::write);
+    round_trip!(PreparedHeaders, message, write_prepared);
+    round_trip!(ReadyHeaders, message, ReadyHeaders::write);
+    round_trip!(FinalHeaders, message, FinalHeaders::write);
+    round_trip!(CancelHeaders, message, CancelHeaders::write);
 });

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use log::{Level, Log};
 use once_cell::sync::Lazy;
-use parking_lot::RwLock;
+
+use super::RwLock;
 
 /// Not installed as the global logger, which is the host's to choose.
 static STDERR: Lazy<env_logger::Logger> = Lazy::new(|| {

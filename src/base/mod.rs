@@ -1,17 +1,21 @@
-//! The vocabulary of every layer: errors, time, identifiers, logging and threads.
+//! The vocabulary of every layer: errors, time, identifiers, logging, locks and threads.
 
 mod clock;
+mod deadlines;
 mod error;
 mod ids;
 mod logger;
 mod random;
+mod sync;
 mod threads;
 
 pub use clock::Moment;
+pub use deadlines::Deadlines;
 pub use error::{Error, Result, Status};
 pub(crate) use error::{bail, error};
 pub use ids::{Gid, Lkey, Op, Principal, Psn, Qpn, Rkey, SessionId};
 pub(crate) use logger::report;
 pub use logger::{LogLine, LogSink, Logger};
 pub use random::Random;
+pub use sync::{Condvar, FairMutex, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 pub use threads::spawn_thread;

@@ -1,10 +1,9 @@
 //! Unguessable numbers with no system call for each.
 
-use parking_lot::Mutex;
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-use super::{Result, error};
+use super::{Mutex, Result, error};
 
 /// A generator seeded by the kernel. Each open device has its own rather than each thread, so
 /// that a forked child does not repeat its parent's numbers.

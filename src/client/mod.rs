@@ -4,17 +4,16 @@ mod transfer;
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
 pub use transfer::{Answer, Offer, Receipt, Transfer};
 
-use crate::base::{Gid, Result};
+use crate::base::{Gid, Result, RwLock};
 use crate::device::{Access, Mr, Pd};
-use crate::engine::{Engine, LanePool, Role};
+use crate::engine::{Engine, QpPool, QpRole};
 use crate::memory::Region;
 
 /// The way by which a server writes a GET into the region, on one port.
 struct Inlet {
-    lanes: Arc<LanePool>,
+    qps: Arc<QpPool>,
     mr: Arc<Mr>,
 }
 
@@ -39,8 +38,8 @@ impl Client {
                 let mr = engine.with_room(|| Mr::new(&pd, region.area(), Access::REMOTE_WRITE))?;
                 let mr = Arc::new(mr);
                 let rails = engine.rails.iter().filter(|rail| Arc::ptr_eq(&rail.adapter, adapter));
-                let lanes = rails.map(|rail| LanePool::new(rail, &pd, Role::Receiver));
-                inlets.extend(lanes.map(|lanes| Inlet { lanes, mr: mr.clone() }));
+                let qps = rails.map(|rail| QpPool::new(rail, &pd, QpRole::Receiver));
+                inlets.extend(qps.map(|qps| Inlet { qps, mr: mr.clone() }));
             }
         }
         Ok(Arc::new(Self { inlets, region, server: RwLock::default(), engine: engine.clone() }))
@@ -55,6 +54,6 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.inlets.iter().for_each(|inlet| inlet.lanes.empty());
+        self.inlets.iter().for_each(|inlet| inlet.qps.empty());
     }
 }

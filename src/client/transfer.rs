@@ -6,7 +6,7 @@ use super::Client;
 use crate::base::{Moment, Op, Psn, Qpn, Result, Status, bail, error};
 use crate::device::Remote;
 use crate::engine::{
-    Address, Fault, Interrupt, Lane, LaneLease, LanePool, Patience, Route, block_until,
+    Address, Interrupt, PooledQp, QpPool, Route, SessionQp, WaitMode, WriteFailure, block_until,
 };
 use crate::memory::Range;
 use crate::session::Run;
@@ -60,7 +60,7 @@ enum Step {
 
 /// A GET or a PUT. Once it has finished, failed or been dropped, nothing touches its bytes.
 pub struct Transfer {
-    lane: LaneLease,
+    qp: PooledQp,
     route: Route,
     op: Op,
     range: Range,
@@ -83,22 +83,22 @@ impl Client {
         }
         let packets = if op == Op::Put { route.path.mtu.packets(size) } else { 1 };
         let pool = self.pool(op, &route)?;
-        let take = || pool.take(|lane| lane.book_and_draw(None, packets));
-        let (lane, psn) = self.engine.with_room(take)?;
+        let take = || pool.take(|qp| qp.reserve_and_draw(None, packets));
+        let (qp, psn) = self.engine.with_room(take)?;
         let buffer = (op == Op::Get).then(|| self.inlets[route.rail.index].mr.remote(offset));
-        let mut token = route.token(lane.number());
+        let mut token = route.token(qp.number());
         if let Some(Remote { addr, rkey }) = buffer {
             (token.addr, token.rkey, token.len) = (addr, rkey, size);
         }
         let cookie = self.engine.runtime.random.nonzero(u32::MAX);
-        let offer = Offer { token, qpn: lane.number(), psn, cookie, buffer };
-        Ok(Transfer { lane, route, op, range, offer, step: Step::Begun, client: self.clone() })
+        let offer = Offer { token, qpn: qp.number(), psn, cookie, buffer };
+        Ok(Transfer { qp, route, op, range, offer, step: Step::Begun, client: self.clone() })
     }
 
-    fn pool(&self, op: Op, route: &Route) -> Result<&Arc<LanePool>> {
+    fn pool(&self, op: Op, route: &Route) -> Result<&Arc<QpPool>> {
         match (op, self.inlets.get(route.rail.index)) {
             (Op::Put, _) => Ok(&self.engine.senders[route.rail.index]),
-            (Op::Get, Some(inlet)) => Ok(&inlet.lanes),
+            (Op::Get, Some(inlet)) => Ok(&inlet.qps),
             (Op::Get, None) => bail!(Arg, "a GET cannot land in a read-only region"),
         }
     }
@@ -150,20 +150,21 @@ impl Transfer {
     fn expect(&mut self, answer: &Answer) -> Result<()> {
         let theirs =
             Run { first: answer.psn, count: self.route.path.mtu.packets(self.range.size()) };
-        if !self.lane.book(theirs)? {
+        if !self.qp.reserve(theirs)? {
             let ours = Run { first: self.offer.psn, count: 1 };
-            let fit = |lane: &mut Lane| Ok((lane.book(theirs)? && lane.book(ours)?).then_some(()));
-            self.lane = self.client.pool(Op::Get, &self.route)?.take(fit)?.0;
-            self.offer.qpn = self.lane.number();
+            let fit =
+                |qp: &mut SessionQp| Ok((qp.reserve(theirs)? && qp.reserve(ours)?).then_some(()));
+            self.qp = self.client.pool(Op::Get, &self.route)?.take(fit)?.0;
+            self.offer.qpn = self.qp.number();
         }
-        self.lane.pair(&self.route, answer.qpn, answer.psn)
+        self.qp.pair(&self.route, answer.qpn, answer.psn)
     }
 
     fn send(&mut self, answer: &Answer, staging: Remote) -> Result<()> {
         let piece = self.range.sge(&self.route.rail.adapter.pd)?;
-        self.lane.pair(&self.route, answer.qpn, answer.psn)?;
-        self.lane.start_sending(self.offer.psn)?;
-        self.lane.write(&[piece], staging, Some(self.offer.cookie))
+        self.qp.pair(&self.route, answer.qpn, answer.psn)?;
+        self.qp.start_sending(self.offer.psn)?;
+        self.qp.write(&[piece], staging, Some(self.offer.cookie))
     }
 
     fn verify(&mut self, receipt: &Receipt, deadline: Moment) -> Result<()> {
@@ -174,19 +175,23 @@ impl Transfer {
         if receipt.bytes != size {
             bail!(Short, "the server moved {} bytes, not {size}", receipt.bytes);
         }
-        let (lane, never) = (&mut self.lane, &Interrupt::default());
+        let (qp, never) = (&mut self.qp, &Interrupt::default());
         let completed = block_until(deadline, async {
             match self.op {
-                Op::Put => lane.written(Patience::Spin, never).await.map(|()| size),
-                Op::Get => lane.received(cookie, Patience::Spin, never).await.map(u64::from),
+                Op::Put => qp.written(WaitMode::Spin, never).await.map(|()| size),
+                Op::Get => qp.received(cookie, WaitMode::Spin, never).await.map(u64::from),
             }
         });
-        let len = match completed.unwrap_or(Err(Fault::Interrupted)) {
+        let len = match completed.unwrap_or(Err(WriteFailure::Interrupted)) {
             Ok(len) => len,
-            Err(Fault::Interrupted) => {
+            Err(WriteFailure::Interrupted) => {
                 bail!(Wire, "the write did not complete: is the MTU the same?")
             }
-            Err(Fault::Unanswered(it) | Fault::Mismatch(it) | Fault::Failed(it)) => {
+            Err(
+                WriteFailure::Unanswered(it)
+                | WriteFailure::Mismatch(it)
+                | WriteFailure::Failed(it),
+            ) => {
                 return Err(it.with_status(Status::Wire));
             }
         };
@@ -196,16 +201,16 @@ impl Transfer {
         }
         match self.op {
             Op::Put => Ok(()),
-            Op::Get if self.route.rail.adapter.has_known_driver() => self.lane.seal(psn),
-            Op::Get => self.lane.stop(),
+            Op::Get if self.route.rail.adapter.has_known_driver() => self.qp.seal(psn),
+            Op::Get => self.qp.stop(),
         }
     }
 
     /// A queue pair that will not stop keeps the region from being deregistered.
     fn abandon(&mut self) {
         self.step = Step::Over;
-        if !self.lane.is_quiet() && self.lane.stop().is_err() {
-            self.lane.keep_until_stopped(Arc::new(self.range.clone()));
+        if !self.qp.is_quiet() && self.qp.stop().is_err() {
+            self.qp.keep_until_stopped(Arc::new(self.range.clone()));
         }
     }
 }

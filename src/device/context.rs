@@ -43,7 +43,7 @@ pub fn open_backend(name: &str) -> Result<Box<dyn Backend>> {
 
 /// How many objects of each kind a device holds for us, poisoned ones included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct ObjectCounts {
     /// Protection domains.
     pub pds: u32,
     /// Registered regions.
@@ -78,9 +78,9 @@ impl Device {
     }
 
     /// What it holds for us now.
-    pub fn census(&self) -> Census {
+    pub fn object_counts(&self) -> ObjectCounts {
         let [pds, mrs, cqs, qps] = self.live.each_ref().map(|count| count.load(Relaxed));
-        Census { pds, mrs, cqs, qps }
+        ObjectCounts { pds, mrs, cqs, qps }
     }
 
     pub(super) fn live(&self, kind: Kind) -> &AtomicU32 {

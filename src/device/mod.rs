@@ -25,10 +25,10 @@ pub use attributes::{
 pub use backend::{
     Access, Backend, Event, Kind, Memory, Path, QpShape, Raw, Registration, Retries, Transition,
 };
-pub use context::{Census, Device, SOFT, hardware_names, hardware_ports, open_backend};
+pub use context::{Device, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend};
 pub use cq::Cq;
 pub use mr::{Mr, Pinnable};
-pub use owned::Keepsake;
+pub use owned::KeepAlive;
 pub use pd::Pd;
 pub use qp::Qp;
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::owned::Owned;
-use super::{Access, Keepsake, Kind, Memory, Pd, Remote, Sge};
+use super::{Access, KeepAlive, Kind, Memory, Pd, Remote, Sge};
 use crate::base::{Lkey, Result, Rkey, bail};
 
 /// Memory that a device may be given.
@@ -34,11 +34,11 @@ impl Mr {
             let (name, most) = (&info.name, info.limits.mr_bytes);
             bail!(Arg, "{name} registers at most {most} bytes as one region, not {size}");
         }
-        let keepsakes: [Keepsake; 2] = [pd.clone(), owner.clone()];
+        let kept_alive: [KeepAlive; 2] = [pd.clone(), owner.clone()];
         // SAFETY: `pd` is live, and the new object keeps both it and the memory.
         let (made, owned) = unsafe {
             let made = device.backend().register(pd.raw, memory, access)?;
-            (made, Owned::new(device, Kind::Mr, made.raw, keepsakes))
+            (made, Owned::new(device, Kind::Mr, made.raw, kept_alive))
         };
         Ok(Self { owned, base: memory.base(), lkey: made.lkey, rkey: made.rkey })
     }

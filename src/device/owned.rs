@@ -4,36 +4,35 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Device, Kind, Raw, Transition};
-use crate::base::{Error, Result};
+use crate::base::{Error, Mutex, Result};
 
 /// Anything that must outlive a device object: its parents, or memory that it may touch.
-pub type Keepsake = Arc<dyn Send + Sync>;
+pub type KeepAlive = Arc<dyn Send + Sync>;
 
 /// One live object, destroyed on drop. Its keepsakes are dropped only after that has worked.
 pub(super) struct Owned {
     kind: Kind,
     raw: Option<Raw>,
-    keepsakes: SmallVec<[Keepsake; 2]>,
+    kept_alive: SmallVec<[KeepAlive; 2]>,
     device: Arc<Device>,
 }
 
 impl Owned {
     /// # Safety
     ///
-    /// `raw` is a new object of `device`, of this kind, and `keepsakes` holds its parents.
+    /// `raw` is a new object of `device`, of this kind, and `kept_alive` holds its parents.
     pub unsafe fn new(
         device: &Arc<Device>,
         kind: Kind,
         raw: Raw,
-        keepsakes: impl IntoIterator<Item = Keepsake>,
+        kept_alive: impl IntoIterator<Item = KeepAlive>,
     ) -> Self {
         device.live(kind).fetch_add(1, Relaxed);
-        let keepsakes = keepsakes.into_iter().collect();
-        Self { kind, raw: Some(raw), keepsakes, device: device.clone() }
+        let kept_alive = kept_alive.into_iter().collect();
+        Self { kind, raw: Some(raw), kept_alive, device: device.clone() }
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -45,9 +44,9 @@ impl Owned {
         self.raw
     }
 
-    pub fn keep(&mut self, keepsake: Keepsake) {
+    pub fn keep(&mut self, kept: KeepAlive) {
         if self.raw.is_some() {
-            self.keepsakes.push(keepsake);
+            self.kept_alive.push(kept);
         }
     }
 
@@ -64,7 +63,7 @@ impl Owned {
         }
         self.raw = None;
         self.device.live(self.kind).fetch_sub(1, Relaxed);
-        self.keepsakes.clear();
+        self.kept_alive.clear();
         Ok(())
     }
 }
@@ -72,8 +71,8 @@ impl Owned {
 impl Drop for Owned {
     fn drop(&mut self) {
         let Err(failure) = self.destroy() else { return };
-        let (raw, keepsakes) = (self.raw.take(), mem::take(&mut self.keepsakes));
-        let survivor = Self { kind: self.kind, raw, keepsakes, device: self.device.clone() };
+        let (raw, kept_alive) = (self.raw.take(), mem::take(&mut self.kept_alive));
+        let survivor = Self { kind: self.kind, raw, kept_alive, device: self.device.clone() };
         self.device.poisoned.objects.lock().push(survivor);
         if let Some(notify) = self.device.poisoned.notify.get() {
             notify(&failure);

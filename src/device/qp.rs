@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::owned::Owned;
-use super::{Backend, Cq, Keepsake, Kind, Pd, QpShape, Raw, RecvWork, SendWork, Transition};
+use super::{Backend, Cq, KeepAlive, Kind, Pd, QpShape, Raw, RecvWork, SendWork, Transition};
 use crate::base::{Qpn, Result, error};
 
 /// A reliable-connection queue pair.
@@ -20,11 +20,11 @@ impl Qp {
     pub fn new(pd: &Arc<Pd>, cq: &Arc<Cq>, shape: QpShape) -> Result<Self> {
         let device = pd.device();
         assert!(Arc::ptr_eq(device, cq.device()), "a QP's parents are on one device");
-        let keepsakes: [Keepsake; 2] = [pd.clone(), cq.clone()];
+        let kept_alive: [KeepAlive; 2] = [pd.clone(), cq.clone()];
         // SAFETY: both parents are live objects of `device`, and the new object keeps them.
         unsafe {
             let (raw, number) = device.backend().create_qp(pd.raw, cq.raw, shape)?;
-            Ok(Self { owned: Owned::new(device, Kind::Qp, raw, keepsakes), number })
+            Ok(Self { owned: Owned::new(device, Kind::Qp, raw, kept_alive), number })
         }
     }
 
@@ -56,9 +56,9 @@ impl Qp {
         unsafe { backend.post_recv(raw, work) }
     }
 
-    /// Holds `keepsake` until this QP is really gone, however many retries that takes.
-    pub fn keep(&mut self, keepsake: Keepsake) {
-        self.owned.keep(keepsake);
+    /// Holds `kept` until this QP is really gone, however many retries that takes.
+    pub fn keep(&mut self, kept: KeepAlive) {
+        self.owned.keep(kept);
     }
 
     /// Destroys it now rather than on drop. After success it touches no memory.

@@ -2,25 +2,24 @@
 
 mod config;
 mod fabric;
-mod lane;
+mod hit_counter;
 mod queue;
 mod runtime;
+mod session_qp;
 mod staging;
-mod tally;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 pub use config::{Config, PortName};
 pub use fabric::{
-    Adapter, Address, Fabric, Interrupt, LastingQp, Opener, Patience, Rail, Route, Spinner,
-    WatchedCq,
+    Adapter, Address, Fabric, Interrupt, LinkQp, Opener, Rail, Route, Spinner, WaitMode, WatchedCq,
 };
-pub use lane::{Fault, Lane, LaneLease, LanePool, Role};
+pub use hit_counter::HitCounter;
 pub use queue::{Polled, Queue, Sink, Source};
-pub use runtime::{Alarm, Chore, Runtime, Watch, block_on, block_until};
-pub use staging::{Exposure, Staging, StagingPool};
-pub use tally::Tally;
+pub use runtime::{BackgroundJob, Runtime, Timer, Watch, block_on, block_until};
+pub use session_qp::{PooledQp, QpPool, QpRole, SessionQp, WriteFailure};
+pub use staging::{BufferKind, StagingBuffer, StagingPool};
 
 use crate::base::{Logger, Result, report};
 use crate::device::{Device, open_backend};

@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
 use arrayvec::ArrayVec;
-use parking_lot::Mutex;
 
 use super::fabric::POLLS_BETWEEN_CLOCK_READS;
-use super::runtime::Bell;
-use crate::base::Result;
+use super::runtime::EventFd;
+use crate::base::{Mutex, Result};
 
 /// Any more are left to the engine's threads, so that a wait's cost does not grow with them.
 const MOST_SOURCES: usize = 8;
@@ -46,7 +45,7 @@ pub trait Sink<T>: Send + Sync {
 
 struct Inner<E> {
     events: VecDeque<E>,
-    ringing: bool,
+    is_signalled: bool,
     /// The host has the descriptor, and may be asleep on it whenever it is not collecting.
     watched: bool,
     /// Threads in [`Queue::collect`].
@@ -59,7 +58,7 @@ struct Inner<E> {
 pub struct Queue<E> {
     inner: Mutex<Inner<E>>,
     sources: Mutex<ArrayVec<Weak<dyn Source>, MOST_SOURCES>>,
-    bell: Bell,
+    event_fd: EventFd,
     /// On one core, a spin only delays whatever it is waiting for.
     may_spin: bool,
 }
@@ -68,11 +67,11 @@ impl<E> Queue<E> {
     /// An empty one.
     pub fn new() -> Result<Self> {
         let events = VecDeque::new();
-        let inner = Inner { events, ringing: false, watched: false, awake: 0, asleep: 0 };
+        let inner = Inner { events, is_signalled: false, watched: false, awake: 0, asleep: 0 };
         Ok(Self {
             inner: Mutex::new(inner),
             sources: Mutex::default(),
-            bell: Bell::new()?,
+            event_fd: EventFd::new()?,
             may_spin: thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
         })
     }
@@ -80,7 +79,7 @@ impl<E> Queue<E> {
     /// For the host's event loop to watch.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.update(|inner| inner.watched = true);
-        self.bell.as_fd()
+        self.event_fd.as_fd()
     }
 
     /// Adds an event. It costs a system call only if it may have to wake someone.
@@ -141,7 +140,7 @@ impl<E> Queue<E> {
             inner.events.is_empty()
         });
         if is_empty {
-            self.bell.wait(timeout);
+            self.event_fd.wait(timeout);
             self.update(|inner| inner.asleep -= 1);
         }
     }
@@ -152,12 +151,12 @@ impl<E> Queue<E> {
         let inner = &mut *self.inner.lock();
         let result = change(inner);
         let is_awaited = inner.asleep > 0 || (inner.watched && inner.awake == 0);
-        match (inner.ringing, inner.events.is_empty()) {
-            (false, false) if is_awaited => self.bell.ring(),
-            (true, true) => self.bell.silence(),
+        match (inner.is_signalled, inner.events.is_empty()) {
+            (false, false) if is_awaited => self.event_fd.signal(),
+            (true, true) => self.event_fd.clear(),
             _ => return result,
         }
-        inner.ringing = !inner.ringing;
+        inner.is_signalled = !inner.is_signalled;
         result
     }
 

@@ -5,14 +5,12 @@ use std::net::IpAddr;
 use std::ptr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::contract::*;
 use super::device::rc_device;
 use super::pointers::{borrowed, c_text, counted, free_handle, input, new_handle, output};
 use super::region::rc_region;
 use super::status::guard;
-use crate::base::{Moment, Op, Psn, Qpn, Rkey, bail, error};
+use crate::base::{Moment, Mutex, Op, Psn, Qpn, Rkey, bail, error};
 use crate::client::{Answer, Client, Receipt, Transfer};
 use crate::device::Remote;
 use crate::wire::Token;

@@ -2,10 +2,9 @@
 
 use std::ffi::{c_char, c_int};
 
-use parking_lot::Mutex;
-
 use super::pointers::{free_handle, input, new_handle, required_text};
 use super::status::guard;
+use crate::base::Mutex;
 use crate::engine::Config;
 
 /// Settings for `rc_device_create`.

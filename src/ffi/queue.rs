@@ -5,12 +5,10 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::event::{Detail, rc_event};
 use super::pointers::{free_handle, input, new_handle, output, outputs};
 use super::status::{RC_OK, c_string, guard};
-use crate::base::{Error, bail, error};
+use crate::base::{Error, Mutex, bail, error};
 use crate::engine::Queue;
 
 /// Tagged events behind one file descriptor. Give each event loop its own.

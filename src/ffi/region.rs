@@ -4,12 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
 use super::device::rc_device;
 use super::pointers::{input, new_handle};
 use super::status::guard;
-use crate::base::{Result, bail, error};
+use crate::base::{Result, RwLock, bail, error};
 use crate::engine::Engine;
 use crate::memory::{Area, Range, Region};
 

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use parking_lot::Mutex;
 
 use super::wire::{Descriptor, Rights};
-use crate::base::{Result, bail};
+use crate::base::{Mutex, Result, bail};
 use crate::device::{Access, Mr, Pd};
 use crate::memory::Region;
 

@@ -59,7 +59,7 @@ impl Dial {
             match said {
                 Ok(true) => {}
                 Ok(false) => {
-                    driver.alarm.ring_by(Moment::precise().after(REDIAL_MS));
+                    driver.timer.fire_by(Moment::precise().after(REDIAL_MS));
                     return Ok(None);
                 }
                 Err(_) if self.addresses.len() > 1 => _ = (self.addresses.pop(), self.line.take()),
@@ -79,7 +79,7 @@ impl Handshake {
             let ms = driver.options.connect_timeout_ms;
             bail!(Wire, "the link was not answered within connect_timeout_ms ({ms})");
         }
-        driver.alarm.ring_by(self.deadline);
+        driver.timer.fire_by(self.deadline);
         let Some(dial) = &mut self.dial else { return Ok(()) };
         let Some(answer) = dial.step(driver)? else { return Ok(()) };
         self.dial = None;

@@ -12,8 +12,8 @@ use arrayvec::ArrayVec;
 use super::wire::{Endpoint, Packet};
 use super::{Buffers, LinkOptions, Terms};
 use crate::base::{Psn, Result};
-use crate::device::{Access, Driver, Keepsake, Limits, Mr, Pd, QpShape, RecvWork, Sge};
-use crate::engine::{LastingQp, Rail, Route, WatchedCq};
+use crate::device::{Access, Driver, KeepAlive, Limits, Mr, Pd, QpShape, RecvWork, Sge};
+use crate::engine::{LinkQp, Rail, Route, WatchedCq};
 use crate::memory::Area;
 
 /// Packets that can be on their way in each direction.
@@ -80,9 +80,9 @@ impl Slots {
 
 /// Its queue pairs come first, so that they are destroyed first.
 pub struct Transport {
-    pub outlet: LastingQp,
-    pub bulk: LastingQp,
-    inlet: LastingQp,
+    pub outlet: LinkQp,
+    pub bulk: LinkQp,
+    inlet: LinkQp,
     pub outgoing: Slots,
     pub incoming: Slots,
     pub cq: WatchedCq,
@@ -106,9 +106,9 @@ impl Transport {
         let cq = WatchedCq::new(adapter, depths.iter().sum())?;
         let domain = options.exposes.then(|| Pd::new(&adapter.device)).transpose()?;
         let inlet_pd = domain.as_ref().unwrap_or(&adapter.pd);
-        let make = |pd, shape, remote: bool| -> Result<LastingQp> {
+        let make = |pd, shape, remote: bool| -> Result<LinkQp> {
             let access = Access { remote_read: remote, remote_write: remote, ..Access::NONE };
-            let mut qp = LastingQp::new(adapter, pd, cq.cq(), shape)?;
+            let mut qp = LinkQp::new(adapter, pd, cq.cq(), shape)?;
             qp.modify(&rail.init(access)?).map(|()| qp)
         };
         let outlet = make(&adapter.pd, outlet_shape, false)?;
@@ -191,10 +191,10 @@ impl Transport {
         self.inlet.post_recv(&work.collect::<ArrayVec<_, { SLOTS as usize }>>())
     }
 
-    /// Destroys everything. `keepsake` is held until the queue pairs are really gone.
-    pub fn dismantle(mut self, keepsake: &Keepsake) {
+    /// Destroys everything. `kept` is held until the queue pairs are really gone.
+    pub fn dismantle(mut self, kept: &KeepAlive) {
         for qp in [&mut self.outlet, &mut self.bulk, &mut self.inlet] {
-            qp.keep(keepsake.clone());
+            qp.keep(kept.clone());
         }
     }
 }

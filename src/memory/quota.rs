@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use parking_lot::Mutex;
 use slab::Slab;
 
-use crate::base::{Principal, Result, error};
+use crate::base::{Mutex, Principal, Result, error};
 
 /// Amounts of what is rationed: in use, wanted or allowed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

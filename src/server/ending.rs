@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::entry::{Live, end};
-use super::{Phase, Service};
+use super::session::{ServerSession, end};
+use super::{Phase, ServerShared};
 use crate::base::{Error, Moment, Op, Principal, Result, SessionId, report};
-use crate::device::Keepsake;
+use crate::device::KeepAlive;
 use crate::session::State;
 
 /// Why a session ended. The values are the C API's.
@@ -59,18 +59,18 @@ pub type OnEnd = Box<dyn FnOnce(Ended) + Send + Sync>;
 
 /// Reports a session's end when its last holder lets go. Holding it keeps the report behind an
 /// earlier result, or behind a queue pair that is still reading the gateway's memory.
-pub struct Notice {
+pub struct EndGuard {
     on_end: Option<OnEnd>,
     ended: OnceLock<Ended>,
 }
 
-impl Notice {
+impl EndGuard {
     pub fn new(on_end: OnEnd) -> Arc<Self> {
         Arc::new(Self { on_end: Some(on_end), ended: OnceLock::new() })
     }
 }
 
-impl Drop for Notice {
+impl Drop for EndGuard {
     fn drop(&mut self) {
         if let (Some(on_end), Some(ended)) = (self.on_end.take(), self.ended.take()) {
             on_end(ended);
@@ -78,7 +78,7 @@ impl Drop for Notice {
     }
 }
 
-impl Service {
+impl ServerShared {
     /// Sets what is called once for each session, when it has ended and its quota is back.
     pub fn set_terminal_sink(&self, sink: Option<TerminalSink>) {
         *self.terminal.write() = sink;
@@ -110,7 +110,7 @@ impl Service {
     }
 
     fn end_each(&self, ids: Vec<SessionId>, reason: Reason) -> usize {
-        let end_one = |session: &mut Live| {
+        let end_one = |session: &mut ServerSession| {
             let was_live = session.state() != State::Reaping;
             end(session, reason);
             Ok(was_live)
@@ -130,11 +130,11 @@ impl Service {
 
     /// Calls no verb, so an event loop can run it. The buffer goes back before the quota does, so
     /// a PREPARE that the quota admits finds it.
-    pub(super) fn tear_down(&self, id: SessionId, session: Live) {
+    pub(super) fn tear_down(&self, id: SessionId, session: ServerSession) {
         let (op, mut entry) = (session.op, session.payload);
         let announced = entry.content.take().is_some();
-        if let Some(carrier) = entry.carrier {
-            carrier.release(entry.notice.clone().map(|notice| notice as Keepsake));
+        if let Some(data_path) = entry.data_path {
+            data_path.release(entry.end_guard.clone().map(|end_guard| end_guard as KeepAlive));
         }
         let (principal, reason) =
             (entry.grant.principal(), entry.reason.unwrap_or(Reason::Cancelled));
@@ -147,7 +147,7 @@ impl Service {
             }
             let ended = Ended { id, principal, op, tag, bytes, reason, failure };
             self.announce(&ended);
-            entry.notice.inspect(|notice| _ = notice.ended.set(ended));
+            entry.end_guard.inspect(|end_guard| _ = end_guard.ended.set(ended));
         }
         self.sessions.leave();
     }

@@ -1,7 +1,7 @@
 //! Looking at sessions without changing them.
 
-use super::Service;
-use super::entry::{Content, Live, no_session};
+use super::ServerShared;
+use super::session::{Content, ServerSession, no_session};
 use crate::base::{Moment, Op, Principal, Result, SessionId, bail};
 use crate::session::State;
 use crate::wire::Checksum;
@@ -31,7 +31,7 @@ pub struct Summary<'a> {
     pub staged_bytes: u64,
 }
 
-fn summary(id: SessionId, session: &Live) -> Summary<'_> {
+fn summary(id: SessionId, session: &ServerSession) -> Summary<'_> {
     Summary {
         id,
         op: session.op,
@@ -46,7 +46,7 @@ fn summary(id: SessionId, session: &Live) -> Summary<'_> {
     }
 }
 
-impl Service {
+impl ServerShared {
     /// Has `copy` read a session of `principal`'s. It runs under the session's lock.
     pub fn info<T>(
         &self,
@@ -55,7 +55,7 @@ impl Service {
         copy: impl FnOnce(Summary<'_>) -> T,
     ) -> Result<T> {
         let id = id.ok_or_else(no_session)?;
-        let read = |session: &mut Live| {
+        let read = |session: &mut ServerSession| {
             session.check_owner(&principal.0).map(|()| copy(summary(id, session)))
         };
         self.table.with(id, read).ok_or_else(no_session)?
@@ -64,7 +64,9 @@ impl Service {
     /// A copy of each session, taken under its lock as the iterator reaches it.
     pub fn snapshot<T>(&self, copy: impl Fn(Summary<'_>) -> T) -> impl Iterator<Item = T> {
         self.table.ids().into_iter().filter_map(move |id| {
-            let read = |it: &mut Live| it.payload.content.is_some().then(|| copy(summary(id, it)));
+            let read = |it: &mut ServerSession| {
+                it.payload.content.is_some().then(|| copy(summary(id, it)))
+            };
             self.table.with(id, read).flatten()
         })
     }
@@ -91,7 +93,7 @@ impl Service {
         };
         // Let go of first, since returning the pin may report that the ranges are free.
         drop(content);
-        self.update(id, Live::release_io)?;
+        self.update(id, ServerSession::release_io)?;
         read.map(|()| sum.finish())
     }
 }

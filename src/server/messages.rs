@@ -32,7 +32,7 @@ pub struct Prepare<'a> {
 
 /// What a gateway may add to a PREPARE.
 #[derive(Default)]
-pub struct Extras {
+pub struct PrepareOptions {
     /// The gateway's own name for the session.
     pub tag: u64,
     /// Replaces the server's time to READY.
@@ -42,7 +42,7 @@ pub struct Extras {
     /// If not empty, a GET is served from these, in order, and needs no staging.
     pub source: Vec<Range>,
     /// What FINAL says of an object that is served from `source`.
-    pub labels: Labels,
+    pub version: ObjectVersion,
     /// Called once, after the session has ended and `source` is free.
     pub on_end: Option<OnEnd>,
 }
@@ -85,7 +85,7 @@ pub enum Final {
         /// How many.
         bytes: u64,
         /// As staged.
-        labels: Labels,
+        version: ObjectVersion,
     },
     /// The client did not take a GET's write, and may send READY again.
     Busy,
@@ -93,12 +93,12 @@ pub enum Final {
 
 /// An object's etag and version id.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels {
+pub struct ObjectVersion {
     etag: Bytes,
     version: Bytes,
 }
 
-impl Labels {
+impl ObjectVersion {
     /// Refuses either if it is over 127 bytes.
     pub fn new(etag: &[u8], version: &[u8]) -> Result<Self> {
         for (name, len) in [("etag", etag.len()), ("version id", version.len())] {
@@ -115,7 +115,7 @@ impl Labels {
     }
 
     /// The version id.
-    pub fn version(&self) -> &[u8] {
+    pub fn version_id(&self) -> &[u8] {
         &self.version
     }
 }

@@ -3,38 +3,37 @@
 //! A session is an entry in the table. Whatever works on it outside the table's lock holds a pin,
 //! and whoever returns the last pin of a session that has ended tears it down.
 
-mod carrier;
+mod data_path;
 mod ending;
-mod entry;
-mod inbound;
+mod get_path;
 mod inspect;
 mod messages;
 mod metrics;
-mod outbound;
 mod pins;
 mod prepare;
+mod put_path;
 mod ready;
+mod session;
 mod slots;
 mod stats;
-mod tracker;
+mod wait_group;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub use ending::{Ended, OnEnd, Reason, TerminalSink};
-use entry::Entry;
 pub use inspect::Summary;
-pub use messages::{Extras, Final, Labels, Prepare, Prepared, Ready};
-use parking_lot::RwLock;
-pub use pins::{Loan, Ticket};
+pub use messages::{Final, ObjectVersion, Prepare, PrepareOptions, Prepared, Ready};
+pub use pins::{PinHandle, PinnedBuffer};
+use session::SessionData;
 pub use slots::Slots;
 use stats::Counters;
 pub use stats::{Histogram, Phase, Refusal, Stats};
-use tracker::Tracker;
+use wait_group::WaitGroup;
 
-use crate::base::{Logger, Moment, Principal, SessionId};
-use crate::engine::{Chore, Engine, Fabric, StagingPool};
+use crate::base::{Logger, Moment, Principal, RwLock, SessionId};
+use crate::engine::{BackgroundJob, Engine, Fabric, StagingPool};
 use crate::memory::{QuotaLimits, Quotas, Usage};
 use crate::session::Table;
 
@@ -63,14 +62,14 @@ impl Default for Options {
     }
 }
 
-/// The owner of a [`Service`]. Dropping it ends every session and waits for their pins.
+/// The owner of a [`ServerShared`]. Dropping it ends every session and waits for their pins.
 pub struct Server {
-    service: Arc<Service>,
+    server: Arc<ServerShared>,
     _engine: Arc<Engine>,
 }
 
 /// A server's sessions and the operations on them.
-pub struct Service {
+pub struct ServerShared {
     /// Transfers at once. READY takes one by itself.
     pub ready_slots: Slots,
     /// Taken only by the gateway.
@@ -79,30 +78,30 @@ pub struct Service {
     pub logger: Arc<Logger>,
     fabric: Arc<Fabric>,
     options: Options,
-    table: Table<Entry>,
+    table: Table<SessionData>,
     quotas: Arc<Quotas<SessionId>>,
     staging: Arc<StagingPool>,
     /// Turn a session's id into its lease's and its view's tickets.
-    ticket_keys: [u128; 2],
+    handle_keys: [u128; 2],
     accepting: AtomicBool,
     closing: AtomicBool,
     /// Counts a session until its terminal callback has returned.
-    sessions: Tracker,
-    calls: Tracker,
+    sessions: WaitGroup,
+    calls: WaitGroup,
     terminal: RwLock<Option<TerminalSink>>,
     counters: Counters,
-    reaper: Chore,
+    reaper: BackgroundJob,
 }
 
 /// A call under way, which shutting down waits for.
-pub struct Call(Arc<Service>);
+pub struct Call(Arc<ServerShared>);
 
 impl Server {
     /// A server on `engine`, whose log lines go to `logger`.
     pub fn new(engine: &Arc<Engine>, options: Options, logger: Arc<Logger>) -> Self {
         let (fabric, random) = (engine.fabric(), &engine.runtime.random);
         fabric.senders.iter().for_each(|pool| pool.warm_up());
-        let service = Arc::new_cyclic(|service| Service {
+        let server = Arc::new_cyclic(|server| ServerShared {
             ready_slots: Slots::new("max_ready_slots", options.ready_slots),
             stage_slots: Slots::new("max_stage_slots", options.stage_slots),
             logger,
@@ -111,16 +110,16 @@ impl Server {
             table: Table::new(),
             quotas: Quotas::new(options.quotas),
             staging: StagingPool::new(fabric, options.quotas.total),
-            ticket_keys: [(); 2].map(|()| u128::from_ne_bytes(random.bytes())),
+            handle_keys: [(); 2].map(|()| u128::from_ne_bytes(random.bytes())),
             accepting: AtomicBool::new(true),
             closing: AtomicBool::new(false),
-            sessions: Tracker::default(),
-            calls: Tracker::default(),
+            sessions: WaitGroup::default(),
+            calls: WaitGroup::default(),
             terminal: RwLock::default(),
             counters: Counters::default(),
-            reaper: fabric.runtime.chore(service, Service::reap),
+            reaper: fabric.runtime.background_job(server, ServerShared::reap),
         });
-        Self { service, _engine: engine.clone() }
+        Self { server, _engine: engine.clone() }
     }
 
     /// Ends every session, and waits for calls under way and for pins. Calls that return pins
@@ -134,7 +133,7 @@ impl Server {
     }
 }
 
-impl Service {
+impl ServerShared {
     /// Counts a call as under way until the result is dropped.
     #[inline]
     pub fn call(self: &Arc<Self>) -> Call {
@@ -154,10 +153,10 @@ impl Service {
 }
 
 impl Deref for Server {
-    type Target = Arc<Service>;
+    type Target = Arc<ServerShared>;
 
-    fn deref(&self) -> &Arc<Service> {
-        &self.service
+    fn deref(&self) -> &Arc<ServerShared> {
+        &self.server
     }
 }
 
@@ -168,9 +167,9 @@ impl Drop for Server {
 }
 
 impl Deref for Call {
-    type Target = Arc<Service>;
+    type Target = Arc<ServerShared>;
 
-    fn deref(&self) -> &Arc<Service> {
+    fn deref(&self) -> &Arc<ServerShared> {
         &self.0
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::carrier::Order;
-use super::ending::Notice;
-use super::entry::{Entry, Lending, end};
-use super::outbound::check_fits_one_write;
-use super::{Extras, Phase, Prepare, Prepared, Reason, Service};
+use super::data_path::Admitted;
+use super::ending::EndGuard;
+use super::get_path::check_fits_one_write;
+use super::session::{PinState, SessionData, end};
+use super::{Phase, Prepare, PrepareOptions, Prepared, Reason, ServerShared};
 use crate::base::{Moment, Op, Psn, Result, SessionId, Status, bail, report};
-use crate::engine::{Address, Patience, Route};
+use crate::engine::{Address, Route, WaitMode};
 use crate::memory::{Range, Usage};
 use crate::session::{Bytes, Session, State};
 use crate::wire::Token;
@@ -17,11 +17,11 @@ use crate::wire::Token;
 const LARGEST_SIZE: u64 = i32::MAX as u64;
 const LONGEST_TARGET: usize = 2047;
 
-impl Service {
+impl ServerShared {
     /// Makes a session.
-    pub fn prepare(&self, request: &Prepare<'_>, extras: Extras) -> Result<Prepared> {
-        let (order, _notice) = self.admit(request, extras)?;
-        self.provide(order, Patience::Spin)
+    pub fn prepare(&self, request: &Prepare<'_>, options: PrepareOptions) -> Result<Prepared> {
+        let (admitted, _end_guard) = self.admit(request, options)?;
+        self.provide(admitted, WaitMode::Spin)
     }
 
     /// As [`Self::prepare`], but only refusals are given here. Unless there is one, `done` gets the
@@ -29,13 +29,13 @@ impl Service {
     pub fn start_prepare(
         self: &Arc<Self>,
         request: &Prepare<'_>,
-        extras: Extras,
+        options: PrepareOptions,
         done: impl FnOnce(Result<Prepared>) + Send + 'static,
     ) -> Result<()> {
-        let (call, (order, notice)) = (self.call(), self.admit(request, extras)?);
+        let (call, (admitted, end_guard)) = (self.call(), self.admit(request, options)?);
         self.fabric.runtime.run(move || {
-            done(call.provide(order, Patience::Yield));
-            drop(notice);
+            done(call.provide(admitted, WaitMode::Yield));
+            drop(end_guard);
         });
         Ok(())
     }
@@ -57,11 +57,15 @@ impl Service {
     }
 
     /// Leaves a pinned session in the table, where a cancel can already find it.
-    fn admit(&self, request: &Prepare<'_>, extras: Extras) -> Result<(Order, Option<Arc<Notice>>)> {
+    fn admit(
+        &self,
+        request: &Prepare<'_>,
+        options: PrepareOptions,
+    ) -> Result<(Admitted, Option<Arc<EndGuard>>)> {
         let stopwatch = self.counters.stopwatch();
         let Prepare { principal, op, target, offset, size, cookie, .. } = *request;
         check_extent(offset, size)?;
-        let (peer_psn, source) = (Psn::new(request.psn)?, checked_source(request, extras.source)?);
+        let (peer_psn, source) = (Psn::new(request.psn)?, checked_source(request, options.source)?);
         self.check_accepting()?;
         let id = self.new_id();
         let bytes = if source.is_some() { 0 } else { size };
@@ -74,28 +78,28 @@ impl Service {
         check_size(&route, op, size)?;
         check_fits_one_write(&route, source.as_ref().map_or(1, |ranges| ranges.len()))?;
 
-        let (born, notice) = (Moment::now(), extras.on_end.map(Notice::new));
-        let prepare_ms = extras.prepare_ms.unwrap_or(self.options.prepare_ms);
-        let entry = Entry {
+        let (born, end_guard) = (Moment::now(), options.on_end.map(EndGuard::new));
+        let prepare_ms = options.prepare_ms.unwrap_or(self.options.prepare_ms);
+        let entry = SessionData {
             grant,
             content: None,
-            carrier: None,
+            data_path: None,
             interrupt: None,
-            lease: if source.is_some() { Lending::Back } else { Lending::NotYet },
-            view: Lending::NotYet,
+            lease: if source.is_some() { PinState::Back } else { PinState::NotYet },
+            view: PinState::NotYet,
             final_pin: false,
             staged: source.is_some(),
-            labels: extras.labels,
-            tag: extras.tag,
+            version: options.version,
+            tag: options.tag,
             prepare_ms,
-            execute_ms: extras.execute_ms.unwrap_or(self.options.execute_ms),
+            execute_ms: options.execute_ms.unwrap_or(self.options.execute_ms),
             born,
             stopwatch,
             counted_as: State::Prepared,
             bytes_moved: 0,
             reason: None,
             failure: None,
-            notice: notice.clone(),
+            end_guard: end_guard.clone(),
         };
         let mut session = Session::new(op, &principal.0, entry);
         (session.size, session.offset, session.cookie) = (size, offset, cookie);
@@ -103,23 +107,34 @@ impl Service {
         self.sessions.enter();
         self.table.insert(id, session).inspect_err(|_| self.sessions.leave())?;
         self.counters.moved(None, Some(State::Prepared));
-        let order =
-            Order { id, principal, op, size: size as u32, cookie, peer_psn, token, route, source };
-        Ok((order, notice))
+        let admitted = Admitted {
+            id,
+            principal,
+            op,
+            size: size as u32,
+            cookie,
+            peer_psn,
+            token,
+            route,
+            source,
+        };
+        Ok((admitted, end_guard))
     }
 
     /// Spends the pin that [`Self::admit`] left.
-    fn provide(&self, order: Order, patience: Patience) -> Result<Prepared> {
+    fn provide(&self, admitted: Admitted, wait_mode: WaitMode) -> Result<Prepared> {
         // Asked again, since a shut-down that began meanwhile may have missed this session.
-        let provisioned = self.check_accepting().and_then(|()| self.provision(&order, patience));
-        let id = order.id;
-        drop(order);
+        let provisioned =
+            self.check_accepting().and_then(|()| self.provision(&admitted, wait_mode));
+        let id = admitted.id;
+        drop(admitted);
         let mut deadline = Moment::NEVER;
         let reply = self.update(Some(id), |session| {
             session.release_io()?;
             let provisioned = provisioned.inspect_err(|_| end(session, Reason::WireFailed))?;
             let entry = &mut session.payload;
-            (entry.carrier, entry.content) = (Some(provisioned.carrier), Some(provisioned.content));
+            (entry.data_path, entry.content) =
+                (Some(provisioned.data_path), Some(provisioned.content));
             self.counters.lap(&mut entry.stopwatch, Phase::Prepare);
             deadline = Moment::now().after(entry.prepare_ms);
             session.set_client_deadline(deadline);
@@ -143,7 +158,7 @@ impl Service {
     fn new_id(&self) -> SessionId {
         loop {
             let id = SessionId(self.fabric.runtime.random.bytes());
-            if self.has_valid_tickets(id) {
+            if self.has_valid_handles(id) {
                 return id;
             }
         }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use once_cell::sync::Lazy;
 
-use super::{Ended, Reason, Service};
+use super::{Ended, Reason, ServerShared};
 use crate::memory::Limit;
 use crate::session::State;
 
@@ -143,7 +143,7 @@ fn read<const N: usize>(counters: &[AtomicU64; N]) -> [u64; N] {
     counters.each_ref().map(|counter| counter.load(Relaxed))
 }
 
-impl Service {
+impl ServerShared {
     /// Each count is exact, but they are not all read at the same instant.
     pub fn stats(&self) -> Stats {
         let (counters, adapters, senders) =
@@ -156,10 +156,10 @@ impl Service {
             bytes: read(&counters.bytes),
             refusals: [a, b, c, d, e, f, ready, stage, counters.draining.load(Relaxed)],
             qp_pool: [
-                senders.iter().map(|pool| pool.tally.hits()).sum(),
-                senders.iter().map(|pool| pool.tally.misses()).sum(),
+                senders.iter().map(|pool| pool.hits.hits()).sum(),
+                senders.iter().map(|pool| pool.hits.misses()).sum(),
             ],
-            buffer_pool: [self.staging.tally.hits(), self.staging.tally.misses()],
+            buffer_pool: [self.staging.hits.hits(), self.staging.hits.misses()],
             staged_bytes: self.quotas.used().bytes,
             pinned_bytes: self.staging.pinned_bytes(),
             retired_runs: adapters.iter().map(|adapter| adapter.retired_runs() as u64).sum(),

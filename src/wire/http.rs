@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::headers::{Name, PROTOCOL};
-use super::{Headers, Sink, Token};
+use super::{HeaderWriter, Headers, Token};
 use crate::base::{Result, Status, bail};
 
 const DECLINED: u16 = 501;
@@ -11,20 +11,20 @@ const UNSUPPORTED: &str = "unsupported";
 
 /// What a gateway should do with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum RequestKind {
     /// Serve it as ordinary S3.
     Plain = 0,
-    /// Read a [`Prepare`](super::Prepare).
+    /// Read a [`PrepareHeaders`](super::Prepare).
     Prepare = 1,
-    /// Read a [`Ready`](super::Ready).
+    /// Read a [`ReadyHeaders`](super::Ready).
     Ready = 2,
-    /// Read a [`Cancel`](super::Cancel).
+    /// Read a [`CancelHeaders`](super::Cancel).
     Cancel = 3,
     /// Answer 501 with [`write_decline`], and store nothing.
     Decline = 4,
 }
 
-impl Route {
+impl RequestKind {
     /// `path` may still have its query.
     pub fn of(method: &[u8], path: &[u8], headers: &Headers<'_>) -> Result<Self> {
         let token = headers.get(Name::Token);
@@ -46,11 +46,11 @@ impl Route {
 }
 
 /// Writes the headers of the 501 that sends a client to plain HTTP.
-pub fn write_decline(sink: &mut Sink<'_>) {
-    sink.protocol();
-    sink.put(Name::ProtocolStatus, UNSUPPORTED);
+pub fn write_decline(writer: &mut HeaderWriter<'_>) {
+    writer.protocol();
+    writer.put(Name::ProtocolStatus, UNSUPPORTED);
     // The one-round-trip clients look here.
-    sink.put(Name::Reply, DECLINED);
+    writer.put(Name::Reply, DECLINED);
 }
 
 /// Whether a reply is the decline: the only one after which a client may fall back.
@@ -60,14 +60,14 @@ pub fn is_declined(code: u16, headers: &Headers<'_>) -> bool {
 
 /// How a failure is told to an S3 client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
+pub struct HttpError {
     /// The HTTP status code.
     pub code: u16,
     /// The `Code` of the error document.
     pub name: &'static CStr,
 }
 
-impl From<Status> for Failure {
+impl From<Status> for HttpError {
     fn from(status: Status) -> Self {
         let (code, name) = match status {
             Status::Arg | Status::Short | Status::Trunc => (400, c"InvalidRdmaRequest"),

@@ -7,7 +7,7 @@ use percent_encoding::{CONTROLS, percent_encode};
 
 use super::headers::{Name, decimal, hex, qpn, session_id};
 use super::requests::MAX_SIZE;
-use super::{Headers, Sink, Token};
+use super::{HeaderWriter, Headers, Token};
 use crate::base::{Psn, Qpn, Result, Rkey, SessionId, bail, error};
 
 const ALGORITHM: &str = "CRC64NVME";
@@ -28,16 +28,16 @@ impl Capabilities {
         Self { multipart: words.any(|word| word.eq_ignore_ascii_case(MULTIPART.as_bytes())) }
     }
 
-    fn write(self, sink: &mut Sink<'_>) {
+    fn write(self, writer: &mut HeaderWriter<'_>) {
         if self.multipart {
-            sink.put(Name::Capabilities, MULTIPART);
+            writer.put(Name::Capabilities, MULTIPART);
         }
     }
 }
 
 /// The reply to PREPARE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Prepared {
+pub struct PreparedHeaders {
     /// The new session.
     pub session: SessionId,
     /// The gateway's address.
@@ -54,7 +54,7 @@ pub struct Prepared {
     pub capabilities: Capabilities,
 }
 
-impl Prepared {
+impl PreparedHeaders {
     /// Reads and checks it.
     pub fn read(headers: &Headers<'_>) -> Result<Self> {
         headers.check_protocol()?;
@@ -76,16 +76,16 @@ impl Prepared {
     }
 
     /// Writes it. A GET's address and key are 0, and are left out.
-    pub fn write(&self, sink: &mut Sink<'_>) {
-        sink.protocol();
-        sink.put(Name::Reply, format_args!("200:{}", self.token));
-        sink.put(Name::Session, self.session);
-        sink.put(Name::Psn, format_args!("{:06x}", self.psn.get()));
-        sink.put(Name::Qpn, format_args!("{:x}", self.qpn.get()));
+    pub fn write(&self, writer: &mut HeaderWriter<'_>) {
+        writer.protocol();
+        writer.put(Name::Reply, format_args!("200:{}", self.token));
+        writer.put(Name::Session, self.session);
+        writer.put(Name::Psn, format_args!("{:06x}", self.psn.get()));
+        writer.put(Name::Qpn, format_args!("{:x}", self.qpn.get()));
         if (self.addr, self.rkey) != (0, Rkey(0)) {
-            sink.put_buffer(self.addr, self.rkey);
+            writer.put_buffer(self.addr, self.rkey);
         }
-        self.capabilities.write(sink);
+        self.capabilities.write(writer);
     }
 }
 
@@ -96,7 +96,7 @@ fn reply_token(text: &[u8]) -> Result<Token> {
 
 /// The reply to READY, once the data has moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Final<'a> {
+pub struct FinalHeaders<'a> {
     /// PREPARE's.
     pub cookie: u32,
     /// How many bytes moved.
@@ -111,7 +111,7 @@ pub struct Final<'a> {
     pub capabilities: Capabilities,
 }
 
-impl<'a> Final<'a> {
+impl<'a> FinalHeaders<'a> {
     /// Reads and checks it.
     pub fn read(headers: &Headers<'a>) -> Result<Self> {
         headers.check_protocol()?;
@@ -127,24 +127,24 @@ impl<'a> Final<'a> {
 
     /// Writes it, or nothing if the etag or the version is too long. Their bytes outside printable
     /// ASCII are written as `%XX`: a PUT is stored by now, so it is too late to refuse them.
-    pub fn write(&self, sink: &mut Sink<'_>) -> Result<()> {
+    pub fn write(&self, writer: &mut HeaderWriter<'_>) -> Result<()> {
         let etag = tag(self.etag).map_err(|fault| Name::Etag.blame(fault))?;
         let version_id = tag(self.version_id).map_err(|fault| Name::VersionId.blame(fault))?;
-        sink.protocol();
-        sink.put(Name::Cookie, format_args!("{:08x}", self.cookie));
-        sink.put(Name::BytesTransferred, self.bytes);
+        writer.protocol();
+        writer.put(Name::Cookie, format_args!("{:08x}", self.cookie));
+        writer.put(Name::BytesTransferred, self.bytes);
         if !etag.is_empty() {
-            sink.put(Name::Etag, percent_encode(etag, CONTROLS));
+            writer.put(Name::Etag, percent_encode(etag, CONTROLS));
         }
         if !version_id.is_empty() {
-            sink.put(Name::VersionId, percent_encode(version_id, CONTROLS));
-            sink.put_named(c"x-amz-version-id", percent_encode(version_id, CONTROLS));
+            writer.put(Name::VersionId, percent_encode(version_id, CONTROLS));
+            writer.put_named(c"x-amz-version-id", percent_encode(version_id, CONTROLS));
         }
         if let Some(bytes) = self.checksum.map(u64::to_be_bytes) {
             let digits = Base64Display::new(&bytes, &STANDARD);
-            sink.put(Name::Checksum, format_args!("{ALGORITHM} {digits}"));
+            writer.put(Name::Checksum, format_args!("{ALGORITHM} {digits}"));
         }
-        self.capabilities.write(sink);
+        self.capabilities.write(writer);
         Ok(())
     }
 }

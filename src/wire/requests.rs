@@ -1,14 +1,14 @@
 //! What a client sends: PREPARE, READY and CANCEL.
 
 use super::headers::{Name, decimal, hex, qpn, session_id};
-use super::{Headers, Sink, Target, Token};
+use super::{HeaderWriter, Headers, Target, Token};
 use crate::base::{Op, Psn, Qpn, Result, Rkey, bail, error};
 
 pub(super) const MAX_SIZE: u64 = i32::MAX as u64;
 
 /// Asks for a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Prepare<'a> {
+pub struct PrepareHeaders<'a> {
     /// Which way the object moves.
     pub op: Op,
     /// The text of a [`Target`].
@@ -25,7 +25,7 @@ pub struct Prepare<'a> {
     pub token: &'a [u8],
 }
 
-impl<'a> Prepare<'a> {
+impl<'a> PrepareHeaders<'a> {
     /// Reads and checks it.
     pub fn read(headers: &Headers<'a>) -> Result<Self> {
         headers.check_protocol()?;
@@ -44,20 +44,20 @@ impl<'a> Prepare<'a> {
     }
 
     /// Writes it, or nothing if a gateway would refuse it.
-    pub fn write(&self, sink: &mut Sink<'_>) -> Result<()> {
+    pub fn write(&self, writer: &mut HeaderWriter<'_>) -> Result<()> {
         let (target, token) = self.check()?;
         let target = target.encode().map_err(|fault| Name::Target.blame(fault))?;
-        sink.protocol();
+        writer.protocol();
         match token {
-            Some(token) => sink.put(Name::Token, token),
-            None => sink.put(Name::Token, format_args!("{:088}", 0)),
+            Some(token) => writer.put(Name::Token, token),
+            None => writer.put(Name::Token, format_args!("{:088}", 0)),
         }
-        sink.put(Name::Psn, format_args!("{:06x}", self.psn.get()));
-        sink.put(Name::Cookie, format_args!("{:08x}", self.cookie));
-        sink.put(Name::Op, self.op.name());
-        sink.put(Name::Target, target);
-        sink.put(Name::Size, self.size);
-        sink.put(Name::Offset, self.offset);
+        writer.put(Name::Psn, format_args!("{:06x}", self.psn.get()));
+        writer.put(Name::Cookie, format_args!("{:08x}", self.cookie));
+        writer.put(Name::Op, self.op.name());
+        writer.put(Name::Target, target);
+        writer.put(Name::Size, self.size);
+        writer.put(Name::Offset, self.offset);
         Ok(())
     }
 
@@ -89,7 +89,7 @@ fn op(text: &[u8]) -> Result<Op> {
 
 /// Asks for the data to move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ready<'a> {
+pub struct ReadyHeaders<'a> {
     /// The session's id, as text.
     pub session: &'a [u8],
     /// PREPARE's.
@@ -102,33 +102,33 @@ pub struct Ready<'a> {
     pub rkey: Rkey,
 }
 
-impl<'a> Ready<'a> {
+impl<'a> ReadyHeaders<'a> {
     /// Reads and checks it.
     pub fn read(headers: &Headers<'a>) -> Result<Self> {
-        let Cancel { session } = Cancel::read(headers)?;
+        let CancelHeaders { session } = CancelHeaders::read(headers)?;
         let qpn = headers.required(Name::Qpn, qpn)?;
         let (addr, rkey) = headers.buffer()?;
         Ok(Self { session, cookie: headers.cookie()?, qpn, addr, rkey })
     }
 
     /// Writes it, or nothing if the session's id is malformed.
-    pub fn write(&self, sink: &mut Sink<'_>) -> Result<()> {
-        Cancel { session: self.session }.write(sink)?;
-        sink.put(Name::Cookie, format_args!("{:08x}", self.cookie));
-        sink.put(Name::Qpn, format_args!("{:x}", self.qpn.get()));
-        sink.put_buffer(self.addr, self.rkey);
+    pub fn write(&self, writer: &mut HeaderWriter<'_>) -> Result<()> {
+        CancelHeaders { session: self.session }.write(writer)?;
+        writer.put(Name::Cookie, format_args!("{:08x}", self.cookie));
+        writer.put(Name::Qpn, format_args!("{:x}", self.qpn.get()));
+        writer.put_buffer(self.addr, self.rkey);
         Ok(())
     }
 }
 
 /// Gives a session up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cancel<'a> {
+pub struct CancelHeaders<'a> {
     /// The session's id, as text.
     pub session: &'a [u8],
 }
 
-impl<'a> Cancel<'a> {
+impl<'a> CancelHeaders<'a> {
     /// Reads and checks it.
     pub fn read(headers: &Headers<'a>) -> Result<Self> {
         headers.check_protocol()?;
@@ -137,10 +137,10 @@ impl<'a> Cancel<'a> {
     }
 
     /// Writes it, or nothing if the session's id is malformed.
-    pub fn write(&self, sink: &mut Sink<'_>) -> Result<()> {
+    pub fn write(&self, writer: &mut HeaderWriter<'_>) -> Result<()> {
         let id = session_id(self.session).map_err(|fault| Name::Session.blame(fault))?;
-        sink.protocol();
-        sink.put(Name::Session, id);
+        writer.protocol();
+        writer.put(Name::Session, id);
         Ok(())
     }
 }

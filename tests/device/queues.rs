@@ -134,6 +134,6 @@ fn everything_is_destroyed_with_work_and_events_outstanding() {
     client.post(2, SEND, &[]);
     drop((client, server));
     for device in devices {
-        assert_eq!((device.census(), device.poisoned()), (Census::default(), 0));
+        assert_eq!((device.object_counts(), device.poisoned()), (ObjectCounts::default(), 0));
     }
 }

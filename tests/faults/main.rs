@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use rcgate::base::{Op, Result};
 use rcgate::device::Kind;
 use rcgate::memory::Range;
-use rcgate::server::{Extras, Options};
+use rcgate::server::{Options, PrepareOptions};
 use support::faulty::{Faults, Verb};
 use support::rig::{ALICE, BOB, Flow, Rig, Setup, region};
 use support::sweep::sweep;
@@ -21,8 +21,8 @@ type Transfer = fn(&Rig) -> Result<()>;
 fn get_from_a_region(rig: &Rig) -> Result<()> {
     let source = vec![Range::new(&region(&rig.engine, 5000)?, 0, 5000)?];
     rig.region.area().write(0, &[1; 5000])?;
-    let extras = Extras { source, ..Extras::default() };
-    let flow = rig.begin_with((ALICE, Op::Get), (0, 5000), |it| rig.server.prepare(it, extras))?;
+    let options = PrepareOptions { source, ..PrepareOptions::default() };
+    let flow = rig.begin_with((ALICE, Op::Get), (0, 5000), |it| rig.server.prepare(it, options))?;
     rig.server.finish_prepare(flow.id(), true)?;
     rig.complete(Flow { bytes: vec![0; 5000], ..flow })
 }

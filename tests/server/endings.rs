@@ -42,7 +42,8 @@ fn racing_ends_report_each_session_once() {
         (Setup { options, ..Setup::default() }.open(), fastrand::Rng::with_seed(3));
     let mut prepared = HashSet::new();
     for turn in 0..100 {
-        let prepare = |request: &Prepare<'_>| rig.server.prepare(request, Extras::default());
+        let prepare =
+            |request: &Prepare<'_>| rig.server.prepare(request, PrepareOptions::default());
         let flow = rig.begin_with((ALICE, [Get, Put][turn % 2]), (0, 5000), prepare).unwrap();
         prepared.insert(flow.reply.id);
         let (id, pause) = (flow.id(), std::time::Duration::from_micros(random.u64(..400)));
@@ -62,7 +63,10 @@ fn racing_ends_report_each_session_once() {
 fn a_session_expires_by_its_own_deadline_and_the_next_is_kept() {
     let rig = Rig::new();
     let prepare = |prepare_ms| {
-        rig.server.prepare(&unaddressed(ALICE, Put, 10), Extras { prepare_ms, ..Extras::default() })
+        rig.server.prepare(
+            &unaddressed(ALICE, Put, 10),
+            PrepareOptions { prepare_ms, ..PrepareOptions::default() },
+        )
     };
     let ids = [None, Some(150), Some(10)].map(|ms| prepare(ms).unwrap().id);
     eventually("two expire", || rig.reasons().len() == 2);
@@ -92,7 +96,7 @@ fn shutting_down_waits_for_a_view_and_the_gateway_has_the_last_word() {
         let closing = scope.spawn(|| rig.server.shut_down());
         eventually("it is ending", || rig.server.stats().sessions[4] == 1);
         assert!(lent(&view) == flow.bytes && !closing.is_finished() && rig.reasons().is_empty());
-        rig.server.finish_put(view.ticket, true).unwrap();
+        rig.server.finish_put(view.handle, true).unwrap();
     });
     assert_eq!(rig.reasons(), [Reason::Done]);
 }

@@ -28,8 +28,8 @@ fn start_prepare(
 ) -> Result<()> {
     let (ends, replies) = (queue.clone(), queue.clone());
     let on_end: OnEnd = Box::new(move |end| ends.push(Event::Ended(end)));
-    let extras = Extras { tag, on_end: Some(on_end), ..Extras::default() };
-    rig.server.start_prepare(request, extras, move |reply| replies.push(Event::Prepared(reply)))
+    let options = PrepareOptions { tag, on_end: Some(on_end), ..PrepareOptions::default() };
+    rig.server.start_prepare(request, options, move |reply| replies.push(Event::Prepared(reply)))
 }
 
 #[test]

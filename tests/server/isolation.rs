@@ -22,10 +22,11 @@ fn a_lease_never_shows_another_principals_bytes() {
         for (first, second) in [(ALICE, BOB), (BOB, ALICE), (ALICE, BOB)] {
             rig.round_trip(first, Get, class).unwrap();
             rig.round_trip(first, Get, class - 100).unwrap();
-            let id = rig.server.prepare(&unaddressed(second, Get, class), Extras::default());
+            let id =
+                rig.server.prepare(&unaddressed(second, Get, class), PrepareOptions::default());
             let lease = rig.server.borrow_staging(Some(id.unwrap().id)).unwrap();
             assert!(lent(&lease).iter().all(|&byte| byte == 0));
-            rig.server.finish_staging(lease.ticket, None).unwrap();
+            rig.server.finish_staging(lease.handle, None).unwrap();
         }
     }
 }
@@ -37,13 +38,13 @@ fn a_view_never_shows_what_another_wrote_past_its_own_size() {
     assert_eq!(alice.write(alice.staging(0), 4096, None), WorkStatus::SUCCESS);
     let view = alice.put(&rig, 0, 10);
     let alices_buffer = view.start;
-    rig.server.finish_put(view.ticket, true).unwrap();
+    rig.server.finish_put(view.handle, true).unwrap();
 
     // Bob's write has the right length but lands late in the buffer, leaving its start unwritten.
     let view = Rogue::publish(&rig, BOB, Put, 2000, 200).put(&rig, 2000, 2000);
     assert_eq!(view.start, alices_buffer);
     assert!(lent(&view).iter().all(|&byte| byte == 0));
-    rig.server.finish_put(view.ticket, false).unwrap();
+    rig.server.finish_put(view.handle, false).unwrap();
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn a_known_address_and_rkey_give_nothing() {
     }
     let lease = rig.server.borrow_staging(victim.id()).unwrap();
     assert!(lent(&lease).iter().all(|&byte| byte == 0));
-    rig.server.finish_staging(lease.ticket, Some((4096, Ok(Labels::default())))).unwrap();
+    rig.server.finish_staging(lease.handle, Some((4096, Ok(ObjectVersion::default())))).unwrap();
     victim.connect().unwrap();
     let reply = rig.server.ready(&victim.ready());
     rig.conclude(victim, reply).unwrap();
@@ -78,7 +79,7 @@ fn a_put_is_frozen_even_by_a_driver_that_ignores_access_flags() {
             lent(&view).fill(1);
             assert_ne!(client.write(client.staging(0), 100, None), WorkStatus::SUCCESS);
             assert_eq!(lent(&view), [1; 100]);
-            rig.server.finish_put(view.ticket, true).unwrap();
+            rig.server.finish_put(view.handle, true).unwrap();
         }
     }
 }
@@ -111,12 +112,13 @@ fn get_memory_shares_no_domain_with_anything_a_peer_can_reach() {
 #[test]
 fn tickets_work_only_once_and_only_where_they_came_from() {
     let (rig, other) = (Rig::new(), Rig::new());
-    let id = rig.server.prepare(&unaddressed(ALICE, Get, 10), Extras::default()).unwrap().id;
+    let id =
+        rig.server.prepare(&unaddressed(ALICE, Get, 10), PrepareOptions::default()).unwrap().id;
     let lease = rig.server.borrow_staging(Some(id)).unwrap();
-    refused(other.server.finish_staging(lease.ticket, None), Status::Stale, "handle");
-    refused(rig.server.finish_put(lease.ticket, true), Status::Stale, "handle");
-    rig.server.finish_staging(lease.ticket, Some((10, Ok(Labels::default())))).unwrap();
-    refused(rig.server.finish_staging(lease.ticket, None), Status::Stale, "spent");
+    refused(other.server.finish_staging(lease.handle, None), Status::Stale, "handle");
+    refused(rig.server.finish_put(lease.handle, true), Status::Stale, "handle");
+    rig.server.finish_staging(lease.handle, Some((10, Ok(ObjectVersion::default())))).unwrap();
+    refused(rig.server.finish_staging(lease.handle, None), Status::Stale, "spent");
     refused(rig.server.borrow_staging(Some(id)), Status::Double, "borrowed");
 }
 

@@ -45,7 +45,7 @@ fn a_warm_session_makes_nothing_maps_nothing_and_calls_two_verbs() {
                     .map(|it| rig.faults.count(Verb::Create(it)))
             };
             let before = (made(), rig.server.stats().pinned_bytes);
-            let prepare = |it: &Prepare<'_>| rig.server.prepare(it, Extras::default());
+            let prepare = |it: &Prepare<'_>| rig.server.prepare(it, PrepareOptions::default());
             let (faults, verbs) = rig.faults.verbs_here(|| {
                 let flow =
                     rig.begin_with(([ALICE, BOB][turn % 2], op), (0, SIZE), prepare).unwrap();
@@ -53,7 +53,7 @@ fn a_warm_session_makes_nothing_maps_nothing_and_calls_two_verbs() {
                 lent(&lease).copy_from_slice(&flow.bytes);
                 let faults = page_faults() - start;
                 rig.server
-                    .finish_staging(lease.ticket, Some((SIZE, Ok(Labels::default()))))
+                    .finish_staging(lease.handle, Some((SIZE, Ok(ObjectVersion::default()))))
                     .unwrap();
                 rig.server.finish_prepare(flow.id(), true).unwrap();
                 rig.complete(flow).unwrap();
@@ -76,10 +76,10 @@ fn principals_who_take_turns_each_keep_their_own_buffer() {
     let rig = Rig::new();
     for turn in 0..6 {
         let request = unaddressed([ALICE, BOB][turn % 2], Get, 1 << 20);
-        let id = rig.server.prepare(&request, Extras::default()).unwrap().id;
+        let id = rig.server.prepare(&request, PrepareOptions::default()).unwrap().id;
         let (lease, mark) = (rig.server.borrow_staging(Some(id)).unwrap(), request.principal.0[0]);
         assert_eq!(std::mem::replace(&mut lent(&lease)[0], mark), if turn < 2 { 0 } else { mark });
-        rig.server.finish_staging(lease.ticket, None).unwrap();
+        rig.server.finish_staging(lease.handle, None).unwrap();
     }
 }
 
@@ -109,7 +109,7 @@ fn pinned_memory_keeps_to_its_limit_and_a_prepare_within_quota_is_never_refused(
                     let size = random.usize(LIMIT as usize / 16..=LIMIT as usize / 4);
                     let request =
                         Prepare { psn: random.u32(..1 << 24), ..unaddressed(who, op, size) };
-                    let reply = rig.server.prepare(&request, Extras::default()).unwrap();
+                    let reply = rig.server.prepare(&request, PrepareOptions::default()).unwrap();
                     assert!(rig.faults.registered_bytes() as u64 <= LIMIT + LIMIT / 4 + 4 * 4096);
                     rig.server.cancel(Some(reply.id), who).unwrap();
                 }
@@ -159,7 +159,7 @@ fn idle_buffers_make_way_for_whatever_else_is_on_the_device() {
     drop(rcgate::client::Client::new(&rig.engine, region).unwrap());
     fill();
     let second = Server::new(&rig.engine, Options::default(), Arc::default());
-    second.prepare(&unaddressed(BOB, Get, 100), Extras::default()).unwrap();
+    second.prepare(&unaddressed(BOB, Get, 100), PrepareOptions::default()).unwrap();
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn a_queue_pair_that_will_not_stop_keeps_its_buffer_until_a_retry_works() {
         assert_eq!((rig.reasons(), rig.server.stats().staged_bytes), (vec![Reason::TimedOut], 0));
         eventually("it is poisoned", || rig.server.stats().poisoned > 0);
         assert_eq!(rig.server.stats().pinned_bytes, 65536);
-        let again = || rig.server.prepare(&unaddressed(BOB, op, 65536), Extras::default());
+        let again = || rig.server.prepare(&unaddressed(BOB, op, 65536), PrepareOptions::default());
         refused(again(), Status::Limit, "not let go");
         rig.faults.heal();
         eventually("the retry frees it", || again().is_ok());

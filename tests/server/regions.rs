@@ -20,9 +20,14 @@ fn publish(
     let source: Vec<_> =
         parts.iter().map(|&(at, len)| Range::new(cache, at, len).unwrap()).collect();
     let bytes: Vec<_> = source.iter().flat_map(|it| it.read(<[u8]>::to_vec).unwrap()).collect();
-    let extras = Extras { source, on_end, labels: Labels::new(b"tag", b"")?, ..Extras::default() };
+    let options = PrepareOptions {
+        source,
+        on_end,
+        version: ObjectVersion::new(b"tag", b"")?,
+        ..PrepareOptions::default()
+    };
     let flow =
-        rig.begin_with((ALICE, Get), (0, bytes.len()), |it| rig.server.prepare(it, extras))?;
+        rig.begin_with((ALICE, Get), (0, bytes.len()), |it| rig.server.prepare(it, options))?;
     rig.server.finish_prepare(flow.id(), true)?;
     Ok(Flow { bytes, ..flow })
 }
@@ -39,7 +44,10 @@ fn ranges_arrive_in_order_with_no_staging_and_no_staging_quota() {
     assert_eq!(rig.server.checksum(flow.id()), Ok(Checksum::of(&flow.bytes)));
     flow.connect().unwrap();
     let reply = rig.server.ready(&flow.ready());
-    assert_eq!(reply, Ok(Final::Done { bytes: 79_002, labels: Labels::new(b"tag", b"").unwrap() }));
+    assert_eq!(
+        reply,
+        Ok(Final::Done { bytes: 79_002, version: ObjectVersion::new(b"tag", b"").unwrap() })
+    );
     rig.conclude(flow, reply).unwrap();
     assert_eq!(rig.server.stats().pinned_bytes, 0);
 }
@@ -58,8 +66,9 @@ fn more_ranges_than_one_write_gathers_need_splitting() {
 fn a_source_that_does_not_fit_its_session_is_refused() {
     let (rig, other) = (Rig::new(), Rig::new());
     let prepare = |op, size, cache: &Arc<Region>| {
-        let extras = Extras { source: vec![Range::new(cache, 0, 10)?], ..Extras::default() };
-        rig.server.prepare(&unaddressed(ALICE, op, size), extras)
+        let options =
+            PrepareOptions { source: vec![Range::new(cache, 0, 10)?], ..PrepareOptions::default() };
+        rig.server.prepare(&unaddressed(ALICE, op, size), options)
     };
     refused(prepare(Get, 11, &cache(&rig)), Status::Arg, "has 10 bytes");
     refused(prepare(Put, 10, &cache(&rig)), Status::Arg, "only a GET");

@@ -18,7 +18,7 @@ fn a_psn_is_never_expected_twice_on_one_qp_number() {
             let psn = if turn < 120 { 1 } else { [0xff_fffe, 0, 5][turn % 3] };
             let op = [Get, Put][turn / 6 % 2];
             let request = Prepare { psn, ..unaddressed(ALICE, op, 3 * 4096) };
-            let reply = rig.server.prepare(&request, Extras::default()).unwrap();
+            let reply = rig.server.prepare(&request, PrepareOptions::default()).unwrap();
             for packet in 0..if op == Put { 3 } else { 1 } {
                 assert!(seen.insert((reply.qpn, (psn + packet) & 0xff_ffff)), "turn {turn}");
             }
@@ -35,7 +35,7 @@ fn a_replayed_put_does_not_reach_the_next_user_of_its_buffer() {
     let client_settings = &[("ack_timeout", "15"), ("retry_count", "2")];
     let rig = Setup { options, client_settings, ..Setup::default() }.open();
     let mut first = Rogue::publish(&rig, ALICE, Put, 100, 1);
-    rig.server.finish_put(first.put(&rig, 0, 100).ticket, true).unwrap();
+    rig.server.finish_put(first.put(&rig, 0, 100).handle, true).unwrap();
 
     let second = Rogue::publish(&rig, BOB, Put, 100, 1);
     assert_eq!(second.reply.staging, first.reply.staging);
@@ -43,7 +43,7 @@ fn a_replayed_put_does_not_reach_the_next_user_of_its_buffer() {
     assert_ne!(first.write(first.staging(0), 100, Some(COOKIE)), WorkStatus::SUCCESS);
     let lease = rig.server.borrow_staging(Some(second.reply.id)).unwrap();
     assert_eq!(lent(&lease), [0; 100]);
-    rig.server.finish_staging(lease.ticket, None).unwrap();
+    rig.server.finish_staging(lease.handle, None).unwrap();
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_finished_put_still_acknowledges_a_repeat_of_its_write() {
     client.rewind(77);
     assert_eq!(client.write(client.staging(0), 100, Some(COOKIE)), WorkStatus::SUCCESS);
     assert_eq!(lent(&view), [1; 100]);
-    rig.server.finish_put(view.ticket, true).unwrap();
+    rig.server.finish_put(view.handle, true).unwrap();
 }
 
 #[test]

@@ -33,7 +33,7 @@ impl Rogue {
         let mut qp = Qp::new(&pd, &cq, shape).unwrap();
         let token = route.token(qp.number()).encode();
         let request = Prepare { psn, cookie: COOKIE, token: &token, ..unaddressed(who, op, size) };
-        let reply = rig.server.prepare(&request, Extras::default()).unwrap();
+        let reply = rig.server.prepare(&request, PrepareOptions::default()).unwrap();
         if op == Put {
             rig.server.finish_prepare(Some(reply.id), true).unwrap();
         }
@@ -64,7 +64,7 @@ impl Rogue {
     }
 
     /// Writes `len` bytes with the cookie at `offset`, and takes the view.
-    pub fn put(&mut self, rig: &Rig, offset: u64, len: u32) -> Loan {
+    pub fn put(&mut self, rig: &Rig, offset: u64, len: u32) -> PinnedBuffer {
         assert_eq!(self.write(self.staging(offset), len, Some(COOKIE)), WorkStatus::SUCCESS);
         rig.server.ready(&self.ready()).unwrap();
         rig.server.put_data(Some(self.reply.id)).unwrap()

@@ -49,7 +49,8 @@ fn many_threads_share_one_server_and_one_client() {
 #[test]
 fn the_message_limit_is_exact_and_is_checked_after_the_quota() {
     let rig = Setup { faults: with_message_limit(65536), ..Setup::default() }.open();
-    let prepare = |op, size| rig.server.prepare(&unaddressed(ALICE, op, size), Extras::default());
+    let prepare =
+        |op, size| rig.server.prepare(&unaddressed(ALICE, op, size), PrepareOptions::default());
     for op in [Get, Put] {
         rig.round_trip(ALICE, op, 65535).unwrap();
         rig.round_trip(ALICE, op, 65536).unwrap();

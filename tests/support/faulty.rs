@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
-use rcgate::base::{Error, Qpn, Result, Status};
+use rcgate::base::{Error, Mutex, MutexGuard, Qpn, Result, Status};
 use rcgate::device::*;
 use rcgate::engine::{Config, Engine};
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use rcgate::base::{Moment, Op, Principal, Result, Rkey, SessionId};
+use rcgate::base::{Moment, Mutex, Op, Principal, Result, Rkey, SessionId};
 use rcgate::client::{Answer, Client, Receipt, Transfer};
 use rcgate::device::Remote;
 use rcgate::engine::{Config, Engine};
@@ -89,7 +88,7 @@ pub fn unaddressed(who: Principal, op: Op, size: usize) -> Prepare<'static> {
     Prepare { principal: who, op, target: b"/b/k", offset: 0, size, psn: 7, cookie: 9, token: b"" }
 }
 
-pub fn lent<'a>(loan: &Loan) -> &'a mut [u8] {
+pub fn lent<'a>(loan: &PinnedBuffer) -> &'a mut [u8] {
     // SAFETY: tests use it only until they hand the loan's ticket back.
     unsafe { std::slice::from_raw_parts_mut(loan.start, loan.len) }
 }
@@ -147,7 +146,8 @@ impl Rig {
 
     /// Takes a session as far as the reply to its PREPARE.
     pub fn publish_at(&self, who: Principal, op: Op, offset: usize, size: usize) -> Result<Flow> {
-        let prepare = |request: &Prepare<'_>| self.server.prepare(request, Extras::default());
+        let prepare =
+            |request: &Prepare<'_>| self.server.prepare(request, PrepareOptions::default());
         let flow = self.begin_with((who, op), (offset, size), prepare)?;
         self.stage(&flow)?;
         Ok(flow)
@@ -161,7 +161,8 @@ impl Rig {
         if flow.op == Op::Get {
             let lease = self.server.borrow_staging(flow.id())?;
             lent(&lease).copy_from_slice(&flow.bytes);
-            self.server.finish_staging(lease.ticket, Some((lease.len, Labels::new(b"e", b"v"))))?;
+            self.server
+                .finish_staging(lease.handle, Some((lease.len, ObjectVersion::new(b"e", b"v"))))?;
         }
         self.server.finish_prepare(flow.id(), true)
     }
@@ -183,7 +184,7 @@ impl Rig {
                 let view = self.server.put_data(flow.id());
                 let view = view.inspect_err(|_| _ = self.server.finish_final(flow.id()))?;
                 assert!(lent(&view) == flow.bytes, "the PUT's bytes are wrong");
-                self.server.finish_put(view.ticket, true)?;
+                self.server.finish_put(view.handle, true)?;
             }
             _ => _ = self.server.cancel(flow.id(), flow.who),
         }

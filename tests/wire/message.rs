@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use rcgate::base::{Result, Status};
-use rcgate::wire::{Headers, Sink};
+use rcgate::wire::{HeaderWriter, Headers};
 
 pub const SESSION: &str = "00112233445566778899aabbccddeeff";
 pub const TOKEN: &str =
@@ -21,9 +21,9 @@ impl Message {
         headers.iter().fold(start, |message, (name, value)| message.with(name, value))
     }
 
-    pub fn written(write: impl FnOnce(&mut Sink<'_>) -> Result<()>) -> Self {
+    pub fn written(write: impl FnOnce(&mut HeaderWriter<'_>) -> Result<()>) -> Self {
         let mut headers = Vec::new();
-        write(&mut Sink(&mut |name, value| {
+        write(&mut HeaderWriter(&mut |name, value| {
             headers.push((name.to_str().unwrap().into(), value.to_str().unwrap().into()));
         }))
         .unwrap();

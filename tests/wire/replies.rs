@@ -1,13 +1,15 @@
 //! The reply to PREPARE, FINAL, and the decline.
 
 use rcgate::base::{Psn, Qpn, Rkey, SessionId};
-use rcgate::wire::{Capabilities, Final, Prepared, Sink, Token, is_declined, write_decline};
+use rcgate::wire::{
+    Capabilities, FinalHeaders, HeaderWriter, PreparedHeaders, Token, is_declined, write_decline,
+};
 
 use crate::message::{Message, SESSION, TOKEN, assert_refused};
 
 const MULTIPART: Capabilities = Capabilities { multipart: true };
 
-const FINAL: Final<'_> = Final {
+const FINAL: FinalHeaders<'_> = FinalHeaders {
     cookie: 0xc0_ffee,
     bytes: 9,
     etag: b"\"tag\"",
@@ -16,7 +18,7 @@ const FINAL: Final<'_> = Final {
     capabilities: MULTIPART,
 };
 
-fn prepared() -> (Message, Prepared) {
+fn prepared() -> (Message, PreparedHeaders) {
     let message = Message::new(&[
         ("reply", &format!("200:{TOKEN}")),
         ("session", SESSION),
@@ -26,7 +28,7 @@ fn prepared() -> (Message, Prepared) {
         ("mr-rkey", "beef"),
         ("capabilities", "mp"),
     ]);
-    let values = Prepared {
+    let values = PreparedHeaders {
         session: SessionId::parse(SESSION.as_bytes()).unwrap(),
         token: Token::parse(TOKEN.as_bytes()).unwrap().unwrap(),
         qpn: Qpn::new(0x2a).unwrap(),
@@ -38,9 +40,9 @@ fn prepared() -> (Message, Prepared) {
     (message, values)
 }
 
-fn written(write: impl FnOnce(&mut Sink<'_>)) -> Message {
-    Message::written(|sink| {
-        write(sink);
+fn written(write: impl FnOnce(&mut HeaderWriter<'_>)) -> Message {
+    Message::written(|writer| {
+        write(writer);
         Ok(())
     })
 }
@@ -57,35 +59,40 @@ fn final_reply() -> Message {
 #[test]
 fn only_a_puts_reply_names_a_buffer() {
     let (message, put) = prepared();
-    assert_eq!(written(|sink| put.write(sink)), message);
-    let get = Prepared { addr: 0, rkey: Rkey(0), ..put };
-    assert_eq!(written(|sink| get.write(sink)), message.without("mr-addr").without("mr-rkey"));
+    assert_eq!(written(|writer| put.write(writer)), message);
+    let get = PreparedHeaders { addr: 0, rkey: Rkey(0), ..put };
+    assert_eq!(written(|writer| get.write(writer)), message.without("mr-addr").without("mr-rkey"));
 }
 
 #[test]
 fn every_form_of_the_reply_to_prepare_is_read() {
     let (message, values) = prepared();
     for form in [message.shouted(), message.without("qpn"), message.with("capabilities", "x, mp")] {
-        assert_eq!(form.read(Prepared::read), Ok(values), "{form:?}");
+        assert_eq!(form.read(PreparedHeaders::read), Ok(values), "{form:?}");
     }
     let zero_based = message.with("mr-addr", "0");
-    assert_eq!(zero_based.read(Prepared::read), Ok(Prepared { addr: 0, ..values }));
+    assert_eq!(zero_based.read(PreparedHeaders::read), Ok(PreparedHeaders { addr: 0, ..values }));
     assert!(
-        !message.with("capabilities", "mpx").read(Prepared::read).unwrap().capabilities.multipart
+        !message
+            .with("capabilities", "mpx")
+            .read(PreparedHeaders::read)
+            .unwrap()
+            .capabilities
+            .multipart
     );
-    assert_refused(message.with("reply", "501").read(Prepared::read), "reply", "200:");
-    assert_refused(message.without("session").read(Prepared::read), "session", "missing");
+    assert_refused(message.with("reply", "501").read(PreparedHeaders::read), "reply", "200:");
+    assert_refused(message.without("session").read(PreparedHeaders::read), "session", "missing");
 }
 
 #[test]
 fn final_carries_what_it_has_and_no_more() {
-    assert_eq!(Message::written(|sink| FINAL.write(sink)), final_reply());
-    assert_eq!(final_reply().read(Final::read), Ok(FINAL));
+    assert_eq!(Message::written(|writer| FINAL.write(writer)), final_reply());
+    assert_eq!(final_reply().read(FinalHeaders::read), Ok(FINAL));
 
-    let bare = Final { cookie: 1, bytes: 9, ..Final::default() };
+    let bare = FinalHeaders { cookie: 1, bytes: 9, ..FinalHeaders::default() };
     let message = Message::new(&[("cookie", "00000001"), ("bytes-transferred", "9")]);
-    assert_eq!(Message::written(|sink| bare.write(sink)), message);
-    assert_eq!(message.read(Final::read), Ok(bare));
+    assert_eq!(Message::written(|writer| bare.write(writer)), message);
+    assert_eq!(message.read(FinalHeaders::read), Ok(bare));
 }
 
 #[test]
@@ -94,11 +101,11 @@ fn checksums_travel_big_endian_in_base64() {
         [(0x6482_d367_eb22_b64e, "ZILTZ+sitk4="), (0xc0dd_ba73_02ec_a3ac, "wN26cwLso6w=")]
     {
         let message = final_reply().with("checksum", &format!("crc64nvme  {text}"));
-        assert_eq!(message.read(Final::read).unwrap().checksum, Some(value));
+        assert_eq!(message.read(FinalHeaders::read).unwrap().checksum, Some(value));
     }
     for text in ["CRC32 AAAAAA==", "CRC64NVME", "CRC64NVME AAAAAA==", "CRC64NVME AAAAAAAAAAAA"] {
         assert_refused(
-            final_reply().with("checksum", text).read(Final::read),
+            final_reply().with("checksum", text).read(FinalHeaders::read),
             "checksum",
             "8 bytes",
         );
@@ -109,20 +116,20 @@ fn checksums_travel_big_endian_in_base64() {
 fn no_byte_of_an_etag_or_version_breaks_out_of_its_header() {
     for byte in 0..=u8::MAX {
         let text = [byte; 127];
-        let reply = Final { etag: &text, version_id: &text, ..FINAL };
-        for (_, value) in Message::written(|sink| reply.write(sink)).0 {
+        let reply = FinalHeaders { etag: &text, version_id: &text, ..FINAL };
+        for (_, value) in Message::written(|writer| reply.write(writer)).0 {
             assert!(value.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{value:?}");
         }
     }
-    let reply = Final { etag: b"a\r\nSet-Cookie: b", ..FINAL };
-    let message = Message::written(|sink| reply.write(sink));
-    assert_eq!(message.read(Final::read).unwrap().etag, b"a%0D%0ASet-Cookie: b");
+    let reply = FinalHeaders { etag: b"a\r\nSet-Cookie: b", ..FINAL };
+    let message = Message::written(|writer| reply.write(writer));
+    assert_eq!(message.read(FinalHeaders::read).unwrap().etag, b"a%0D%0ASet-Cookie: b");
 }
 
 #[test]
 fn an_etag_that_would_not_fit_its_field_is_refused() {
     let message = final_reply().with("etag", &"e".repeat(128));
-    assert_refused(message.read(Final::read), "etag", "limit is 127");
+    assert_refused(message.read(FinalHeaders::read), "etag", "limit is 127");
 }
 
 #[test]

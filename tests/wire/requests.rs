@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rcgate::base::{Op, Psn, Qpn, Rkey};
-use rcgate::wire::{Cancel, Prepare, Ready, Route, Sink};
+use rcgate::wire::{CancelHeaders, HeaderWriter, PrepareHeaders, ReadyHeaders, RequestKind};
 
 use crate::message::{DC_TOKEN, Message, SESSION, TOKEN, assert_refused};
 
@@ -29,8 +29,8 @@ fn ready() -> Message {
     ])
 }
 
-fn prepare_values() -> Prepare<'static> {
-    Prepare {
+fn prepare_values() -> PrepareHeaders<'static> {
+    PrepareHeaders {
         op: Op::Get,
         target: b"/bucket/a%20key",
         offset: 5_000_000_000,
@@ -43,13 +43,13 @@ fn prepare_values() -> Prepare<'static> {
 
 /// What we would send for a PREPARE that we have read.
 fn tidied(message: &Message) -> Message {
-    Message::written(|sink| message.read(Prepare::read)?.write(sink))
+    Message::written(|writer| message.read(PrepareHeaders::read)?.write(writer))
 }
 
 #[test]
 fn prepare_is_written_in_the_form_that_every_gateway_reads() {
-    assert_eq!(Message::written(|sink| prepare_values().write(sink)), prepare());
-    assert_eq!(prepare().read(Prepare::read), Ok(prepare_values()));
+    assert_eq!(Message::written(|writer| prepare_values().write(writer)), prepare());
+    assert_eq!(prepare().read(PrepareHeaders::read), Ok(prepare_values()));
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn every_form_of_prepare_is_read() {
     for form in forms {
         assert_eq!(tidied(&form), prepare(), "{form:?}");
     }
-    assert_eq!(prepare().without("offset").read(Prepare::read).unwrap().offset, 0);
+    assert_eq!(prepare().without("offset").read(PrepareHeaders::read).unwrap().offset, 0);
     let zeros = prepare().with("token", &"0".repeat(88));
     assert_eq!(tidied(&prepare().without("token")), tidied(&zeros));
 }
@@ -92,19 +92,27 @@ fn a_refused_prepare_names_the_header_and_the_fault() {
         ("offset", "9223372036854775807", "ends past"),
     ];
     for (name, value, fault) in cases {
-        assert_refused(prepare().with(name, value).read(Prepare::read), name, fault);
+        assert_refused(prepare().with(name, value).read(PrepareHeaders::read), name, fault);
     }
     for name in ["protocol", "psn", "cookie", "op", "target", "size"] {
-        assert_refused(prepare().without(name).read(Prepare::read), name, "missing");
+        assert_refused(prepare().without(name).read(PrepareHeaders::read), name, "missing");
     }
-    assert_refused(prepare().plus("X-Amz-Rdma-Size", "4096").read(Prepare::read), "size", "repeat");
-    assert_refused(prepare().with("op", "PUT").read(Prepare::read), "offset", "PUT's must be 0");
+    assert_refused(
+        prepare().plus("X-Amz-Rdma-Size", "4096").read(PrepareHeaders::read),
+        "size",
+        "repeat",
+    );
+    assert_refused(
+        prepare().with("op", "PUT").read(PrepareHeaders::read),
+        "offset",
+        "PUT's must be 0",
+    );
 }
 
 #[test]
 fn a_target_cannot_break_out_of_its_header() {
-    let request = Prepare { target: b"/bucket/key\r\nHost: elsewhere", ..prepare_values() };
-    let result = request.write(&mut Sink(&mut |_, _| panic!("a header was written")));
+    let request = PrepareHeaders { target: b"/bucket/key\r\nHost: elsewhere", ..prepare_values() };
+    let result = request.write(&mut HeaderWriter(&mut |_, _| panic!("a header was written")));
     assert_refused(result, "target", "control character");
 }
 
@@ -115,26 +123,32 @@ fn the_longest_target_is_written_and_one_that_grows_past_it_is_refused() {
     assert_eq!(tidied(&prepare().with("target", &longest)).get("target"), longest);
 
     let grows = format!("/b/k{}k", " ".repeat(681));
-    let request = Prepare { target: grows.as_bytes(), ..prepare_values() };
-    assert_refused(request.write(&mut Sink(&mut |_, _| ())), "target", "limit is 2047");
+    let request = PrepareHeaders { target: grows.as_bytes(), ..prepare_values() };
+    assert_refused(request.write(&mut HeaderWriter(&mut |_, _| ())), "target", "limit is 2047");
 }
 
 #[test]
 fn every_form_of_ready_is_read() {
     let (qpn, addr, rkey) = (Qpn::new(0x2a).unwrap(), 0x7f00_0000_1000, Rkey(0xbeef));
-    let values = Ready { session: SESSION.as_bytes(), cookie: 0xc0_ffee, qpn, addr, rkey };
-    assert_eq!(Message::written(|sink| values.write(sink)), ready());
-    assert_eq!(Message::written(|sink| ready().shouted().read(Ready::read)?.write(sink)), ready());
+    let values = ReadyHeaders { session: SESSION.as_bytes(), cookie: 0xc0_ffee, qpn, addr, rkey };
+    assert_eq!(Message::written(|writer| values.write(writer)), ready());
+    assert_eq!(
+        Message::written(|writer| ready().shouted().read(ReadyHeaders::read)?.write(writer)),
+        ready()
+    );
 
     let padded = ready()
         .with("qpn", "000000000000002a")
         .with("mr-addr", "00007f0000001000")
         .with("mr-rkey", "000000000000beef");
-    assert_eq!(padded.read(Ready::read), Ok(values));
+    assert_eq!(padded.read(ReadyHeaders::read), Ok(values));
 
-    let of_a_put = Ok(Ready { addr: 0, rkey: Rkey(0), ..values });
-    assert_eq!(ready().without("mr-addr").without("mr-rkey").read(Ready::read), of_a_put);
-    assert_eq!(ready().with("mr-addr", "0").with("mr-rkey", "0").read(Ready::read), of_a_put);
+    let of_a_put = Ok(ReadyHeaders { addr: 0, rkey: Rkey(0), ..values });
+    assert_eq!(ready().without("mr-addr").without("mr-rkey").read(ReadyHeaders::read), of_a_put);
+    assert_eq!(
+        ready().with("mr-addr", "0").with("mr-rkey", "0").read(ReadyHeaders::read),
+        of_a_put
+    );
 }
 
 #[test]
@@ -148,31 +162,31 @@ fn a_refused_ready_names_the_header_and_the_fault() {
         ("mr-rkey", "100000000", "to ffffffff"),
     ];
     for (name, value, fault) in cases {
-        assert_refused(ready().with(name, value).read(Ready::read), name, fault);
+        assert_refused(ready().with(name, value).read(ReadyHeaders::read), name, fault);
     }
 }
 
 #[test]
 fn cancel_needs_only_its_session() {
     let (cancel, values) =
-        (Message::new(&[("session", SESSION)]), Cancel { session: SESSION.as_bytes() });
-    assert_eq!(Message::written(|sink| values.write(sink)), cancel);
-    assert_eq!(cancel.with("cookie", "00000000").read(Cancel::read), Ok(values));
+        (Message::new(&[("session", SESSION)]), CancelHeaders { session: SESSION.as_bytes() });
+    assert_eq!(Message::written(|writer| values.write(writer)), cancel);
+    assert_eq!(cancel.with("cookie", "00000000").read(CancelHeaders::read), Ok(values));
 }
 
 #[test]
 fn other_protocols_and_transports_are_declined() {
     let route = |method: &str, path: &str, message: Message| {
-        message.read(|headers| Route::of(method.as_bytes(), path.as_bytes(), headers)).ok()
+        message.read(|headers| RequestKind::of(method.as_bytes(), path.as_bytes(), headers)).ok()
     };
     let on_prepare = |message| route("POST", "/.hipobj-rc/prepare", message);
-    assert_eq!(on_prepare(prepare().shouted()), Some(Route::Prepare));
-    assert_eq!(on_prepare(prepare().with("token", &"0".repeat(88))), Some(Route::Prepare));
-    assert_eq!(route("POST", "/.hipobj-rc/ready?", ready()), Some(Route::Ready));
-    assert_eq!(route("POST", "/.hipobj-rc/cancel", ready()), Some(Route::Cancel));
+    assert_eq!(on_prepare(prepare().shouted()), Some(RequestKind::Prepare));
+    assert_eq!(on_prepare(prepare().with("token", &"0".repeat(88))), Some(RequestKind::Prepare));
+    assert_eq!(route("POST", "/.hipobj-rc/ready?", ready()), Some(RequestKind::Ready));
+    assert_eq!(route("POST", "/.hipobj-rc/cancel", ready()), Some(RequestKind::Cancel));
     assert_eq!(route("GET", "/.hipobj-rc/ready", ready()), None);
     assert_eq!(route("POST", "/.hipobj-rc/other", ready()), None);
-    assert_eq!(route("PUT", "/bucket/key", Message::default()), Some(Route::Plain));
+    assert_eq!(route("PUT", "/bucket/key", Message::default()), Some(RequestKind::Plain));
 
     let declined = [
         on_prepare(prepare().without("protocol")),
@@ -182,7 +196,7 @@ fn other_protocols_and_transports_are_declined() {
         route("PUT", "/bucket/key", Message::default().with("token", TOKEN)),
         route("GET", "/bucket/key", Message::default().with("token", DC_TOKEN)),
     ];
-    assert_eq!(declined, [Some(Route::Decline); 6]);
+    assert_eq!(declined, [Some(RequestKind::Decline); 6]);
 }
 
 proptest! {
@@ -195,7 +209,7 @@ proptest! {
     ) {
         let mut message = prepare();
         message.0[index].1 = value;
-        if message.read(Prepare::read).is_ok() {
+        if message.read(PrepareHeaders::read).is_ok() {
             prop_assert_eq!(tidied(&tidied(&message)), tidied(&message));
         }
     }

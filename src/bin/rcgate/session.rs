@@ -7,7 +7,7 @@ use rcgate::base::{Moment, Op, Principal, Psn, Qpn, Rkey, SessionId};
 use rcgate::client::{Answer, Client, Receipt};
 use rcgate::device::Remote;
 use rcgate::memory::Range;
-use rcgate::server::{Extras, Final, Labels, Prepare, Ready, Server};
+use rcgate::server::{Final, ObjectVersion, Prepare, PrepareOptions, Ready, Server};
 use rcgate::wire::Token;
 use serde::{Deserialize, Serialize};
 
@@ -121,7 +121,7 @@ impl Desk {
 
     fn conclude(&self, id: Option<SessionId>) -> Result<()> {
         match self.kind {
-            Kind::Put => Ok(self.server.finish_put(self.server.put_data(id)?.ticket, true)?),
+            Kind::Put => Ok(self.server.finish_put(self.server.put_data(id)?.handle, true)?),
             _ => Ok(self.server.finish_final(id)?),
         }
     }
@@ -141,11 +141,13 @@ impl Gateway for Desk {
         let (op, size, token) = (self.kind.op(), self.size, request.token.as_bytes());
         let prepare = Prepare { principal, op, target: b"/", offset: 0, size, psn, cookie, token };
         let source = self.object.iter().filter(|_| self.kind == Kind::Get).cloned().collect();
-        let prepared = self.server.prepare(&prepare, Extras { source, ..Extras::default() })?;
+        let prepared = self
+            .server
+            .prepare(&prepare, PrepareOptions { source, ..PrepareOptions::default() })?;
         let id = Some(prepared.id);
         self.open = Some(Ready { principal, id, cookie, qpn: 0, buffer: TOKENS_BUFFER });
         if let (Kind::StagedGet, Some(object)) = (self.kind, &self.object) {
-            object.read(|bytes| self.server.stage(id, bytes, Labels::default()))??;
+            object.read(|bytes| self.server.stage(id, bytes, ObjectVersion::default()))??;
         }
         self.server.finish_prepare(id, true)?;
         Ok(PrepareReply {

@@ -7,13 +7,12 @@ mod progress;
 use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
-use parking_lot::Mutex;
 
 pub use batch::{Answer, Batch, Fetch};
 use progress::Progress;
 
-use crate::base::{Principal, Result, bail, report};
-use crate::engine::{Engine, Exposure, Fabric, Rail, Staging, StagingPool};
+use crate::base::{Mutex, Principal, Result, bail, report};
+use crate::engine::{BufferKind, Engine, Fabric, Rail, StagingBuffer, StagingPool};
 use crate::link::{Call, Service};
 use crate::memory::{Grant, QuotaLimits, Quotas, Usage, size_class};
 
@@ -47,7 +46,7 @@ struct Stock {
 
 /// A staging buffer, which goes back before its quota does.
 struct Buffer {
-    staging: Staging,
+    staging: StagingBuffer,
     _grant: Grant<()>,
 }
 
@@ -112,7 +111,7 @@ impl Desk {
         let rounded = if len <= 1 << 46 { size_class(len as usize) as u64 } else { u64::MAX };
         let grant = quotas.admit(self.principal, bytes(rounded), ())?;
         let staging = fabric
-            .with_room(|| pool.take(rail, Exposure::Private, len as usize, self.principal))?;
+            .with_room(|| pool.take(rail, BufferKind::Private, len as usize, self.principal))?;
         Ok(Box::new(Buffer { staging, _grant: grant }))
     }
 }

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use parking_lot::Mutex;
-
 use super::{Buffer, Desk};
-use crate::base::{Error, Result, bail, error};
+use crate::base::{Error, Mutex, Result, bail, error};
 use crate::blocks::wire::{KeyResult, Request, Verb};
 use crate::link::{Call, Direction};
 

@@ -5,10 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
 use std::{io, mem};
 
-use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::base::{Result, bail};
+use crate::base::{Mutex, Result, bail};
 use crate::device::{Completion, Completions, Event, Opcode, WorkStatus};
 
 /// The events of all a device's queues.

@@ -14,11 +14,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{Timespec, epoll};
 
 use super::network::TIMERS;
 use super::state::State;
+use crate::base::{FairMutex, Mutex, MutexGuard};
 
 const EVENTS_PER_TURN: usize = 64;
 /// The other turns of a run of polling go straight to the connection that was last heard.
@@ -39,7 +39,7 @@ struct Poller {
 }
 
 pub struct Progress {
-    state: Mutex<State>,
+    state: FairMutex<State>,
     epoll: Arc<OwnedFd>,
     /// Held by the one poller that does the work, so that the others keep out of posters' way.
     poller: Mutex<Poller>,
@@ -57,7 +57,7 @@ impl Progress {
         let state = State::new(address)?;
         Ok(Self {
             epoll: state.port.network.epoll.clone(),
-            state: Mutex::new(state),
+            state: FairMutex::new(state),
             poller: Mutex::default(),
             opened: Instant::now(),
             run_began: AtomicU64::new(0),
@@ -141,9 +141,7 @@ impl Progress {
         // Timers go last, so that nobody gives up on a reply that has arrived.
         events.sort_unstable_by_key(|event| event.data.u64() == TIMERS);
         for index in 0..events.len().max(1) {
-            let mut state = self.lock();
-            state.turn(events.get(index));
-            MutexGuard::unlock_fair(state);
+            self.lock().turn(events.get(index));
         }
     }
 

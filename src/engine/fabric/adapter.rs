@@ -3,14 +3,12 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
-
-use super::retired::Retired;
+use super::retired::RetiredRing;
 use super::spin::Spinner;
 use super::watched_cq::Signals;
-use crate::base::{Error, Moment, Result, bail, report};
+use crate::base::{Error, Moment, Mutex, Result, RwLock, bail, report};
 use crate::device::{Device, Driver, Event, Pd, PortInfo, PortState};
-use crate::engine::{Chore, Config, Runtime, Watch};
+use crate::engine::{BackgroundJob, Config, Runtime, Watch};
 
 const REQUERY_MS: u64 = 1000;
 const FIRST_RETRY_MS: u64 = 10;
@@ -29,13 +27,13 @@ pub struct Adapter {
     pub runtime: Arc<Runtime>,
     /// For a caller's thread that is waiting on this device.
     pub spinner: Spinner,
-    pub(in crate::engine) retired: Arc<Retired>,
+    pub(in crate::engine) retired: Arc<RetiredRing>,
     pub(super) signals: Signals,
     pub(super) ports: Vec<(u8, RwLock<PortInfo>)>,
     lost: AtomicBool,
     watches: Mutex<Vec<Watch>>,
-    port_refresh: Chore,
-    poison_retry: Chore,
+    port_refresh: BackgroundJob,
+    poison_retry: BackgroundJob,
     retry_ms: AtomicU64,
 }
 
@@ -53,7 +51,7 @@ impl Adapter {
         let query = |&port: &u8| Ok((port, RwLock::new(device.backend().query_port(port)?)));
         let (ports, pd) = (ports.iter().map(query).collect::<Result<_>>()?, Pd::new(&device)?);
         let adapter = Arc::new_cyclic(|adapter| Self {
-            retired: Retired::new(config.ring_size, &info.limits, runtime),
+            retired: RetiredRing::new(config.ring_size, &info.limits, runtime),
             device: device.clone(),
             pd,
             config: config.clone(),
@@ -63,8 +61,8 @@ impl Adapter {
             ports,
             lost: AtomicBool::new(false),
             watches: Mutex::default(),
-            port_refresh: runtime.chore(adapter, Self::refresh_ports),
-            poison_retry: runtime.chore(adapter, Self::retry_poisoned),
+            port_refresh: runtime.background_job(adapter, Self::refresh_ports),
+            poison_retry: runtime.background_job(adapter, Self::retry_poisoned),
             retry_ms: AtomicU64::new(FIRST_RETRY_MS),
         });
         let weak = Arc::downgrade(&adapter);
@@ -100,12 +98,12 @@ impl Adapter {
     }
 
     /// Has the ports read again shortly. Not every change raises an event: a new MTU need not.
-    pub fn doubt_ports(&self) {
+    pub fn recheck_ports(&self) {
         self.port_refresh.run_by(Moment::now().after(50));
     }
 
     pub(super) fn make_room(&self) {
-        self.retired.release_ballast();
+        self.retired.release_held_qps();
         self.device.retry_poisoned();
     }
 
@@ -159,7 +157,7 @@ impl Adapter {
     fn note_poison(&self, failure: &Error) {
         // From the reactor, since whoever dropped the object may be holding a lock.
         let (logger, failure) = (self.runtime.logger.clone(), failure.clone());
-        self.runtime.errand(move || {
+        self.runtime.run_on_reactor(move || {
             report!(logger, Error, "{failure}; it keeps its memory until a retry works");
         });
         self.poison_retry.run_by(Moment::now().after(self.retry_ms.load(SeqCst)));

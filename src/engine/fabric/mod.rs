@@ -2,7 +2,7 @@
 
 mod adapter;
 mod discover;
-mod lasting_qp;
+mod link_qp;
 mod rail;
 mod retired;
 mod route;
@@ -11,21 +11,19 @@ mod watched_cq;
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 pub use adapter::Adapter;
 pub use discover::Opener;
 pub(super) use discover::open_devices;
-pub use lasting_qp::LastingQp;
+pub use link_qp::LinkQp;
 pub use rail::Rail;
-pub(super) use retired::Booking;
+pub(super) use retired::ReservedRuns;
 pub use route::{Address, Route};
 pub(super) use spin::POLLS_BETWEEN_CLOCK_READS;
 pub use spin::Spinner;
-pub use watched_cq::{Interrupt, Patience, WatchedCq};
+pub use watched_cq::{Interrupt, WaitMode, WatchedCq};
 
-use super::{Config, LanePool, Role, Runtime, StagingPool};
-use crate::base::{Result, Status};
+use super::{Config, QpPool, QpRole, Runtime, StagingPool};
+use crate::base::{Mutex, Result, Status};
 use crate::device::Device;
 use crate::memory::{Area, Region};
 
@@ -40,7 +38,7 @@ pub struct Fabric {
     /// One for each port.
     pub rails: Vec<Arc<Rail>>,
     /// For each rail, queue pairs that send from its adapter's shared domain.
-    pub senders: Vec<Arc<LanePool>>,
+    pub senders: Vec<Arc<QpPool>>,
     /// The pools of every server on it, which all draw on one locked-memory limit.
     staging: Mutex<Vec<Weak<StagingPool>>>,
 }
@@ -60,7 +58,7 @@ impl Fabric {
             }
             adapters.push(adapter);
         }
-        let pool = |rail: &Arc<Rail>| LanePool::new(rail, &rail.adapter.pd, Role::Sender);
+        let pool = |rail: &Arc<Rail>| QpPool::new(rail, &rail.adapter.pd, QpRole::Sender);
         let senders = rails.iter().map(pool).collect();
         Ok(Self { config, runtime, adapters, rails, senders, staging: Mutex::default() })
     }
@@ -88,7 +86,7 @@ impl Fabric {
         self.adapters.iter().for_each(|adapter| adapter.make_room());
     }
 
-    pub(super) fn enrol(&self, pool: &Arc<StagingPool>) {
+    pub(super) fn add_user(&self, pool: &Arc<StagingPool>) {
         let mut staging = self.staging.lock();
         staging.retain(|pool| pool.strong_count() > 0);
         staging.push(Arc::downgrade(pool));

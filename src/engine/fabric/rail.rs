@@ -4,10 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use parking_lot::RwLockReadGuard;
-
 use super::Adapter;
-use crate::base::{Gid, Result, bail, error};
+use crate::base::{Gid, Result, RwLockReadGuard, bail, error};
 use crate::device::{
     Access, Driver, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid,
 };

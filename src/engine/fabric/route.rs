@@ -62,7 +62,7 @@ impl Fabric {
 
     #[cold]
     fn no_route(&self, peer: Option<Gid>) -> Error {
-        self.adapters.iter().for_each(|adapter| adapter.doubt_ports());
+        self.adapters.iter().for_each(|adapter| adapter.recheck_ports());
         let names: Vec<_> = self.rails.iter().map(ToString::to_string).collect();
         let names = names.join(", ");
         match peer {

@@ -7,17 +7,16 @@ use std::task::{Context, Poll};
 
 use atomic_waker::AtomicWaker;
 use hashbrown::HashMap;
-use parking_lot::Mutex;
 
 use super::Adapter;
-use crate::base::{Error, Result, error};
+use crate::base::{Error, Mutex, Result, error};
 use crate::device::{Completions, Cq, Driver};
 
 const TURNS_BEFORE_ARMING: usize = 2;
 
 /// Whose thread is waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
+pub enum WaitMode {
     /// The caller's, which has nothing else to do: it spins first.
     Spin,
     /// One of ours, with other work waiting.
@@ -103,14 +102,14 @@ impl WatchedCq {
     pub async fn wait(
         &self,
         out: &mut Completions,
-        patience: Patience,
+        wait_mode: WaitMode,
         interrupt: &Interrupt,
     ) -> Result<()> {
         let mut turns = TURNS_BEFORE_ARMING;
-        match patience {
-            Patience::Spin => self.spin(out, interrupt)?,
+        match wait_mode {
+            WaitMode::Spin => self.spin(out, interrupt)?,
             // By its next turn it has usually completed, with no interrupt and no wake-up.
-            Patience::Yield => {
+            WaitMode::Yield => {
                 while turns > 0 && out.is_empty() && self.adapter.runtime.let_others_run().await {
                     turns -= 1;
                     self.cq.poll(out)?;
@@ -125,7 +124,7 @@ impl WatchedCq {
             if interrupt.is_raised() {
                 return Poll::Ready(Ok(()));
             }
-            self.poll_or_sleep(context, out, patience)
+            self.poll_or_sleep(context, out, wait_mode)
         })
         .await
     }
@@ -135,12 +134,12 @@ impl WatchedCq {
         &self,
         context: &mut Context<'_>,
         out: &mut Completions,
-        patience: Patience,
+        wait_mode: WaitMode,
     ) -> Poll<Result<()>> {
         self.signal.waker.register(context.waker());
         self.cq.poll(out)?;
         if out.is_empty() && !self.signal.armed.swap(true, SeqCst) {
-            self.arm(patience);
+            self.arm(wait_mode);
             self.cq.poll(out)?;
         }
         if !out.is_empty() {
@@ -152,7 +151,7 @@ impl WatchedCq {
         self.signal.failure.lock().take().map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
     }
 
-    fn arm(&self, patience: Patience) {
+    fn arm(&self, wait_mode: WaitMode) {
         fn arm(cq: &Cq, signal: &Signal) {
             if let Err(failure) = cq.arm() {
                 signal.armed.store(false, SeqCst);
@@ -160,11 +159,11 @@ impl WatchedCq {
             }
         }
         // On Soft-RoCE arming is a kernel call, which a request's thread leaves to the reactor.
-        if patience == Patience::Yield || self.adapter.device.info().driver != Driver::Rxe {
+        if wait_mode == WaitMode::Yield || self.adapter.device.info().driver != Driver::Rxe {
             return arm(&self.cq, &self.signal);
         }
         let (cq, signal) = (self.cq.clone(), self.signal.clone());
-        self.adapter.runtime.errand(move || {
+        self.adapter.runtime.run_on_reactor(move || {
             arm(&cq, &signal);
             signal.waker.wake();
         });

@@ -1,10 +1,10 @@
 //! Our threads: a reactor that only ever waits, and workers for whatever may block.
 
-mod alarm;
-mod bell;
+mod background;
 mod blocking;
-mod chore;
+mod event_fd;
 mod reactor;
+mod timer;
 mod workers;
 
 use std::future::poll_fn;
@@ -12,19 +12,19 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::thread::available_parallelism;
 
-pub use alarm::Alarm;
-pub(super) use bell::Bell;
+pub use background::BackgroundJob;
 pub use blocking::{block_on, block_until};
-pub use chore::Chore;
+pub(super) use event_fd::EventFd;
 use reactor::Reactor;
 pub use reactor::Watch;
+pub use timer::Timer;
 use workers::Workers;
 
 use crate::base::{Logger, Moment, Random, Result};
 
 /// Enough that requests stuck resolving unreachable peers leave some for everyone else.
 const REQUEST_THREADS: usize = 128;
-const CHORE_THREADS: usize = 4;
+const UPKEEP_THREADS: usize = 4;
 
 /// The threads of one engine, and what all its parts need at hand.
 pub struct Runtime {
@@ -35,23 +35,23 @@ pub struct Runtime {
     reactor: Arc<Reactor>,
     requests: Arc<Workers>,
     /// Apart from `requests`, so that load cannot delay a deadline or the recycling that serves it.
-    chores: Arc<Workers>,
+    upkeep: Arc<Workers>,
 }
 
 impl Runtime {
     pub(super) fn start(logger: Arc<Logger>) -> Result<Arc<Self>> {
         let (reactor, cores) = (Reactor::new()?, available_parallelism().map_or(1, usize::from));
-        let alarms = &reactor.alarms.clone();
+        let timers = &reactor.timers.clone();
         let runtime = Arc::new(Self {
             logger,
             random: Random::new()?,
             reactor,
-            requests: Workers::new("rcgate-request", cores.div_ceil(2), REQUEST_THREADS, alarms),
-            chores: Workers::new("rcgate-chore", CHORE_THREADS, CHORE_THREADS, alarms),
+            requests: Workers::new("rcgate-request", cores.div_ceil(2), REQUEST_THREADS, timers),
+            upkeep: Workers::new("rcgate-upkeep", UPKEEP_THREADS, UPKEEP_THREADS, timers),
         });
         let started = (runtime.reactor.start())
             .and_then(|()| runtime.requests.start())
-            .and_then(|()| runtime.chores.start());
+            .and_then(|()| runtime.upkeep.start());
         started.inspect_err(|_| runtime.stop())?;
         Ok(runtime)
     }
@@ -59,7 +59,7 @@ impl Runtime {
     /// Finishes the jobs that are queued and joins every thread.
     pub(super) fn stop(&self) {
         self.requests.stop();
-        self.chores.stop();
+        self.upkeep.stop();
         self.reactor.stop();
     }
 
@@ -93,8 +93,8 @@ impl Runtime {
     }
 
     /// Runs a short job on the reactor.
-    pub fn errand(&self, job: impl FnOnce() + Send + 'static) {
-        self.reactor.errand(Box::new(job));
+    pub fn run_on_reactor(&self, job: impl FnOnce() + Send + 'static) {
+        self.reactor.run_on_reactor(Box::new(job));
     }
 
     /// Calls `on_ready` on the reactor whenever `fd` is readable. It must not block.
@@ -106,18 +106,21 @@ impl Runtime {
         self.reactor.watch(fd, Arc::new(on_ready))
     }
 
-    /// An alarm that calls `on_ring` on the reactor. It must not block.
-    pub fn alarm(&self, on_ring: impl Fn() + Send + Sync + 'static) -> Alarm {
-        Alarm::new(&self.reactor.alarms, Box::new(on_ring))
+    /// An alarm that calls `on_fire` on the reactor. It must not block.
+    pub fn timer(&self, on_fire: impl Fn() + Send + Sync + 'static) -> Timer {
+        Timer::new(&self.reactor.timers, Box::new(on_fire))
     }
 
     /// Upkeep for `owner`, for as long as it lives. `work` says when it should next run.
-    pub fn chore<T: Send + Sync + 'static>(
+    pub fn background_job<T: Send + Sync + 'static>(
         &self,
         owner: &Weak<T>,
         work: fn(&Arc<T>) -> Moment,
-    ) -> Chore {
+    ) -> BackgroundJob {
         let owner = owner.clone();
-        Chore::new(self, Box::new(move || owner.upgrade().map_or(Moment::NEVER, |it| work(&it))))
+        BackgroundJob::new(
+            self,
+            Box::new(move || owner.upgrade().map_or(Moment::NEVER, |it| work(&it))),
+        )
     }
 }

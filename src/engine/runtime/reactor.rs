@@ -9,24 +9,23 @@ use std::thread::JoinHandle;
 
 use crossbeam::queue::SegQueue;
 use hashbrown::HashMap;
-use parking_lot::Mutex;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
-use super::Bell;
-use super::alarm::Alarms;
+use super::EventFd;
+use super::timer::TimerQueue;
 use super::workers::{Job, join};
-use crate::base::{Error, Result, error, spawn_thread};
+use crate::base::{Error, Mutex, Result, error, spawn_thread};
 
-const BELL: u64 = 0;
+const EVENT_FD: u64 = 0;
 const TIMER: u64 = 1;
 
 type Callback = Arc<dyn Fn() + Send + Sync>;
 
 pub struct Reactor {
-    pub(super) alarms: Arc<Alarms>,
+    pub(super) timers: Arc<TimerQueue>,
     epoll: OwnedFd,
-    bell: Bell,
-    errands: SegQueue<Job>,
+    event_fd: EventFd,
+    jobs: SegQueue<Job>,
     /// Keys are never reused, so a late event cannot reach a newer watch.
     watches: Mutex<HashMap<u64, Callback>>,
     next_key: AtomicU64,
@@ -49,17 +48,17 @@ fn failure(cause: impl std::fmt::Display) -> Error {
 impl Reactor {
     pub fn new() -> Result<Arc<Self>> {
         let reactor = Self {
-            alarms: Alarms::new().map_err(failure)?,
+            timers: TimerQueue::new().map_err(failure)?,
             epoll: epoll::create(CreateFlags::CLOEXEC).map_err(failure)?,
-            bell: Bell::new()?,
-            errands: SegQueue::new(),
+            event_fd: EventFd::new()?,
+            jobs: SegQueue::new(),
             watches: Mutex::default(),
             next_key: AtomicU64::new(TIMER + 1),
             stopping: AtomicBool::new(false),
             thread: Mutex::default(),
         };
-        reactor.add(reactor.bell.as_fd(), BELL)?;
-        reactor.add(reactor.alarms.fd(), TIMER)?;
+        reactor.add(reactor.event_fd.as_fd(), EVENT_FD)?;
+        reactor.add(reactor.timers.fd(), TIMER)?;
         Ok(Arc::new(reactor))
     }
 
@@ -71,14 +70,14 @@ impl Reactor {
 
     pub fn stop(&self) {
         self.stopping.store(true, SeqCst);
-        self.bell.ring();
+        self.event_fd.signal();
         self.thread.lock().take().into_iter().for_each(join);
-        while self.errands.pop().is_some() {}
+        while self.jobs.pop().is_some() {}
     }
 
-    pub fn errand(&self, job: Job) {
-        self.errands.push(job);
-        self.bell.ring();
+    pub fn run_on_reactor(&self, job: Job) {
+        self.jobs.push(job);
+        self.event_fd.signal();
     }
 
     pub fn watch(self: &Arc<Self>, fd: BorrowedFd<'_>, on_ready: Callback) -> Result<Watch> {
@@ -107,11 +106,11 @@ impl Reactor {
 
     fn dispatch(&self, key: u64) {
         match key {
-            BELL => {
-                self.bell.silence();
-                std::iter::from_fn(|| self.errands.pop()).for_each(|job| job());
+            EVENT_FD => {
+                self.event_fd.clear();
+                std::iter::from_fn(|| self.jobs.pop()).for_each(|job| job());
             }
-            TIMER => self.alarms.ring_due(),
+            TIMER => self.timers.fire_due(),
             _ => {
                 let on_ready = self.watches.lock().get(&key).cloned();
                 on_ready.inspect(|on_ready| on_ready());

@@ -5,11 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
-use super::Alarm;
-use super::alarm::Alarms;
-use crate::base::{Moment, Result, spawn_thread};
+use super::Timer;
+use super::timer::TimerQueue;
+use crate::base::{Condvar, Moment, Mutex, MutexGuard, Result, spawn_thread};
 
 /// A queue that moves more slowly than this has workers that are blocked, not busy.
 const JOBS_IN_A_MILLISECOND: usize = 8;
@@ -38,15 +36,20 @@ pub struct Workers {
     most: usize,
     state: Mutex<State>,
     wake: Condvar,
-    pace_check: Alarm,
+    pace_check: Timer,
 }
 
 impl Workers {
-    pub fn new(name: &'static str, eager: usize, most: usize, alarms: &Arc<Alarms>) -> Arc<Self> {
+    pub fn new(
+        name: &'static str,
+        eager: usize,
+        most: usize,
+        timers: &Arc<TimerQueue>,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|workers: &Weak<Self>| {
             let workers = workers.clone();
             let check = move || workers.upgrade().iter().for_each(Self::check_pace);
-            let pace_check = Alarm::new(alarms, Box::new(check));
+            let pace_check = Timer::new(timers, Box::new(check));
             Self { name, eager, most, state: Mutex::default(), wake: Condvar::new(), pace_check }
         })
     }
@@ -88,7 +91,7 @@ impl Workers {
             self.call_one(state);
         } else if !std::mem::replace(&mut state.pace_watched, true) {
             state.started = 0;
-            self.pace_check.ring_by(Moment::precise().after(2));
+            self.pace_check.fire_by(Moment::precise().after(2));
         }
     }
 
@@ -97,7 +100,7 @@ impl Workers {
         let stalled = std::mem::take(&mut state.started) < JOBS_IN_A_MILLISECOND;
         state.pace_watched = !state.jobs.is_empty();
         if state.pace_watched {
-            self.pace_check.ring_by(Moment::precise().after(1));
+            self.pace_check.fire_by(Moment::precise().after(1));
             if stalled {
                 self.call_one(state);
             }
@@ -138,7 +141,7 @@ impl Workers {
                 return;
             } else {
                 state.asleep += 1;
-                self.wake.wait(&mut state);
+                state = self.wake.wait(state);
                 state.asleep -= 1;
                 state.called = false;
             }

@@ -2,33 +2,33 @@
 
 use std::sync::Arc;
 
-use super::{Label, Slot, StagingPool};
+use super::{Buffer, BufferClass, StagingPool};
 use crate::base::{Psn, Result};
 use crate::device::Mr;
-use crate::engine::Lane;
+use crate::engine::SessionQp;
 use crate::memory::Area;
 
 /// A buffer that goes back to its pool when dropped, with no verb called. Drop a private one only
 /// when no work request names it; an exposed one is disconnected by the pool.
-pub struct Staging {
-    slot: Option<Slot>,
-    label: Label,
+pub struct StagingBuffer {
+    buffer: Option<Buffer>,
+    class: BufferClass,
     pool: Arc<StagingPool>,
 }
 
-impl Staging {
-    pub(super) fn new(pool: &Arc<StagingPool>, label: Label, slot: Slot) -> Self {
-        Self { slot: Some(slot), label, pool: pool.clone() }
+impl StagingBuffer {
+    pub(super) fn new(pool: &Arc<StagingPool>, class: BufferClass, buffer: Buffer) -> Self {
+        Self { buffer: Some(buffer), class, pool: pool.clone() }
     }
 
     /// Its bytes.
     pub fn area(&self) -> &Arc<Area> {
-        &self.slot().area
+        &self.buffer().area
     }
 
     /// Its registration.
     pub fn mr(&self) -> &Mr {
-        &self.slot().mr
+        &self.buffer().mr
     }
 
     /// The lane by which its peer writes it.
@@ -36,29 +36,29 @@ impl Staging {
     /// # Panics
     ///
     /// If it is private.
-    pub fn lane(&mut self) -> &mut Lane {
-        &mut self.slot_mut().inlet.as_mut().expect("the buffer is exposed").lane
+    pub fn qp(&mut self) -> &mut SessionQp {
+        &mut self.buffer_mut().remote.as_mut().expect("the buffer is exposed").qp
     }
 
     /// Freezes an exposed buffer. `psn` is the one booked for its lane.
     pub fn seal(&mut self, psn: Psn) -> Result<()> {
-        let known_driver = self.pool.fabric.rails[self.label.rail].adapter.has_known_driver();
-        self.slot_mut().seal(known_driver, psn)
+        let known_driver = self.pool.fabric.rails[self.class.rail].adapter.has_known_driver();
+        self.buffer_mut().seal(known_driver, psn)
     }
 
-    fn slot(&self) -> &Slot {
-        self.slot.as_ref().expect("it is taken only on drop")
+    fn buffer(&self) -> &Buffer {
+        self.buffer.as_ref().expect("it is taken only on drop")
     }
 
-    fn slot_mut(&mut self) -> &mut Slot {
-        self.slot.as_mut().expect("it is taken only on drop")
+    fn buffer_mut(&mut self) -> &mut Buffer {
+        self.buffer.as_mut().expect("it is taken only on drop")
     }
 }
 
-impl Drop for Staging {
+impl Drop for StagingBuffer {
     fn drop(&mut self) {
-        if let Some(slot) = self.slot.take() {
-            self.pool.give_back(self.label, slot);
+        if let Some(buffer) = self.buffer.take() {
+            self.pool.give_back(self.class, buffer);
         }
     }
 }

@@ -1,26 +1,25 @@
 //! Registered buffers, pooled by size within one budget of pinned memory.
 
+mod buffer;
+mod free_list;
 mod lease;
-mod shelf;
-mod slot;
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::param::page_size;
 
-pub use lease::Staging;
-use shelf::{Shelf, Task};
-use slot::Slot;
+use buffer::Buffer;
+use free_list::{FreeList, Task};
+pub use lease::StagingBuffer;
 
-use super::{Chore, Fabric, Rail, Tally};
-use crate::base::{Moment, Principal, Result, bail};
+use super::{BackgroundJob, Fabric, HitCounter, Rail};
+use crate::base::{Condvar, Moment, Mutex, MutexGuard, Principal, Result, bail};
 use crate::memory::{Budget, Charge, Usage, size_class};
 
 /// Who can reach a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Exposure {
+pub enum BufferKind {
     /// Only our own work requests, in the adapter's shared domain.
     Private,
     /// One peer can write it, through a lane and a domain that are the buffer's own.
@@ -28,15 +27,15 @@ pub enum Exposure {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Label {
+struct BufferClass {
     rail: usize,
-    exposure: Exposure,
+    kind: BufferKind,
     size: usize,
 }
 
 #[derive(Default)]
 struct Store {
-    shelves: HashMap<Label, Shelf>,
+    free_lists: HashMap<BufferClass, FreeList>,
     /// Idle buffers that are off the shelves, being made, renewed or unmapped.
     in_hand: usize,
 }
@@ -44,7 +43,7 @@ struct Store {
 /// Buffers that never show one principal's bytes to another.
 pub struct StagingPool {
     /// How often a buffer was ready.
-    pub tally: Tally,
+    pub hits: HitCounter,
     fabric: Arc<Fabric>,
     budget: Budget,
     /// Idle buffers are evicted to keep under this.
@@ -54,7 +53,7 @@ pub struct StagingPool {
     most_inlets: usize,
     store: Mutex<Store>,
     put_down: Condvar,
-    recycler: Chore,
+    recycler: BackgroundJob,
 }
 
 impl StagingPool {
@@ -64,7 +63,7 @@ impl StagingPool {
         let limits = fabric.adapters.iter().map(|adapter| adapter.device.info().limits);
         let scarcest = limits.map(|most| most.pds.min(most.qps).min(most.cqs)).min().unwrap_or(0);
         let pool = Arc::new_cyclic(|pool| Self {
-            tally: Tally::default(),
+            hits: HitCounter::default(),
             fabric: fabric.clone(),
             budget: Budget::default(),
             most_bytes: quota.bytes,
@@ -72,9 +71,9 @@ impl StagingPool {
             most_inlets: fabric.config.pool_size.min(scarcest as usize / 4),
             store: Mutex::default(),
             put_down: Condvar::new(),
-            recycler: fabric.runtime.chore(pool, Self::recycle),
+            recycler: fabric.runtime.background_job(pool, Self::recycle),
         });
-        fabric.enrol(&pool);
+        fabric.add_user(&pool);
         pool
     }
 
@@ -83,16 +82,16 @@ impl StagingPool {
     pub fn take(
         self: &Arc<Self>,
         rail: &Arc<Rail>,
-        exposure: Exposure,
+        kind: BufferKind,
         size: usize,
         principal: Principal,
-    ) -> Result<Staging> {
-        let label = Label { rail: rail.index, exposure, size: size_class(size) };
-        let ready = self.store.lock().shelf(label).take_ready(principal, true);
-        self.tally.count(ready.is_some());
-        let mut slot = ready.map_or_else(|| self.obtain(label, principal), Ok)?;
-        slot.hand_to(principal, size)?;
-        Ok(Staging::new(self, label, slot))
+    ) -> Result<StagingBuffer> {
+        let class = BufferClass { rail: rail.index, kind, size: size_class(size) };
+        let ready = self.store.lock().free_list(class).take_ready(principal, true);
+        self.hits.count(ready.is_some());
+        let mut buffer = ready.map_or_else(|| self.obtain(class, principal), Ok)?;
+        buffer.hand_to(principal, size)?;
+        Ok(StagingBuffer::new(self, class, buffer))
     }
 
     /// Bytes mapped now: in use, idle or poisoned.
@@ -106,29 +105,29 @@ impl StagingPool {
         // Whole shelves go, so that the recycler has nothing left to make spares for. The second
         // round takes what was in hand during the first.
         for _ in 0..2 {
-            let shelves = std::mem::take(&mut store.shelves);
-            self.in_hand(&mut store, || drop(shelves));
+            let free_lists = std::mem::take(&mut store.free_lists);
+            self.in_hand(&mut store, || drop(free_lists));
             // Under load more keep being taken up, so only as many as there are now are awaited.
             for _ in 0..store.in_hand {
                 if store.in_hand > 0 {
-                    self.put_down.wait(&mut store);
+                    store = self.put_down.wait(store);
                 }
             }
         }
     }
 
     #[cold]
-    fn obtain(&self, label: Label, principal: Principal) -> Result<Slot> {
+    fn obtain(&self, class: BufferClass, principal: Principal) -> Result<Buffer> {
         let mut store = self.store.lock();
         let charge = loop {
-            let charge = self.budget.charge(label.size as u64, self.most_bytes);
-            if let Some(slot) = store.shelf(label).take_ready(principal, charge.is_some()) {
-                return Ok(slot);
+            let charge = self.budget.charge(class.size as u64, self.most_bytes);
+            if let Some(buffer) = store.free_list(class).take_ready(principal, charge.is_some()) {
+                return Ok(buffer);
             }
-            if let Some(slot) = store.shelf(label).take_waiting(principal, charge.is_some()) {
+            if let Some(buffer) = store.free_list(class).take_waiting(principal, charge.is_some()) {
                 drop(charge);
-                match self.in_hand(&mut store, || renewed(slot, false)) {
-                    Some(slot) => return Ok(slot),
+                match self.in_hand(&mut store, || renewed(buffer, false)) {
+                    Some(buffer) => return Ok(buffer),
                     None => continue,
                 }
             }
@@ -136,25 +135,25 @@ impl StagingPool {
                 break charge;
             }
             if !self.evict_or_wait(&mut store) {
-                break self.budget.charge(label.size as u64, self.most_rounded_bytes);
+                break self.budget.charge(class.size as u64, self.most_rounded_bytes);
             }
         };
         drop(store);
         let Some(charge) = charge else {
             bail!(Limit, "max_staging_bytes is held by buffers that the device has not let go of");
         };
-        self.make(label, charge)
+        self.make(class, charge)
     }
 
-    fn make(&self, label: Label, charge: Charge) -> Result<Slot> {
-        Slot::new(&self.fabric.rails[label.rail], label.exposure, label.size, charge)
+    fn make(&self, class: BufferClass, charge: Charge) -> Result<Buffer> {
+        Buffer::new(&self.fabric.rails[class.rail], class.kind, class.size, charge)
     }
 
     /// False if nothing is idle.
     fn evict_or_wait(&self, store: &mut MutexGuard<'_, Store>) -> bool {
         match store.evict() {
-            Some(slot) => self.in_hand(store, || drop(slot)),
-            None if store.in_hand > 0 => self.put_down.wait(store),
+            Some(buffer) => self.in_hand(store, || drop(buffer)),
+            None if store.in_hand > 0 => MutexGuard::unlocked(store, std::thread::yield_now),
             None => return false,
         }
         true
@@ -169,9 +168,9 @@ impl StagingPool {
         result
     }
 
-    fn give_back(&self, label: Label, slot: Slot) {
+    fn give_back(&self, class: BufferClass, buffer: Buffer) {
         let idle_ms = self.fabric.config.pool_idle_ms;
-        let due = self.store.lock().shelf(label).give_back(slot, Moment::now(), idle_ms);
+        let due = self.store.lock().free_list(class).give_back(buffer, Moment::now(), idle_ms);
         match due {
             Some(due) => self.recycler.run_by(due),
             None => self.recycler.run_soon(),
@@ -182,22 +181,22 @@ impl StagingPool {
         let (now, store) = (Moment::precise(), &mut self.store.lock());
         let mut may_grow = true;
         loop {
-            let (label, task) = match self.next_task(store, now, may_grow) {
+            let (class, task) = match self.next_task(store, now, may_grow) {
                 Ok(next) => next,
                 Err(later) => return later,
             };
             let ready = self.in_hand(store, || match task {
-                Task::Renew { slot, clear } => renewed(slot, clear),
-                Task::Discard(_slot) => None,
+                Task::Renew { buffer, clear } => renewed(buffer, clear),
+                Task::Discard(_buffer) => None,
                 Task::MakeSpare => {
-                    let charge = self.budget.charge(label.size as u64, self.most_bytes);
-                    let spare = charge.and_then(|charge| self.make(label, charge).ok());
+                    let charge = self.budget.charge(class.size as u64, self.most_bytes);
+                    let spare = charge.and_then(|charge| self.make(class, charge).ok());
                     may_grow = spare.is_some();
                     spare
                 }
             });
-            if let Some(slot) = ready {
-                store.shelf(label).add_ready(slot);
+            if let Some(buffer) = ready {
+                store.free_list(class).add_ready(buffer);
             }
         }
     }
@@ -207,17 +206,17 @@ impl StagingPool {
         store: &mut Store,
         now: Moment,
         grow: bool,
-    ) -> Result<(Label, Task), Moment> {
-        let has_inlet = |label: &Label| label.exposure == Exposure::OnePeer;
+    ) -> Result<(BufferClass, Task), Moment> {
+        let has_inlet = |class: &BufferClass| class.kind == BufferKind::OnePeer;
         let inlets = store.idle(has_inlet);
         let (idle_ms, mut later) = (self.fabric.config.pool_idle_ms, Moment::NEVER);
-        for (label, shelf) in &mut store.shelves {
-            let surplus = inlets > self.most_inlets && has_inlet(label);
-            if let Some(slot) = surplus.then(|| shelf.evict()).flatten() {
-                return Ok((*label, Task::Discard(slot)));
+        for (class, free_list) in &mut store.free_lists {
+            let surplus = inlets > self.most_inlets && has_inlet(class);
+            if let Some(buffer) = surplus.then(|| free_list.evict()).flatten() {
+                return Ok((*class, Task::Discard(buffer)));
             }
-            match shelf.next_task(now, idle_ms, grow && inlets < self.most_inlets) {
-                Ok(task) => return Ok((*label, task)),
+            match free_list.next_task(now, idle_ms, grow && inlets < self.most_inlets) {
+                Ok(task) => return Ok((*class, task)),
                 Err(due) => later = later.min(due),
             }
         }
@@ -225,23 +224,27 @@ impl StagingPool {
     }
 }
 
-fn renewed(mut slot: Slot, clear: bool) -> Option<Slot> {
-    let renewed = slot.renew().and_then(|()| if clear { slot.clear() } else { Ok(()) });
-    renewed.is_ok().then_some(slot)
+fn renewed(mut buffer: Buffer, clear: bool) -> Option<Buffer> {
+    let renewed = buffer.renew().and_then(|()| if clear { buffer.clear() } else { Ok(()) });
+    renewed.is_ok().then_some(buffer)
 }
 
 impl Store {
-    fn shelf(&mut self, label: Label) -> &mut Shelf {
-        self.shelves.entry(label).or_insert_with(|| Shelf::new(label.size))
+    fn free_list(&mut self, class: BufferClass) -> &mut FreeList {
+        self.free_lists.entry(class).or_insert_with(|| FreeList::new(class.size))
     }
 
-    fn idle(&self, among: impl Fn(&Label) -> bool) -> usize {
-        self.shelves.iter().filter(|(label, _)| among(label)).map(|(_, shelf)| shelf.idle()).sum()
+    fn idle(&self, among: impl Fn(&BufferClass) -> bool) -> usize {
+        self.free_lists
+            .iter()
+            .filter(|(class, _)| among(class))
+            .map(|(_, free_list)| free_list.idle())
+            .sum()
     }
 
     /// The buffer that has been idle longest.
-    fn evict(&mut self) -> Option<Slot> {
-        let stocked = self.shelves.values_mut().filter(|shelf| shelf.idle() > 0);
-        stocked.min_by_key(|shelf| shelf.oldest())?.evict()
+    fn evict(&mut self) -> Option<Buffer> {
+        let stocked = self.free_lists.values_mut().filter(|free_list| free_list.idle() > 0);
+        stocked.min_by_key(|free_list| free_list.oldest())?.evict()
     }
 }

@@ -16,19 +16,22 @@ use super::status::guard;
 use crate::base::{Logger, Result, SessionId, report};
 use crate::engine::{Config, Engine, PortName};
 use crate::memory::{QuotaLimits, Usage};
-use crate::server::{Ended, Options, Reason, Server, Service, TerminalSink};
+use crate::server::{Ended, Options, Reason, Server, ServerShared, TerminalSink};
 
 /// The gateway's end: sessions, their buffers and their transfers.
 pub struct rc_server(Server);
 
 /// Runs an exported function's body as a call that `rc_server_destroy` waits for.
 #[inline(always)]
-unsafe fn serve(server: *mut rc_server, body: impl FnOnce(&Arc<Service>) -> Result<()>) -> c_int {
+unsafe fn serve(
+    server: *mut rc_server,
+    body: impl FnOnce(&Arc<ServerShared>) -> Result<()>,
+) -> c_int {
     guard(|| body(&input(server, "server")?.0.call()))
 }
 
 /// The same for a body that cannot fail.
-unsafe fn apply(server: *mut rc_server, body: impl FnOnce(&Arc<Service>)) -> c_int {
+unsafe fn apply(server: *mut rc_server, body: impl FnOnce(&Arc<ServerShared>)) -> c_int {
     serve(server, |server| {
         body(server);
         Ok(())

@@ -11,7 +11,9 @@ use crate::ffi::pointers::{Growable, input, inputs, output, read_growable, text_
 use crate::ffi::queue::{Delivery, rc_queue};
 use crate::ffi::region::rc_range;
 use crate::ffi::status::guard;
-use crate::server::{Call, Ended, Extras, Labels, OnEnd, Prepare, Prepared, Ticket};
+use crate::server::{
+    Call, Ended, ObjectVersion, OnEnd, PinHandle, Prepare, PrepareOptions, Prepared,
+};
 use crate::wire::Token;
 
 /// The most ranges that a GET's source can have.
@@ -47,7 +49,7 @@ pub struct rc_prepare_opts {
 unsafe impl Growable for rc_prepare_opts {}
 
 impl rc_prepare_opts {
-    unsafe fn extras(&self) -> Result<Extras> {
+    unsafe fn options(&self) -> Result<PrepareOptions> {
         if self.source_count > RC_MAX_SOURCE_RANGES {
             bail!(
                 Arg,
@@ -63,12 +65,12 @@ impl rc_prepare_opts {
             let queue = queue.queue.clone();
             Box::new(move |ended| queue.push(end_event(ended)))
         });
-        Ok(Extras {
+        Ok(PrepareOptions {
             tag: self.tag,
             prepare_ms: (self.t_prep_ms != 0).then_some(self.t_prep_ms),
             execute_ms: (self.t_exec_ms != 0).then_some(self.t_exec_ms),
             source: source.iter().map(|range| range.checked()).collect::<Result<_>>()?,
-            labels: labels(self.etag, self.version_id)?,
+            version: version(self.etag, self.version_id)?,
             on_end,
         })
     }
@@ -85,8 +87,8 @@ fn end_event(ended: Ended) -> Delivery {
     Delivery::new(ended.tag, ended.failure, Detail::Ended(Box::new(end)))
 }
 
-unsafe fn labels(etag: rc_str_in, version_id: rc_str_in) -> Result<Labels> {
-    Labels::new(etag.bytes("etag")?, version_id.bytes("version_id")?)
+unsafe fn version(etag: rc_str_in, version_id: rc_str_in) -> Result<ObjectVersion> {
+    ObjectVersion::new(etag.bytes("etag")?, version_id.bytes("version_id")?)
 }
 
 /// Runs `body` once the request is read. The op is checked before the server is touched, because
@@ -142,13 +144,13 @@ impl From<Prepared> for rc_prepare_resp {
     }
 }
 
-impl From<Ticket> for rc_handle {
-    fn from(Ticket(bits): Ticket) -> Self {
+impl From<PinHandle> for rc_handle {
+    fn from(PinHandle(bits): PinHandle) -> Self {
         Self { session_epoch: (bits >> 64) as u64, nonce: bits as u64 }
     }
 }
 
-impl From<rc_handle> for Ticket {
+impl From<rc_handle> for PinHandle {
     fn from(handle: rc_handle) -> Self {
         Self(u128::from(handle.session_epoch) << 64 | u128::from(handle.nonce))
     }
@@ -166,7 +168,7 @@ pub unsafe extern "C" fn rc_prepare(
 ) -> c_int {
     with_request(server, req, |server, request| {
         let resp = output(resp, "resp")?;
-        resp.write(server.prepare(request, Extras::default())?.into());
+        resp.write(server.prepare(request, PrepareOptions::default())?.into());
         Ok(())
     })
 }
@@ -180,8 +182,8 @@ pub unsafe extern "C" fn rc_prepare_ex(
     resp: *mut rc_prepare_resp,
 ) -> c_int {
     with_request(server, req, |server, request| {
-        let (resp, extras) = (output(resp, "resp")?, read_growable(opts, "opts")?.extras()?);
-        resp.write(server.prepare(request, extras)?.into());
+        let (resp, options) = (output(resp, "resp")?, read_growable(opts, "opts")?.options()?);
+        resp.write(server.prepare(request, options)?.into());
         Ok(())
     })
 }
@@ -198,7 +200,7 @@ pub unsafe extern "C" fn rc_prepare_start(
     with_request(server, req, |server, request| {
         let opts = read_growable(opts, "opts")?;
         let (queue, tag) = (input(opts.queue, "opts->queue")?.queue.clone(), opts.tag);
-        server.start_prepare(request, opts.extras()?, move |reply| {
+        server.start_prepare(request, opts.options()?, move |reply| {
             let resp = reply.as_ref().ok().map(|&reply| Box::new(reply.into()));
             queue.push(Delivery::new(tag, reply.err(), Detail::Prepared(resp)));
         })
@@ -216,11 +218,11 @@ pub unsafe extern "C" fn rc_borrow_staging(
 ) -> c_int {
     serve(server, |server| {
         let (lease, id) = (output(lease, "lease")?, session_id.session_id()?);
-        let loan = server.borrow_staging(id)?;
+        let pinned = server.borrow_staging(id)?;
         lease.write(rc_staging_lease {
-            buf: loan.start,
-            capacity: loan.len,
-            handle: loan.ticket.into(),
+            buf: pinned.start,
+            capacity: pinned.len,
+            handle: pinned.handle.into(),
         });
         Ok(())
     })
@@ -238,7 +240,7 @@ pub unsafe extern "C" fn rc_finish_staging(
     version_id: rc_str_in,
 ) -> c_int {
     serve(server, |server| {
-        let filled = (ok != 0).then(|| (written, labels(etag, version_id)));
+        let filled = (ok != 0).then(|| (written, version(etag, version_id)));
         server.finish_staging(lease.handle.into(), filled)
     })
 }

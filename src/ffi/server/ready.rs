@@ -9,7 +9,7 @@ use crate::ffi::contract::*;
 use crate::ffi::event::Detail;
 use crate::ffi::pointers::{input, output, text_field};
 use crate::ffi::queue::{Delivery, rc_queue};
-use crate::server::{Final, Labels, Ready};
+use crate::server::{Final, ObjectVersion, Ready};
 
 unsafe fn request(req: *const rc_ready_req) -> Result<Ready> {
     let req = input(req, "req")?;
@@ -23,18 +23,18 @@ unsafe fn request(req: *const rc_ready_req) -> Result<Ready> {
 }
 
 fn response(reply: &Final, cookie_echo: u32) -> rc_ready_resp {
-    let (outcome, bytes_transferred, labels) = match reply {
-        Final::Done { bytes, labels } => (RC_READY_OK, *bytes, labels),
-        Final::Busy => (RC_READY_BUSY, 0, &Labels::default()),
+    let (outcome, bytes_transferred, version) = match reply {
+        Final::Done { bytes, version } => (RC_READY_OK, *bytes, version),
+        Final::Busy => (RC_READY_BUSY, 0, &ObjectVersion::default()),
     };
     rc_ready_resp {
         bytes_transferred,
         cookie_echo,
         outcome,
-        etag: text_field(labels.etag()),
-        etag_len: labels.etag().len() as u32,
-        version_id: text_field(labels.version()),
-        version_len: labels.version().len() as u32,
+        etag: text_field(version.etag()),
+        etag_len: version.etag().len() as u32,
+        version_id: text_field(version.version_id()),
+        version_len: version.version_id().len() as u32,
     }
 }
 
@@ -88,8 +88,12 @@ pub unsafe extern "C" fn rc_get_put_data(
 ) -> c_int {
     serve(server, |server| {
         let (view, id) = (output(view, "view")?, session_id.session_id()?);
-        let loan = server.put_data(id)?;
-        view.write(rc_put_view { handle: loan.ticket.into(), buf: loan.start, len: loan.len });
+        let pinned = server.put_data(id)?;
+        view.write(rc_put_view {
+            handle: pinned.handle.into(),
+            buf: pinned.start,
+            len: pinned.len,
+        });
         Ok(())
     })
 }

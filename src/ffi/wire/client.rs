@@ -12,7 +12,9 @@ use crate::ffi::contract::{
 };
 use crate::ffi::pointers::{input, output, text_field};
 use crate::ffi::status::guard;
-use crate::wire::{Cancel, Final, Prepare, Prepared, Ready, is_declined};
+use crate::wire::{
+    CancelHeaders, FinalHeaders, PrepareHeaders, PreparedHeaders, ReadyHeaders, is_declined,
+};
 
 /// Writes the headers of a PREPARE, to be signed and posted to `/.hipobj-rc/prepare`. It refuses
 /// what a gateway would. The principal is not sent.
@@ -24,7 +26,7 @@ pub unsafe extern "C" fn rc_wire_write_prepare(
 ) -> c_int {
     guard(|| {
         let req = input(req, "req")?;
-        let request = Prepare {
+        let request = PrepareHeaders {
             op: Op::new(req.op)?,
             target: req.target.bytes("target")?,
             offset: req.offset,
@@ -33,7 +35,7 @@ pub unsafe extern "C" fn rc_wire_write_prepare(
             cookie: req.cookie,
             token: req.client_token.bytes("client_token")?,
         };
-        write_headers(add, ctx, |sink| request.write(sink))
+        write_headers(add, ctx, |writer| request.write(writer))
     })
 }
 
@@ -46,14 +48,14 @@ pub unsafe extern "C" fn rc_wire_write_ready(
 ) -> c_int {
     guard(|| {
         let req = input(req, "req")?;
-        let request = Ready {
+        let request = ReadyHeaders {
             session: req.session_id.bytes("session_id")?,
             cookie: req.cookie,
             qpn: Qpn::new(req.client_qpn)?,
             addr: req.client_mr_addr,
             rkey: Rkey(req.client_mr_rkey),
         };
-        write_headers(add, ctx, |sink| request.write(sink))
+        write_headers(add, ctx, |writer| request.write(writer))
     })
 }
 
@@ -65,7 +67,9 @@ pub unsafe extern "C" fn rc_wire_write_cancel(
     add: rc_wire_header_fn,
     ctx: *mut c_void,
 ) -> c_int {
-    guard(|| write_headers(add, ctx, |sink| Cancel { session: id.bytes("id")? }.write(sink)))
+    guard(|| {
+        write_headers(add, ctx, |writer| CancelHeaders { session: id.bytes("id")? }.write(writer))
+    })
 }
 
 /// Sets `declined` to 1 if a reply is the gateway's decline, and otherwise to 0. It is the only
@@ -93,7 +97,8 @@ pub unsafe extern "C" fn rc_wire_read_prepared(
     extras: *mut rc_wire_extras,
 ) -> c_int {
     guard(|| {
-        let (resp, read) = (output(resp, "resp")?, Prepared::read(&read_headers(headers, count)?)?);
+        let (resp, read) =
+            (output(resp, "resp")?, PreparedHeaders::read(&read_headers(headers, count)?)?);
         write_extras(extras, read.capabilities, None)?;
         let staging = Remote { addr: read.addr, rkey: read.rkey };
         resp.write(rc_prepare_resp::new(read.session, &read.token, read.qpn, read.psn, staging));
@@ -111,7 +116,8 @@ pub unsafe extern "C" fn rc_wire_read_final(
     extras: *mut rc_wire_extras,
 ) -> c_int {
     guard(|| {
-        let (resp, read) = (output(resp, "resp")?, Final::read(&read_headers(headers, count)?)?);
+        let (resp, read) =
+            (output(resp, "resp")?, FinalHeaders::read(&read_headers(headers, count)?)?);
         write_extras(extras, read.capabilities, read.checksum)?;
         resp.write(rc_ready_resp {
             bytes_transferred: read.bytes,

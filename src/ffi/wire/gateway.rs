@@ -12,7 +12,10 @@ use crate::ffi::contract::{
 };
 use crate::ffi::pointers::{borrowed, counted, input, output};
 use crate::ffi::status::{RC_OK, guard};
-use crate::wire::{Cancel, Failure, Final, Prepare, Prepared, Ready, Route, Token, write_decline};
+use crate::wire::{
+    CancelHeaders, FinalHeaders, HttpError, PrepareHeaders, PreparedHeaders, ReadyHeaders,
+    RequestKind, Token, write_decline,
+};
 
 /// An ordinary S3 request.
 pub const RC_WIRE_PLAIN: c_int = 0;
@@ -37,7 +40,9 @@ pub unsafe extern "C" fn rc_wire_route(
 ) -> c_int {
     guard(|| {
         let (route, headers) = (output(route, "route")?, read_headers(headers, count)?);
-        route.write(Route::of(method.bytes("method")?, path.bytes("path")?, &headers)? as c_int);
+        route.write(
+            RequestKind::of(method.bytes("method")?, path.bytes("path")?, &headers)? as c_int
+        );
         Ok(())
     })
 }
@@ -51,7 +56,8 @@ pub unsafe extern "C" fn rc_wire_read_prepare(
     req: *mut rc_prepare_req,
 ) -> c_int {
     guard(|| {
-        let (req, read) = (output(req, "req")?, Prepare::read(&read_headers(headers, count)?)?);
+        let (req, read) =
+            (output(req, "req")?, PrepareHeaders::read(&read_headers(headers, count)?)?);
         req.write(rc_prepare_req {
             principal: who,
             op: read.op as u8,
@@ -75,7 +81,8 @@ pub unsafe extern "C" fn rc_wire_read_ready(
     req: *mut rc_ready_req,
 ) -> c_int {
     guard(|| {
-        let (req, read) = (output(req, "req")?, Ready::read(&read_headers(headers, count)?)?);
+        let (req, read) =
+            (output(req, "req")?, ReadyHeaders::read(&read_headers(headers, count)?)?);
         req.write(rc_ready_req {
             principal: who,
             session_id: borrowed(read.session),
@@ -96,7 +103,8 @@ pub unsafe extern "C" fn rc_wire_read_cancel(
     id: *mut rc_str_in,
 ) -> c_int {
     guard(|| {
-        output(id, "id")?.write(borrowed(Cancel::read(&read_headers(headers, count)?)?.session));
+        output(id, "id")?
+            .write(borrowed(CancelHeaders::read(&read_headers(headers, count)?)?.session));
         Ok(())
     })
 }
@@ -113,7 +121,7 @@ pub unsafe extern "C" fn rc_wire_write_prepared(
         let resp = input(resp, "resp")?;
         let session = SessionId::parse(counted(&resp.session_id, resp.session_len, "session_len")?);
         let token = Token::parse(counted(&resp.reply_token, resp.reply_len, "reply_len")?)?;
-        let reply = Prepared {
+        let reply = PreparedHeaders {
             session: session.ok_or_else(|| error!(Arg, "session_id is not 32 hex digits"))?,
             token: token.ok_or_else(|| error!(Arg, "reply_token is empty"))?,
             qpn: Qpn::new(resp.server_qpn)?,
@@ -122,8 +130,8 @@ pub unsafe extern "C" fn rc_wire_write_prepared(
             rkey: Rkey(resp.staging_rkey),
             capabilities: read_extras(extras)?.0,
         };
-        write_headers(add, ctx, |sink| {
-            reply.write(sink);
+        write_headers(add, ctx, |writer| {
+            reply.write(writer);
             Ok(())
         })
     })
@@ -146,7 +154,7 @@ pub unsafe extern "C" fn rc_wire_write_final(
             RC_READY_BUSY => bail!(State, "the client did not take the write; send READY again"),
             outcome => bail!(Wire, "the transfer failed with outcome {outcome}"),
         }
-        let reply = Final {
+        let reply = FinalHeaders {
             cookie: resp.cookie_echo,
             bytes: resp.bytes_transferred,
             etag: counted(&resp.etag, resp.etag_len, "etag_len")?,
@@ -154,7 +162,7 @@ pub unsafe extern "C" fn rc_wire_write_final(
             checksum,
             capabilities,
         };
-        write_headers(add, ctx, |sink| reply.write(sink))
+        write_headers(add, ctx, |writer| reply.write(writer))
     })
 }
 
@@ -162,8 +170,8 @@ pub unsafe extern "C" fn rc_wire_write_final(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_write_protocol(add: rc_wire_header_fn, ctx: *mut c_void) -> c_int {
     guard(|| {
-        write_headers(add, ctx, |sink| {
-            sink.protocol();
+        write_headers(add, ctx, |writer| {
+            writer.protocol();
             Ok(())
         })
     })
@@ -173,8 +181,8 @@ pub unsafe extern "C" fn rc_wire_write_protocol(add: rc_wire_header_fn, ctx: *mu
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_write_decline(add: rc_wire_header_fn, ctx: *mut c_void) -> c_int {
     guard(|| {
-        write_headers(add, ctx, |sink| {
-            write_decline(sink);
+        write_headers(add, ctx, |writer| {
+            write_decline(writer);
             Ok(())
         })
     })
@@ -192,7 +200,7 @@ pub extern "C" fn rc_wire_error_name(status: c_int) -> *const c_char {
     failure(status).map_or(c"", |failure| failure.name).as_ptr()
 }
 
-fn failure(code: c_int) -> Option<Failure> {
+fn failure(code: c_int) -> Option<HttpError> {
     use Status::{Arg, Double, Limit, NoSession, Session, Short, Stale, State, Trunc, Wire};
     let known = [Arg, State, Session, Stale, NoSession, Double, Wire, Short, Trunc, Limit];
     let status = known.into_iter().find(|&status| status as c_int == code);

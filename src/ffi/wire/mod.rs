@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_char, c_void};
 use super::contract::rc_str_in;
 use super::pointers::{Growable, inputs, read_growable, write_growable};
 use crate::base::{Result, error};
-use crate::wire::{Capabilities, Headers, Sink};
+use crate::wire::{Capabilities, HeaderWriter, Headers};
 
 /// A capability: a PUT's target may be a part of a multipart upload.
 pub const RC_WIRE_MULTIPART: u32 = 1;
@@ -83,8 +83,10 @@ unsafe fn read_headers<'a>(first: *const rc_wire_header, count: usize) -> Result
 unsafe fn write_headers(
     add: rc_wire_header_fn,
     ctx: *mut c_void,
-    write: impl FnOnce(&mut Sink<'_>) -> Result<()>,
+    write: impl FnOnce(&mut HeaderWriter<'_>) -> Result<()>,
 ) -> Result<()> {
     let add = add.ok_or_else(|| error!(Arg, "add is null"))?;
-    write(&mut Sink(&mut |name: &CStr, value: &CStr| add(ctx, name.as_ptr(), value.as_ptr())))
+    write(&mut HeaderWriter(&mut |name: &CStr, value: &CStr| {
+        add(ctx, name.as_ptr(), value.as_ptr())
+    }))
 }

@@ -3,11 +3,9 @@
 use std::mem;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::{Driver, Phase, State};
-use crate::base::{Error, Result, bail, error};
-use crate::device::Keepsake;
+use crate::base::{Error, Mutex, Result, bail, error};
+use crate::device::KeepAlive;
 use crate::link::connection::{End, Mail, Remains, Task};
 use crate::link::{Event, Failure};
 
@@ -56,7 +54,7 @@ impl Driver {
             _ => return,
         };
         let (Some(remains), Some(driver)) = (remains, self.this.upgrade()) else { return };
-        let farewell: Keepsake =
+        let farewell: KeepAlive =
             Arc::new(Farewell { driver, end, tasks: Mutex::new(remains.tasks) });
         remains.transport.into_iter().for_each(|transport| transport.dismantle(&farewell));
         self.exposures.close();

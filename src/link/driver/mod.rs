@@ -9,8 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use progress::Attendance;
 
 use super::connection::{Connection, End, Finished, Mail, Remains, Task};
@@ -20,8 +18,8 @@ use super::listener::Seat;
 use super::message::Held;
 use super::wire::Channel;
 use super::{Call, Event, Events, LinkOptions, Message, Notice, Reach};
-use crate::base::{Error, Moment, Result, bail, error};
-use crate::engine::{Alarm, Fabric};
+use crate::base::{Error, FairMutex, Moment, Mutex, MutexGuard, Result, bail, error};
+use crate::engine::{Fabric, Timer};
 
 pub enum Phase {
     Starting(Box<Handshake>),
@@ -44,7 +42,7 @@ pub struct State {
 }
 
 pub struct Driver {
-    pub state: Mutex<State>,
+    pub state: FairMutex<State>,
     /// Held while queue pairs are being made, paired or destroyed.
     verbs: Mutex<()>,
     pub exposures: Exposures,
@@ -52,7 +50,7 @@ pub struct Driver {
     pub reach: OnceLock<Reach>,
     pub options: LinkOptions,
     pub fabric: Arc<Fabric>,
-    pub alarm: Alarm,
+    pub timer: Timer,
     events: Events,
     pub tag: u64,
     /// The application's thread is polling, so completion events can be ignored.
@@ -82,13 +80,13 @@ impl Driver {
             seat,
         };
         let driver = Arc::new_cyclic(|this: &Weak<Self>| Self {
-            state: Mutex::new(state),
+            state: FairMutex::new(state),
             verbs: Mutex::default(),
             exposures: Exposures::default(),
             reach: OnceLock::new(),
             options,
             fabric: fabric.clone(),
-            alarm: fabric.runtime.alarm(Self::ticker(this.clone())),
+            timer: fabric.runtime.timer(Self::ticker(this.clone())),
             events,
             tag,
             is_attended: AtomicBool::new(false),
@@ -96,7 +94,7 @@ impl Driver {
             waker: progress::waker(this.clone()),
             this: this.clone(),
         });
-        driver.alarm.ring_by(deadline);
+        driver.timer.fire_by(deadline);
         driver
     }
 
@@ -145,7 +143,7 @@ impl Driver {
                     true => mem::swap(mail, &mut connection.mail),
                     false => mail.append(&mut connection.mail),
                 }
-                self.alarm.ring_by(connection.next_tick());
+                self.timer.fire_by(connection.next_tick());
                 connection.verdict(step)
             }
             Phase::Ended { .. } => None,
@@ -192,8 +190,7 @@ impl Driver {
             state.is_delivering = false;
         }
         let wants_listing = state.attendance.was_active && !self.is_listed.load(SeqCst);
-        // Fairly, or a thread that polls without a break would starve those that post.
-        MutexGuard::unlock_fair(state);
+        drop(state);
         if wants_listing && !self.is_listed.swap(true, SeqCst) && !self.events.attend(self.weak()) {
             self.is_listed.store(false, SeqCst);
         }

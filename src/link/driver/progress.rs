@@ -10,12 +10,10 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use parking_lot::MutexGuard;
-
 use super::{Driver, Locked, Phase, State};
 use crate::base::{Moment, Result, bail};
 use crate::device::Completions;
-use crate::engine::{Patience, Polled, Source};
+use crate::engine::{Polled, Source, WaitMode};
 use crate::link::connection::Connection;
 
 /// The longer a thread has been polling, the less often it is checked on.
@@ -75,13 +73,13 @@ impl Source for Driver {
             self.is_attended.store(true, SeqCst);
             (attendance.check_ms, attendance.check_at) =
                 (FIRST_CHECK_MS, now.after(FIRST_CHECK_MS));
-            self.alarm.ring_by(attendance.check_at);
+            self.timer.fire_by(attendance.check_at);
         }
         let step = poll_once(connection);
         let made_progress = !matches!(step, Ok(false));
         match made_progress {
             true => self.conclude(state, step.map(drop)),
-            false => MutexGuard::unlock_fair(state),
+            false => drop(state),
         }
         Some(Polled {
             made_progress,
@@ -117,7 +115,7 @@ impl Driver {
                 attendance.check_ms = (2 * attendance.check_ms).min(LONGEST_CHECK_MS);
                 attendance.check_at = now.after(attendance.check_ms);
             }
-            self.alarm.ring_by(if was_left { Moment::NEVER } else { attendance.check_at });
+            self.timer.fire_by(if was_left { Moment::NEVER } else { attendance.check_at });
         }
         let step = match phase {
             Phase::Starting(handshake) => handshake.tick(self, now),
@@ -145,7 +143,7 @@ impl Driver {
         for _ in 0..POLLS_AT_ONCE {
             let mut completions = Completions::new();
             let cq = &connection.transport.cq;
-            let polled = cq.poll_or_sleep(context, &mut completions, Patience::Yield)?;
+            let polled = cq.poll_or_sleep(context, &mut completions, WaitMode::Yield)?;
             connection.progress(&completions)?;
             if polled == Poll::Pending {
                 return Ok(());

@@ -3,10 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::Lobby;
-use crate::base::{Error, Gid, Result, bail, error};
+use crate::base::{Error, Gid, Mutex, Result, bail, error};
 use crate::link::wire::{Endpoint, Greeting};
 use crate::link::{Event, Events, Link, LinkOptions};
 

@@ -70,11 +70,11 @@ impl Lobby {
                 let reason = error!(Wire, "the listener's connect_timeout_ms ({ms}) has passed");
                 oldest.remove().turn_away(reason);
             }
-            visitors.values().take(1).for_each(|oldest| self.alarm.ring_by(oldest.deadline));
+            visitors.values().take(1).for_each(|oldest| self.timer.fire_by(oldest.deadline));
         }
         if door.watch.is_none() {
             door.watch = self.watch(&door.socket).ok();
-            self.alarm.ring_by(now.after(PAUSE_MS));
+            self.timer.fire_by(now.after(PAUSE_MS));
         }
     }
 
@@ -98,7 +98,7 @@ impl Lobby {
             }
             Err(_) => {
                 door.watch = None;
-                self.alarm.ring_by(Moment::now().after(PAUSE_MS));
+                self.timer.fire_by(Moment::now().after(PAUSE_MS));
                 return None;
             }
         };
@@ -115,7 +115,7 @@ impl Lobby {
         let line = Line::new(stream, &self.runtime, on_ready).ok()?;
         let deadline = Moment::now().after(self.options.connect_timeout_ms.into());
         door.strangers.insert(number, Visitor { line, address, deadline });
-        self.alarm.ring_by(deadline);
+        self.timer.fire_by(deadline);
         Some(number)
     }
 

@@ -7,7 +7,6 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Weak};
 
 use hashbrown::HashSet;
-use parking_lot::Mutex;
 
 pub use applicant::Applicant;
 pub(super) use applicant::{Courier, Seat};
@@ -15,8 +14,8 @@ use door::Door;
 
 use super::line::resolve;
 use super::{Event, Events};
-use crate::base::{Result, bail, error};
-use crate::engine::{Alarm, Engine, Runtime};
+use crate::base::{Mutex, Result, bail, error};
+use crate::engine::{Engine, Runtime, Timer};
 
 /// A listener's limits.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +51,7 @@ struct Register {
 struct Lobby {
     door: Mutex<Option<Door>>,
     register: Mutex<Register>,
-    alarm: Alarm,
+    timer: Timer,
     options: ListenerOptions,
     events: Events,
     tag: u64,
@@ -76,7 +75,7 @@ impl Listener {
             Lobby {
                 door: Mutex::default(),
                 register: Mutex::default(),
-                alarm: engine.runtime.alarm(move || lobby.upgrade().iter().for_each(Lobby::tick)),
+                timer: engine.runtime.timer(move || lobby.upgrade().iter().for_each(Lobby::tick)),
                 options,
                 events,
                 tag,

@@ -1,6 +1,6 @@
 //! Sessions by id, for many threads at once.
 
-mod census;
+mod count;
 mod entry;
 mod shard;
 
@@ -11,7 +11,7 @@ use std::time::Duration;
 use crossbeam::utils::CachePadded;
 use foldhash::fast::RandomState;
 
-use self::census::Census;
+use self::count::SessionCount;
 use self::entry::{Entry, Key};
 use self::shard::Shard;
 use super::sync::{AtomicU64, Lock, SHARDS, thread};
@@ -24,7 +24,7 @@ pub struct Table<T> {
     shards: Box<[CachePadded<Lock<Shard<T>>>; SHARDS]>,
     /// For each shard, a moment before which nothing in it is due. Written under its lock.
     horizons: Box<[AtomicU64; SHARDS]>,
-    census: Census,
+    count: SessionCount,
     hasher: RandomState,
 }
 
@@ -33,7 +33,7 @@ impl<T> Default for Table<T> {
         Self {
             shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
             horizons: Box::new(std::array::from_fn(|_| AtomicU64::new(Moment::NEVER.0))),
-            census: Census::default(),
+            count: SessionCount::default(),
             hasher: RandomState::default(),
         }
     }
@@ -56,7 +56,7 @@ impl<T> Table<T> {
         }
         self.lower_horizon(index, entry.session.due());
         shard.insert(entry);
-        self.census.arrive();
+        self.count.arrive();
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl<T> Table<T> {
         let mut shard = self.shards[index].lock();
         let (result, remove) = self.update(&mut shard, index, key, visit)?;
         let removed =
-            if remove { shard.remove(key).inspect(|_| self.census.depart()) } else { None };
+            if remove { shard.remove(key).inspect(|_| self.count.depart()) } else { None };
         drop(shard);
         Some((result, removed.map(|entry| entry.session)))
     }
@@ -122,16 +122,16 @@ impl<T> Table<T> {
         self.with(id, |session| session.state()).unwrap_or(State::Reaping)
     }
 
-    /// Waits while a session is Publishing, and gives its state. `patience`, which runs under no
+    /// Waits while a session is Publishing, and gives its state. `next_sleep`, which runs under no
     /// lock, says how long to sleep before it is asked again; zero ends the wait.
     pub fn await_not_publishing(
         &self,
         id: SessionId,
-        mut patience: impl FnMut() -> Duration,
+        mut next_sleep: impl FnMut() -> Duration,
     ) -> State {
         let (key, index) = self.locate(id);
         loop {
-            let sleep = patience();
+            let sleep = next_sleep();
             let state = self.shards[index].lock().update(key, |entry| {
                 if entry.session.state() == State::Publishing {
                     entry.set_watching(!sleep.is_zero());
@@ -154,7 +154,7 @@ impl<T> Table<T> {
 
     /// How many sessions there are. One that ends during the call may still count.
     pub fn len(&self) -> usize {
-        self.census.count()
+        self.count.count()
     }
 
     /// Whether there are none.

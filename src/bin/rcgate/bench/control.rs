@@ -116,10 +116,10 @@ impl Control {
         self.reader.get_ref()
     }
 
-    fn greet(stream: TcpStream, patience: Duration) -> Result<Self> {
+    fn greet(stream: TcpStream, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(TO_GREET))?;
-        stream.set_write_timeout(Some(patience))?;
+        stream.set_write_timeout(Some(timeout))?;
         // As the software device does, since pacing would slow the TCP rows that it is judged by.
         if stream.peer_addr()?.ip().is_loopback() {
             let _ = set_tcp_congestion(&stream, "reno");
@@ -134,7 +134,7 @@ impl Control {
             theirs == VERSION,
             "the peer speaks version {theirs} and we speak {VERSION}: use one release at both ends"
         );
-        control.socket().set_read_timeout(Some(patience))?;
+        control.socket().set_read_timeout(Some(timeout))?;
         Ok(control)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
-use parking_lot::Mutex;
+use rcgate::base::Mutex;
 use rcgate::engine::{Config, Engine};
 use rcgate::memory::{Area, Budget, Charge, QuotaLimits, Range, Usage};
 use rcgate::server::{Options, Server};

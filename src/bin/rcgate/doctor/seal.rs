@@ -11,7 +11,7 @@ use rcgate::device::{
 };
 use rcgate::engine::{Address, Engine, Route};
 use rcgate::memory::Area;
-use rcgate::server::{Extras, Prepare, Prepared, Ready, Server};
+use rcgate::server::{Prepare, PrepareOptions, Prepared, Ready, Server};
 use rcgate::wire::Checksum;
 
 const BYTES: usize = 4096;
@@ -55,7 +55,7 @@ pub fn probe(engine: &Engine, server: &Server) -> Result<Seal> {
         cookie: COOKIE,
         token: &writer.route.token(writer.qp.number()).encode(),
     };
-    let prepared = server.prepare(&request, Extras::default())?;
+    let prepared = server.prepare(&request, PrepareOptions::default())?;
     let seal = write_twice(&mut writer, server, &prepared, psn);
     // The server cannot shut down until READY's pin is back. A session that failed has none.
     let _ = server.finish_final(Some(prepared.id));

@@ -17,9 +17,9 @@ struct Stripe {
 }
 
 #[derive(Default)]
-pub struct Census(Box<[CachePadded<Stripe>; STRIPES]>);
+pub struct SessionCount(Box<[CachePadded<Stripe>; STRIPES]>);
 
-impl Census {
+impl SessionCount {
     #[inline]
     pub fn arrive(&self) {
         self.own_stripe().arrivals.fetch_add(1, SeqCst);

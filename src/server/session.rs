@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::carrier::Carrier;
-use super::ending::Notice;
+use super::data_path::DataPath;
+use super::ending::EndGuard;
 use super::stats::Stopwatch;
-use super::{Labels, Reason, Service};
+use super::{ObjectVersion, Reason, ServerShared};
 use crate::base::{Error, Moment, Result, SessionId, error};
 use crate::engine::Interrupt;
 use crate::memory::{Area, Grant, Range};
 use crate::session::{Session, State};
 
-pub type Live = Session<Entry>;
+pub type ServerSession = Session<SessionData>;
 
 /// Where a session's bytes are, for the CPU.
 #[derive(Clone)]
@@ -22,26 +22,26 @@ pub enum Content {
 
 /// A lease and a view can each be had once.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lending {
+pub enum PinState {
     NotYet,
     Out,
     Back,
 }
 
-pub struct Entry {
+pub struct SessionData {
     pub grant: Grant<SessionId>,
     /// `None` until PREPARE has succeeded. Before that, the gateway does not know of the session.
     pub content: Option<Content>,
     /// Taken out while a transfer runs.
-    pub carrier: Option<Box<Carrier>>,
+    pub data_path: Option<Box<DataPath>>,
     pub interrupt: Option<Arc<Interrupt>>,
-    pub lease: Lending,
-    pub view: Lending,
+    pub lease: PinState,
+    pub view: PinState,
     /// READY has succeeded, and its pin has neither come back nor passed to the view.
     pub final_pin: bool,
     /// A GET's bytes are in place.
     pub staged: bool,
-    pub labels: Labels,
+    pub version: ObjectVersion,
     pub tag: u64,
     pub prepare_ms: u64,
     pub execute_ms: u64,
@@ -52,11 +52,11 @@ pub struct Entry {
     pub bytes_moved: u64,
     pub reason: Option<Reason>,
     pub failure: Option<Error>,
-    pub notice: Option<Arc<Notice>>,
+    pub end_guard: Option<Arc<EndGuard>>,
 }
 
 /// Ends a session. The first reason given is the one reported.
-pub fn end(session: &mut Live, reason: Reason) {
+pub fn end(session: &mut ServerSession, reason: Reason) {
     session.payload.reason.get_or_insert(reason);
     session.to_reaping();
 }
@@ -66,13 +66,13 @@ pub fn no_session() -> Error {
     error!(NoSession, "there is no such session: it has ended, or the id is wrong")
 }
 
-impl Service {
+impl ServerShared {
     /// Changes a session under its lock, then tears it down if that left it ended and unpinned.
     #[inline]
     pub(super) fn update<T>(
         &self,
         id: Option<SessionId>,
-        change: impl FnOnce(&mut Live) -> Result<T>,
+        change: impl FnOnce(&mut ServerSession) -> Result<T>,
     ) -> Result<T> {
         let (mut change, mut result) = (Some(change), None);
         self.visit(id, &mut |session| result = change.take().map(|change| change(session)));
@@ -81,7 +81,7 @@ impl Service {
 
     /// Not generic, so that a session's calls share one copy of the table's code in the cache.
     #[inline(never)]
-    fn visit(&self, id: Option<SessionId>, change: &mut dyn FnMut(&mut Live)) {
+    fn visit(&self, id: Option<SessionId>, change: &mut dyn FnMut(&mut ServerSession)) {
         let Some(id) = id else { return };
         let visited = self.table.with_reap(id, |session| {
             change(session);
@@ -94,7 +94,7 @@ impl Service {
 
     /// Follows up a change of state. A session that has ended with no reason given ran out of time.
     #[inline]
-    pub(super) fn note_state(&self, session: &mut Live) {
+    pub(super) fn note_state(&self, session: &mut ServerSession) {
         let (state, last_state) = (session.state(), session.last_state());
         let entry = &mut session.payload;
         if state == entry.counted_as {

@@ -3,19 +3,17 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
-
-use crate::base::Moment;
+use crate::base::{Condvar, Moment, Mutex};
 
 #[derive(Default)]
-pub struct Tracker {
+pub struct WaitGroup {
     count: AtomicUsize,
     waiters: AtomicUsize,
     lock: Mutex<()>,
     emptied: Condvar,
 }
 
-impl Tracker {
+impl WaitGroup {
     #[inline]
     pub fn enter(&self) {
         self.count.fetch_add(1, SeqCst);
@@ -36,7 +34,7 @@ impl Tracker {
         while self.count.load(SeqCst) > 0 {
             match deadline.since(Moment::precise()) {
                 0 => break,
-                left => _ = self.emptied.wait_for(&mut lock, Duration::from_millis(left)),
+                left => lock = self.emptied.wait_timeout(lock, Duration::from_millis(left)).0,
             }
         }
         self.waiters.fetch_sub(1, SeqCst);

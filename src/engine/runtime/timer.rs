@@ -5,27 +5,26 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use parking_lot::Mutex;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
 };
 
-use crate::base::Moment;
+use crate::base::{Moment, Mutex};
 
-struct Ringer {
-    /// Written only under the lock on `Alarms::set`.
+struct TimerEntry {
+    /// Written only under the lock on `TimerQueue::set`.
     due: AtomicU64,
-    on_ring: Box<dyn Fn() + Send + Sync>,
+    on_fire: Box<dyn Fn() + Send + Sync>,
 }
 
 /// The alarms that are set, by time and address.
-pub(super) struct Alarms {
+pub(super) struct TimerQueue {
     timer: OwnedFd,
-    set: Mutex<BTreeMap<(Moment, usize), Arc<Ringer>>>,
+    set: Mutex<BTreeMap<(Moment, usize), Arc<TimerEntry>>>,
 }
 
-impl Alarms {
+impl TimerQueue {
     pub fn new() -> rustix::io::Result<Arc<Self>> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = timerfd_create(TimerfdClockId::Monotonic, flags)?;
@@ -37,15 +36,15 @@ impl Alarms {
     }
 
     /// Rings those that are due. Setting the timer again also makes it unreadable.
-    pub fn ring_due(&self) {
+    pub fn fire_due(&self) {
         let now = Moment::precise();
         let mut set = self.set.lock();
         let later = set.split_off(&(now.after(1), 0));
         let due = std::mem::replace(&mut *set, later);
-        due.values().for_each(|ringer| ringer.due.store(Moment::NEVER.0, SeqCst));
+        due.values().for_each(|entry| entry.due.store(Moment::NEVER.0, SeqCst));
         self.set_timer(set.first_key_value().map(|((when, _), _)| *when));
         drop(set);
-        due.values().for_each(|ringer| (ringer.on_ring)());
+        due.values().for_each(|entry| (entry.on_fire)());
     }
 
     fn set_timer(&self, when: Option<Moment>) {
@@ -63,20 +62,20 @@ impl Alarms {
 
 /// A timer that can be brought forward again and again at almost no cost. It rings once at the
 /// earliest time asked for; its owner then looks at what is due, and sets it again.
-pub struct Alarm {
-    alarms: Arc<Alarms>,
-    ringer: Arc<Ringer>,
+pub struct Timer {
+    timers: Arc<TimerQueue>,
+    entry: Arc<TimerEntry>,
 }
 
-impl Alarm {
-    pub(super) fn new(alarms: &Arc<Alarms>, on_ring: Box<dyn Fn() + Send + Sync>) -> Self {
-        let ringer = Ringer { due: AtomicU64::new(Moment::NEVER.0), on_ring };
-        Self { alarms: alarms.clone(), ringer: Arc::new(ringer) }
+impl Timer {
+    pub(super) fn new(timers: &Arc<TimerQueue>, on_fire: Box<dyn Fn() + Send + Sync>) -> Self {
+        let entry = TimerEntry { due: AtomicU64::new(Moment::NEVER.0), on_fire };
+        Self { timers: timers.clone(), entry: Arc::new(entry) }
     }
 
     /// Makes sure that it rings no later than `when`.
     #[inline]
-    pub fn ring_by(&self, when: Moment) {
+    pub fn fire_by(&self, when: Moment) {
         if when < self.key().0 {
             self.bring_forward(when);
         }
@@ -84,26 +83,26 @@ impl Alarm {
 
     #[cold]
     fn bring_forward(&self, when: Moment) {
-        let mut set = self.alarms.set.lock();
+        let mut set = self.timers.set.lock();
         if when >= self.key().0 {
             return;
         }
         if set.first_key_value().is_none_or(|((first, _), _)| when < *first) {
-            self.alarms.set_timer(Some(when));
+            self.timers.set_timer(Some(when));
         }
         set.remove(&self.key());
-        self.ringer.due.store(when.0, SeqCst);
-        set.insert(self.key(), self.ringer.clone());
+        self.entry.due.store(when.0, SeqCst);
+        set.insert(self.key(), self.entry.clone());
     }
 
     #[inline]
     fn key(&self) -> (Moment, usize) {
-        (Moment(self.ringer.due.load(SeqCst)), Arc::as_ptr(&self.ringer) as usize)
+        (Moment(self.entry.due.load(SeqCst)), Arc::as_ptr(&self.entry) as usize)
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Timer {
     fn drop(&mut self) {
-        self.alarms.set.lock().remove(&self.key());
+        self.timers.set.lock().remove(&self.key());
     }
 }

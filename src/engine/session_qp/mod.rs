@@ -6,13 +6,13 @@ mod transfer;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use pool::{LaneLease, LanePool};
-pub use transfer::Fault;
+pub use pool::{PooledQp, QpPool};
+pub use transfer::WriteFailure;
 
-use super::fabric::Booking;
+use super::fabric::ReservedRuns;
 use super::{Rail, Route, WatchedCq};
 use crate::base::{Psn, Qpn, Result, bail};
-use crate::device::{Access, Completions, Keepsake, Pd, Qp, QpShape, RecvWork, Transition};
+use crate::device::{Access, Completions, KeepAlive, Pd, Qp, QpShape, RecvWork, Transition};
 use crate::session::Run;
 
 /// More pieces make every work request larger, used or not.
@@ -26,7 +26,7 @@ const REPLACEMENTS: usize = 64;
 
 /// Which end of a transfer's one write a lane is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum QpRole {
     /// It writes, and lets its peer do nothing.
     Sender,
     /// It lets its peer write, and always has a receive posted for the immediate.
@@ -34,7 +34,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum QpStage {
     /// In INIT.
     Unpaired,
     /// In RTR, with this peer.
@@ -48,42 +48,42 @@ enum Stage {
 }
 
 /// A queue pair with the protocol's steps as methods.
-pub struct Lane {
+pub struct SessionQp {
     qp: Qp,
     cq: WatchedCq,
     pd: Arc<Pd>,
     rail: Arc<Rail>,
-    role: Role,
-    stage: Stage,
-    booking: Booking,
+    role: QpRole,
+    stage: QpStage,
+    reserved: ReservedRuns,
     /// Its number has hit the ring, or is sure to.
-    worn: bool,
+    must_replace: bool,
     /// This queue pair has carried no transfer, so any hit is on an earlier holder of its number.
     unused: bool,
 }
 
-impl Lane {
+impl SessionQp {
     /// Makes one, ready to pair. It is boxed because it changes hands often.
-    pub fn new(rail: &Arc<Rail>, pd: &Arc<Pd>, role: Role) -> Result<Box<Self>> {
+    pub fn new(rail: &Arc<Rail>, pd: &Arc<Pd>, role: QpRole) -> Result<Box<Self>> {
         let cq = WatchedCq::new(&rail.adapter, CQ_DEPTH)?;
-        let mut lane = Self {
+        let mut qp = Self {
             qp: Qp::new(pd, cq.cq(), Self::shape(rail, role))?,
             cq,
             pd: pd.clone(),
             rail: rail.clone(),
             role,
-            stage: Stage::Failed,
-            booking: Booking::new(),
-            worn: false,
+            stage: QpStage::Failed,
+            reserved: ReservedRuns::new(),
+            must_replace: false,
             unused: true,
         };
-        lane.initialise(Stage::Settled)?;
-        Ok(Box::new(lane))
+        qp.initialise(QpStage::Settled)?;
+        Ok(Box::new(qp))
     }
 
     /// How many pieces of memory one of a sender's writes can gather.
     pub fn most_pieces(rail: &Rail) -> usize {
-        Self::shape(rail, Role::Sender).send_sges as usize
+        Self::shape(rail, QpRole::Sender).send_sges as usize
     }
 
     /// The number by which a peer addresses it.
@@ -92,21 +92,21 @@ impl Lane {
     }
 
     /// Books PSNs that are settled already. False if this number has used any of them lately.
-    pub fn book(&mut self, run: Run) -> Result<bool> {
-        let booked = self.rail.adapter.retired.book(&mut self.booking, self.qp.number(), run);
-        self.worn |= booked == Ok(false);
-        booked
+    pub fn reserve(&mut self, run: Run) -> Result<bool> {
+        let outcome = self.rail.adapter.retired.reserve(&mut self.reserved, self.qp.number(), run);
+        self.must_replace |= outcome == Ok(false);
+        outcome
     }
 
     /// Books the peer's run, if it is known, and draws a PSN for `packets` of our own. `None`,
     /// with nothing booked, if that hits the ring.
-    pub fn book_and_draw(&mut self, peer: Option<Run>, packets: u32) -> Result<Option<Psn>> {
-        let drawn = match peer.map_or(Ok(true), |run| self.book(run)) {
+    pub fn reserve_and_draw(&mut self, peer: Option<Run>, packets: u32) -> Result<Option<Psn>> {
+        let drawn = match peer.map_or(Ok(true), |run| self.reserve(run)) {
             Ok(true) => self.draw(packets),
             refused => refused.map(|_| None),
         };
         if !matches!(drawn, Ok(Some(_))) {
-            self.rail.adapter.retired.cancel(&mut self.booking);
+            self.rail.adapter.retired.cancel(&mut self.reserved);
         }
         drawn
     }
@@ -120,7 +120,7 @@ impl Lane {
             if let Some(fitted) = fit(self)? {
                 return Ok(fitted);
             }
-            self.rail.adapter.retired.cancel(&mut self.booking);
+            self.rail.adapter.retired.cancel(&mut self.reserved);
             self.replace()?;
         }
         bail!(Limit, "{} keeps giving QP numbers that are retired for this PSN", self.rail)
@@ -129,33 +129,33 @@ impl Lane {
     /// A peer that always chooses the same PSN would hit the ring on every lane that it had used.
     /// So if this one repeats the last on the port, the queue pair is replaced after the transfer.
     pub fn note_peer_psn(&mut self, psn: Psn) {
-        self.worn |= self.rail.last_peer_psn.swap(psn.get(), Relaxed) == psn.get();
+        self.must_replace |= self.rail.last_peer_psn.swap(psn.get(), Relaxed) == psn.get();
     }
 
     /// Connects it to `peer`, unless it is waiting for that peer already. Pairing again keeps its
     /// number. This can block for a second while the peer's address is resolved.
     pub fn pair(&mut self, route: &Route, peer: Qpn, peer_psn: Psn) -> Result<()> {
         match self.stage {
-            Stage::Paired(paired) if paired == peer => return Ok(()),
-            Stage::Unpaired => self.unused = false,
+            QpStage::Paired(paired) if paired == peer => return Ok(()),
+            QpStage::Unpaired => self.unused = false,
             _ => self.reset()?,
         }
         // A refused transition leaves the queue pair in INIT, so the stage still holds.
         self.qp.modify(&route.ready_to_receive(peer, peer_psn, 0))?;
-        self.stage = Stage::Paired(peer);
+        self.stage = QpStage::Paired(peer);
         Ok(())
     }
 
     /// Forgets its peer and any work, keeping its number and its booking.
     pub fn reset(&mut self) -> Result<()> {
-        let left_in = std::mem::replace(&mut self.stage, Stage::Failed);
+        let left_in = std::mem::replace(&mut self.stage, QpStage::Failed);
         self.qp.modify(&Transition::Reset)?;
         self.initialise(left_in)
     }
 
     /// Destroys its queue pair. After success it touches no memory.
     pub fn stop(&mut self) -> Result<()> {
-        self.stage = Stage::Failed;
+        self.stage = QpStage::Failed;
         self.retire();
         self.qp.destroy()
     }
@@ -163,32 +163,34 @@ impl Lane {
     /// Whether it cannot touch memory, nor let its peer.
     pub fn is_quiet(&self) -> bool {
         match self.stage {
-            Stage::Unpaired | Stage::Settled => true,
-            Stage::Paired(_) => self.role == Role::Sender,
-            Stage::Writing | Stage::Failed => self.qp.is_destroyed(),
+            QpStage::Unpaired | QpStage::Settled => true,
+            QpStage::Paired(_) => self.role == QpRole::Sender,
+            QpStage::Writing | QpStage::Failed => self.qp.is_destroyed(),
         }
     }
 
     /// Holds `memory` until its queue pair has been destroyed, as it now must be.
-    pub fn keep_until_stopped(&mut self, memory: Keepsake) {
-        self.stage = Stage::Failed;
+    pub fn keep_until_stopped(&mut self, memory: KeepAlive) {
+        self.stage = QpStage::Failed;
         self.qp.keep(memory);
     }
 
     /// Makes it ready for another transfer. After a failure, drop it.
     pub fn renew(&mut self) -> Result<()> {
-        self.unused &= self.booking.is_empty();
+        self.unused &= self.reserved.is_empty();
         self.retire();
         match self.stage {
-            Stage::Unpaired if !self.worn => Ok(()),
-            Stage::Settled if !self.worn && self.rail.adapter.has_known_driver() => self.reset(),
+            QpStage::Unpaired if !self.must_replace => Ok(()),
+            QpStage::Settled if !self.must_replace && self.rail.adapter.has_known_driver() => {
+                self.reset()
+            }
             _ => self.replace(),
         }
     }
 
-    fn shape(rail: &Rail, role: Role) -> QpShape {
+    fn shape(rail: &Rail, role: QpRole) -> QpShape {
         let most = rail.adapter.device.info().limits.sges.clamp(1, MOST_SGES);
-        let send_sges = if role == Role::Sender { most } else { 1 };
+        let send_sges = if role == QpRole::Sender { most } else { 1 };
         QpShape { send_depth: 1, recv_depth: 1, send_sges, recv_sges: 1, inline_bytes: 0 }
     }
 
@@ -196,42 +198,46 @@ impl Lane {
         let adapter = &self.rail.adapter;
         for _ in 0..DRAWS {
             let first = Psn::wrapping(adapter.runtime.random.nonzero(Psn::SPACE - 1));
-            if adapter.retired.book(&mut self.booking, self.qp.number(), Run { first, count })? {
+            if adapter.retired.reserve(
+                &mut self.reserved,
+                self.qp.number(),
+                Run { first, count },
+            )? {
                 return Ok(Some(first));
             }
         }
-        self.worn = true;
+        self.must_replace = true;
         Ok(None)
     }
 
     fn retire(&mut self) {
-        self.rail.adapter.retired.record(&mut self.booking, self.qp.number());
+        self.rail.adapter.retired.record(&mut self.reserved, self.qp.number());
     }
 
     fn replace(&mut self) -> Result<()> {
         let left_in = self.stage;
-        let is_ballast = self.unused && left_in == Stage::Unpaired;
-        if !is_ballast {
+        let is_held = self.unused && left_in == QpStage::Unpaired;
+        if !is_held {
             self.stop()?;
         }
         let new = Qp::new(&self.pd, self.cq.cq(), Self::shape(&self.rail, self.role))?;
         let mut old = std::mem::replace(&mut self.qp, new);
-        (self.stage, self.worn, self.unused) = (Stage::Failed, false, true);
-        if is_ballast {
+        (self.stage, self.must_replace, self.unused) = (QpStage::Failed, false, true);
+        if is_held {
             // In RESET it has no receive that could be flushed onto the queue it shares with us.
             old.modify(&Transition::Reset)?;
-            self.rail.adapter.retired.hold_as_ballast(old);
+            self.rail.adapter.retired.hold_qp(old);
         }
         self.initialise(left_in)
     }
 
     /// From RESET. Work that was outstanding may have left a completion, which not every provider
     /// removes by itself.
-    fn initialise(&mut self, left_in: Stage) -> Result<()> {
-        if left_in != Stage::Settled {
+    fn initialise(&mut self, left_in: QpStage) -> Result<()> {
+        if left_in != QpStage::Settled {
             self.cq.cq().poll(&mut Completions::new())?;
         }
-        let receiver = self.role == Role::Receiver;
+        let receiver = self.role == QpRole::Receiver;
         self.qp.modify(&self.rail.init(if receiver {
             Access::REMOTE_WRITE
         } else {
@@ -240,12 +246,12 @@ impl Lane {
         if receiver {
             self.qp.post_recv(&[RecvWork { id: 0, scatter: &[] }])?;
         }
-        self.stage = Stage::Unpaired;
+        self.stage = QpStage::Unpaired;
         Ok(())
     }
 }
 
-impl Drop for Lane {
+impl Drop for SessionQp {
     fn drop(&mut self) {
         self.retire();
     }

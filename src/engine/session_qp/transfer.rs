@@ -1,15 +1,15 @@
 //! The one write of a transfer, from either end.
 
-use super::{Lane, Stage};
+use super::{QpStage, SessionQp};
 use crate::base::{Error, Psn, Result, error};
 use crate::device::{
     Access, Completion, Completions, Opcode, Payload, Remote, SendOp, SendWork, Sge, WorkStatus,
 };
-use crate::engine::{Interrupt, Patience};
+use crate::engine::{Interrupt, WaitMode};
 
 /// How a write went wrong.
 #[derive(Debug)]
-pub enum Fault {
+pub enum WriteFailure {
     /// The wait was interrupted.
     Interrupted,
     /// The peer never took the write.
@@ -20,13 +20,13 @@ pub enum Fault {
     Failed(Error),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for WriteFailure {
     fn from(failure: Error) -> Self {
         Self::Failed(failure)
     }
 }
 
-impl Lane {
+impl SessionQp {
     /// Lets a paired sender write, starting at `psn`.
     pub fn start_sending(&mut self, psn: Psn) -> Result<()> {
         self.settle(psn, None)
@@ -40,7 +40,7 @@ impl Lane {
 
     /// Posts a write. Its pieces are in use until [`Self::written`] succeeds or the lane is stopped.
     pub fn write(&mut self, pieces: &[Sge], to: Remote, immediate: Option<u32>) -> Result<()> {
-        self.stage = Stage::Writing;
+        self.stage = QpStage::Writing;
         let (op, payload) = (SendOp::Write { to, immediate }, Payload::Gather(pieces));
         self.qp.post_send(&[SendWork { id: 0, op, payload, signalled: true }])
     }
@@ -48,11 +48,11 @@ impl Lane {
     /// Waits until the peer has acknowledged the write.
     pub async fn written(
         &mut self,
-        patience: Patience,
+        wait_mode: WaitMode,
         interrupt: &Interrupt,
-    ) -> Result<(), Fault> {
-        self.completion(patience, interrupt).await?;
-        self.stage = Stage::Settled;
+    ) -> Result<(), WriteFailure> {
+        self.completion(wait_mode, interrupt).await?;
+        self.stage = QpStage::Settled;
         Ok(())
     }
 
@@ -60,37 +60,37 @@ impl Lane {
     pub async fn received(
         &mut self,
         cookie: u32,
-        patience: Patience,
+        wait_mode: WaitMode,
         interrupt: &Interrupt,
-    ) -> Result<u32, Fault> {
-        let done = self.completion(patience, interrupt).await?;
+    ) -> Result<u32, WriteFailure> {
+        let done = self.completion(wait_mode, interrupt).await?;
         let wrong = match done.opcode {
             Opcode::RecvWrite if done.immediate == Some(cookie) => return Ok(done.len),
             Opcode::RecvWrite => "a write whose immediate is not the cookie",
             _ => "something other than a write with immediate",
         };
-        Err(Fault::Mismatch(error!(Wire, "the peer sent {wrong}")))
+        Err(WriteFailure::Mismatch(error!(Wire, "the peer sent {wrong}")))
     }
 
     fn settle(&mut self, psn: Psn, access: Option<Access>) -> Result<()> {
-        self.stage = Stage::Failed;
+        self.stage = QpStage::Failed;
         self.qp.modify(&self.rail.ready_to_send(psn, 0, access))?;
-        self.stage = Stage::Settled;
+        self.stage = QpStage::Settled;
         Ok(())
     }
 
     async fn completion(
         &mut self,
-        patience: Patience,
+        wait_mode: WaitMode,
         interrupt: &Interrupt,
-    ) -> Result<Completion, Fault> {
+    ) -> Result<Completion, WriteFailure> {
         let mut done = Completions::new();
-        self.cq.wait(&mut done, patience, interrupt).await?;
-        let done = *done.first().ok_or(Fault::Interrupted)?;
+        self.cq.wait(&mut done, wait_mode, interrupt).await?;
+        let done = *done.first().ok_or(WriteFailure::Interrupted)?;
         if done.status == WorkStatus::SUCCESS {
             return Ok(done);
         }
-        self.stage = Stage::Failed;
+        self.stage = QpStage::Failed;
         let hint = match done.status {
             WorkStatus::RETRIES_EXCEEDED => {
                 ": is the peer connected and reachable, at the same MTU?"
@@ -101,8 +101,10 @@ impl Lane {
             _ => "",
         };
         let failure = error!(Wire, "the write on {} ended with {}{hint}", self.rail, done.status);
-        Err(if done.status.ran_out_of_retries() { Fault::Unanswered } else { Fault::Failed }(
-            failure,
-        ))
+        Err(if done.status.ran_out_of_retries() {
+            WriteFailure::Unanswered
+        } else {
+            WriteFailure::Failed
+        }(failure))
     }
 }

@@ -3,8 +3,8 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::retired::Retired;
-use super::{Adapter, Booking};
+use super::retired::RetiredRing;
+use super::{Adapter, ReservedRuns};
 use crate::base::{Psn, Result, bail};
 use crate::device::{Cq, Pd, Qp, QpShape};
 use crate::session::Run;
@@ -13,29 +13,29 @@ use crate::session::Run;
 const REPLACEMENTS: usize = 4096;
 
 /// A queue pair whose number has no run in the retired ring, and is retired whole when it goes.
-pub struct LastingQp {
+pub struct LinkQp {
     qp: Qp,
-    booking: Booking,
-    retired: Arc<Retired>,
+    reserved: ReservedRuns,
+    retired: Arc<RetiredRing>,
 }
 
-impl LastingQp {
+impl LinkQp {
     /// Makes one, in RESET.
     pub fn new(adapter: &Adapter, pd: &Arc<Pd>, cq: &Arc<Cq>, shape: QpShape) -> Result<Self> {
         let every_psn = Run { first: Psn::wrapping(0), count: Psn::SPACE };
-        let (retired, mut booking) = (adapter.retired.clone(), Booking::new());
+        let (retired, mut reserved) = (adapter.retired.clone(), ReservedRuns::new());
         for _ in 0..REPLACEMENTS {
             let qp = Qp::new(pd, cq, shape)?;
-            if retired.book(&mut booking, qp.number(), every_psn)? {
-                return Ok(Self { qp, booking, retired });
+            if retired.reserve(&mut reserved, qp.number(), every_psn)? {
+                return Ok(Self { qp, reserved, retired });
             }
-            retired.hold_as_ballast(qp);
+            retired.hold_qp(qp);
         }
         bail!(Limit, "{} keeps giving QP numbers that are retired", adapter.name())
     }
 }
 
-impl Deref for LastingQp {
+impl Deref for LinkQp {
     type Target = Qp;
 
     fn deref(&self) -> &Qp {
@@ -43,14 +43,14 @@ impl Deref for LastingQp {
     }
 }
 
-impl DerefMut for LastingQp {
+impl DerefMut for LinkQp {
     fn deref_mut(&mut self) -> &mut Qp {
         &mut self.qp
     }
 }
 
-impl Drop for LastingQp {
+impl Drop for LinkQp {
     fn drop(&mut self) {
-        self.retired.record(&mut self.booking, self.qp.number());
+        self.retired.record(&mut self.reserved, self.qp.number());
     }
 }

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use super::Exposure;
+use super::BufferKind;
 use crate::base::{Moment, Principal, Psn, Result};
 use crate::device::{Access, Mr, Pd};
-use crate::engine::{Lane, Rail, Role};
+use crate::engine::{QpRole, Rail, SessionQp};
 use crate::memory::{Area, Charge};
 
 /// The only way by which a peer reaches a buffer.
-pub struct Inlet {
-    pub lane: Box<Lane>,
+pub struct RemoteAccess {
+    pub qp: Box<SessionQp>,
     pd: Arc<Pd>,
 }
 
-pub struct Slot {
-    pub inlet: Option<Inlet>,
+pub struct Buffer {
+    pub remote: Option<RemoteAccess>,
     pub mr: Mr,
     pub area: Arc<Area>,
     /// Whose it was last. It stays set after clearing, to tell whether clearing was needed.
@@ -26,19 +26,19 @@ pub struct Slot {
     pub since: Moment,
 }
 
-impl Slot {
-    pub fn new(rail: &Arc<Rail>, exposure: Exposure, size: usize, charge: Charge) -> Result<Self> {
+impl Buffer {
+    pub fn new(rail: &Arc<Rail>, kind: BufferKind, size: usize, charge: Charge) -> Result<Self> {
         let adapter = &rail.adapter;
         let area = Area::map(size, adapter.device.info().numa_node, Some(charge))?;
-        let (mr, inlet) = match exposure {
-            Exposure::Private => (Mr::new(&adapter.pd, &area, Access::LOCAL)?, None),
-            Exposure::OnePeer => {
+        let (mr, remote) = match kind {
+            BufferKind::Private => (Mr::new(&adapter.pd, &area, Access::LOCAL)?, None),
+            BufferKind::OnePeer => {
                 let pd = Pd::new(&adapter.device)?;
                 let mr = Mr::new(&pd, &area, Access::REMOTE_WRITE)?;
-                (mr, Some(Inlet { lane: Lane::new(rail, &pd, Role::Receiver)?, pd }))
+                (mr, Some(RemoteAccess { qp: SessionQp::new(rail, &pd, QpRole::Receiver)?, pd }))
             }
         };
-        Ok(Self { inlet, mr, area, user: None, dirty: 0, since: Moment::now() })
+        Ok(Self { remote, mr, area, user: None, dirty: 0, since: Moment::now() })
     }
 
     /// Makes it `principal`'s, for `size` bytes.
@@ -48,7 +48,7 @@ impl Slot {
         }
         self.user = Some(principal);
         // A peer can write anywhere in the region, whatever size it agreed to.
-        self.dirty = if self.inlet.is_some() { self.area.size() } else { self.dirty.max(size) };
+        self.dirty = if self.remote.is_some() { self.area.size() } else { self.dirty.max(size) };
         Ok(())
     }
 
@@ -61,32 +61,32 @@ impl Slot {
     /// Takes away the peer's access. Some drivers ignore a change of a queue pair's access flags,
     /// so for any that is not known the region itself goes.
     pub fn seal(&mut self, known_driver: bool, psn: Psn) -> Result<()> {
-        match &mut self.inlet {
-            Some(inlet) if known_driver => inlet.lane.seal(psn),
+        match &mut self.remote {
+            Some(remote) if known_driver => remote.qp.seal(psn),
             _ => self.mr.deregister(),
         }
     }
 
     /// Whether its last peer can no longer write to it.
     pub fn is_sealed(&self) -> bool {
-        !self.mr.is_registered() || self.inlet.as_ref().is_none_or(|inlet| inlet.lane.is_quiet())
+        !self.mr.is_registered() || self.remote.as_ref().is_none_or(|remote| remote.qp.is_quiet())
     }
 
     /// Disconnects its last peer, and makes it ready for the next. After a failure, drop it.
     pub fn renew(&mut self) -> Result<()> {
-        let Some(inlet) = &mut self.inlet else { return Ok(()) };
-        inlet.lane.renew()?;
+        let Some(remote) = &mut self.remote else { return Ok(()) };
+        remote.qp.renew()?;
         if !self.mr.is_registered() {
-            self.mr = Mr::new(&inlet.pd, &self.area, Access::REMOTE_WRITE)?;
+            self.mr = Mr::new(&remote.pd, &self.area, Access::REMOTE_WRITE)?;
         }
         Ok(())
     }
 }
 
-impl Drop for Slot {
+impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Some(inlet) = &mut self.inlet {
-            inlet.lane.keep_until_stopped(self.area.clone());
+        if let Some(remote) = &mut self.remote {
+            remote.qp.keep_until_stopped(self.area.clone());
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
-use super::Service;
-use super::carrier::{Carrier, Order, Peer, Provisioned};
-use super::entry::Content;
-use crate::base::{Psn, Qpn, Result, Rkey, bail};
-use crate::device::{Driver, Keepsake, Remote, Sge};
-use crate::engine::{Exposure, Fault, Interrupt, Lane, LaneLease, Patience, Route, Staging};
+use super::ServerShared;
+use super::data_path::{Admitted, DataPath, Peer, Provisioned};
+use super::session::Content;
+use crate::base::{Mutex, Psn, Qpn, Result, Rkey, bail};
+use crate::device::{Driver, KeepAlive, Remote, Sge};
+use crate::engine::{
+    BufferKind, Interrupt, PooledQp, Route, SessionQp, StagingBuffer, WaitMode, WriteFailure,
+};
 use crate::memory::Range;
 use crate::session::Run;
 
@@ -18,7 +19,7 @@ use crate::session::Run;
 type Message = SmallVec<[Sge; 1]>;
 
 struct Sender {
-    lane: LaneLease,
+    qp: PooledQp,
     route: Arc<Route>,
     peer_psn: Psn,
     own_psn: Psn,
@@ -28,8 +29,8 @@ struct Sender {
 impl Sender {
     fn connect(&mut self, peer: Qpn) -> Result<()> {
         if self.connected.take() != Some(peer) {
-            self.lane.pair(&self.route, peer, self.peer_psn)?;
-            self.lane.start_sending(self.own_psn)?;
+            self.qp.pair(&self.route, peer, self.peer_psn)?;
+            self.qp.start_sending(self.own_psn)?;
         }
         self.connected = Some(peer);
         Ok(())
@@ -38,48 +39,52 @@ impl Sender {
 
 /// Held only so that it outlives the writes.
 #[expect(dead_code)]
-enum Source {
-    Staged(Staging),
+enum KeptSource {
+    Staged(StagingBuffer),
     Ranges(Arc<[Range]>),
 }
 
-pub struct Outbound {
+pub struct GetPath {
     /// Until READY the sender is here, where a worker may be connecting it.
     early: Arc<Mutex<Option<Sender>>>,
     sender: Option<Sender>,
     route: Arc<Route>,
-    source: Source,
+    source: KeptSource,
     messages: SmallVec<[Message; 1]>,
     cookie: u32,
     token_buffer: Remote,
 }
 
-impl Outbound {
-    pub fn provision(service: &Service, order: &Order, patience: Patience) -> Result<Provisioned> {
-        let Order { principal, size, cookie, peer_psn, token, ref route, .. } = *order;
+impl GetPath {
+    pub fn provision(
+        server: &ServerShared,
+        admitted: &Admitted,
+        wait_mode: WaitMode,
+    ) -> Result<Provisioned> {
+        let Admitted { principal, size, cookie, peer_psn, token, ref route, .. } = *admitted;
         let (rail, adapter) = (&route.rail, &route.rail.adapter);
-        let (pieces, content, source): (Message, _, _) = match &order.source {
+        let (pieces, content, source): (Message, _, _) = match &admitted.source {
             Some(ranges) => {
                 let pieces = ranges.iter().map(|range| range.sge(&adapter.pd));
                 let pieces = pieces.collect::<Result<_>>()?;
-                (pieces, Content::Ranges(ranges.clone()), Source::Ranges(ranges.clone()))
+                (pieces, Content::Ranges(ranges.clone()), KeptSource::Ranges(ranges.clone()))
             }
             None => {
                 let buffer =
-                    service.staging.take(rail, Exposure::Private, size as usize, principal)?;
+                    server.staging.take(rail, BufferKind::Private, size as usize, principal)?;
                 let content = Content::Staged(buffer.area().clone());
-                (smallvec![buffer.mr().sge(0, size)], content, Source::Staged(buffer))
+                (smallvec![buffer.mr().sge(0, size)], content, KeptSource::Staged(buffer))
             }
         };
-        let messages = split(&pieces, Lane::most_pieces(rail), route.max_message);
+        let messages = split(&pieces, SessionQp::most_pieces(rail), route.max_message);
         let packets = messages.iter().map(|it| route.path.mtu.packets(length(it))).sum();
         let run = Run { first: peer_psn, count: 1 };
-        let pool = &service.fabric.senders[rail.index];
-        let (mut lane, own_psn) = pool.take(|lane| lane.book_and_draw(Some(run), packets))?;
-        lane.note_peer_psn(peer_psn);
-        let reply = order.reply(lane.number(), own_psn, None);
+        let pool = &server.fabric.senders[rail.index];
+        let (mut qp, own_psn) = pool.take(|qp| qp.reserve_and_draw(Some(run), packets))?;
+        qp.note_peer_psn(peer_psn);
+        let reply = admitted.reply(qp.number(), own_psn, None);
 
-        let sender = Sender { lane, route: route.clone(), peer_psn, own_psn, connected: None };
+        let sender = Sender { qp, route: route.clone(), peer_psn, own_psn, connected: None };
         let early = Arc::new(Mutex::new(Some(sender)));
         if let Some(peer) = token.qpn {
             // If this fails, READY tries again and says why.
@@ -90,14 +95,14 @@ impl Outbound {
                 let _ = early.lock().as_mut().map(|sender| sender.connect(peer));
             };
             // Nothing is sent before READY, so the verbs can overlap with staging and the reply.
-            if patience == Patience::Spin && adapter.device.info().driver != Driver::Soft {
+            if wait_mode == WaitMode::Spin && adapter.device.info().driver != Driver::Soft {
                 adapter.runtime.run(connect);
             } else {
                 connect();
             }
         }
         let token_buffer = Remote { addr: token.addr, rkey: token.rkey };
-        let outbound = Self {
+        let get_path = Self {
             early,
             sender: None,
             route: route.clone(),
@@ -106,15 +111,15 @@ impl Outbound {
             cookie,
             token_buffer,
         };
-        Ok(Provisioned { carrier: Box::new(Carrier::Get(outbound)), content, reply })
+        Ok(Provisioned { data_path: Box::new(DataPath::Get(get_path)), content, reply })
     }
 
     pub async fn send(
         &mut self,
         peer: Peer,
-        patience: Patience,
+        wait_mode: WaitMode,
         interrupt: &Interrupt,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WriteFailure> {
         if self.sender.is_none() {
             // A worker that is still connecting it has usually almost finished.
             let early = self.route.rail.adapter.spinner.poll(|| self.early.try_lock());
@@ -129,14 +134,14 @@ impl Outbound {
         };
         for (place, message) in self.messages.iter().enumerate() {
             if interrupt.is_raised() {
-                return Err(Fault::Interrupted);
+                return Err(WriteFailure::Interrupted);
             }
             let is_last = place + 1 == self.messages.len();
-            sender.lane.write(message, to, is_last.then_some(self.cookie))?;
-            let written = sender.lane.written(patience, interrupt).await;
-            if let Err(Fault::Unanswered(_)) = written {
+            sender.qp.write(message, to, is_last.then_some(self.cookie))?;
+            let written = sender.qp.written(wait_mode, interrupt).await;
+            if let Err(WriteFailure::Unanswered(_)) = written {
                 sender.connected = None;
-                sender.lane.reset()?;
+                sender.qp.reset()?;
             }
             written?;
             to.addr = to.addr.wrapping_add(length(message));
@@ -145,20 +150,20 @@ impl Outbound {
     }
 
     pub fn stop(&mut self) -> Result<()> {
-        self.sender.as_mut().map_or(Ok(()), |sender| sender.lane.stop())
+        self.sender.as_mut().map_or(Ok(()), |sender| sender.qp.stop())
     }
 
-    pub fn release(self, notice: Option<Keepsake>) {
-        if let Some(mut sender) = self.sender.filter(|sender| !sender.lane.is_quiet()) {
-            let notice = notice.filter(|_| matches!(self.source, Source::Ranges(_)));
-            sender.lane.keep_until_stopped(Arc::new((self.source, notice)));
+    pub fn release(self, end_guard: Option<KeepAlive>) {
+        if let Some(mut sender) = self.sender.filter(|sender| !sender.qp.is_quiet()) {
+            let end_guard = end_guard.filter(|_| matches!(self.source, KeptSource::Ranges(_)));
+            sender.qp.keep_until_stopped(Arc::new((self.source, end_guard)));
         }
     }
 }
 
 /// Refuses a GET that needs several writes, unless the operator has allowed that.
 pub fn check_fits_one_write(route: &Route, ranges: usize) -> Result<()> {
-    let (rail, most) = (&route.rail, Lane::most_pieces(&route.rail));
+    let (rail, most) = (&route.rail, SessionQp::most_pieces(&route.rail));
     if ranges > most && !rail.adapter.config.split_gets {
         bail!(
             Arg,

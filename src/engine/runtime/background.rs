@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
-use super::{Alarm, Runtime, Workers};
+use super::{Runtime, Timer, Workers};
 use crate::base::Moment;
 
 /// A worker has it, queued or running.
@@ -13,21 +13,21 @@ const TAKEN: u8 = 1;
 const WANTED: u8 = 2;
 
 /// Requests that come while it is queued are served by the one run.
-pub struct Chore(Arc<Shared>);
+pub struct BackgroundJob(Arc<JobState>);
 
-struct Shared {
+struct JobState {
     state: AtomicU8,
     work: Box<dyn Fn() -> Moment + Send + Sync>,
-    alarm: Alarm,
+    timer: Timer,
     workers: Arc<Workers>,
 }
 
-impl Chore {
+impl BackgroundJob {
     pub(super) fn new(runtime: &Runtime, work: Box<dyn Fn() -> Moment + Send + Sync>) -> Self {
-        Self(Arc::new_cyclic(|shared: &std::sync::Weak<Shared>| {
+        Self(Arc::new_cyclic(|shared: &std::sync::Weak<JobState>| {
             let shared = shared.clone();
-            let alarm = runtime.alarm(move || shared.upgrade().iter().for_each(Shared::request));
-            Shared { state: AtomicU8::new(0), work, alarm, workers: runtime.chores.clone() }
+            let timer = runtime.timer(move || shared.upgrade().iter().for_each(JobState::request));
+            JobState { state: AtomicU8::new(0), work, timer, workers: runtime.upkeep.clone() }
         }))
     }
 
@@ -39,11 +39,11 @@ impl Chore {
     /// Has it run no later than `when`.
     #[inline]
     pub fn run_by(&self, when: Moment) {
-        self.0.alarm.ring_by(when);
+        self.0.timer.fire_by(when);
     }
 }
 
-impl Shared {
+impl JobState {
     fn request(self: &Arc<Self>) {
         if self.state.swap(TAKEN | WANTED, SeqCst) == 0 {
             let shared = self.clone();
@@ -54,7 +54,7 @@ impl Shared {
     fn run(self: Arc<Self>) {
         self.state.store(TAKEN, SeqCst);
         let next = catch_unwind(AssertUnwindSafe(&self.work));
-        self.alarm.ring_by(next.unwrap_or_else(|_| Moment::now().after(1000)));
+        self.timer.fire_by(next.unwrap_or_else(|_| Moment::now().after(1000)));
         if self.state.swap(0, SeqCst) & WANTED != 0 {
             self.request();
         }

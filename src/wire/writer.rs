@@ -10,9 +10,9 @@ use super::target::MAX_TARGET;
 use crate::base::Rkey;
 
 /// Hands each header's name and value to a function. No value holds a control character.
-pub struct Sink<'a>(pub &'a mut dyn FnMut(&CStr, &CStr));
+pub struct HeaderWriter<'a>(pub &'a mut dyn FnMut(&CStr, &CStr));
 
-impl Sink<'_> {
+impl HeaderWriter<'_> {
     /// Writes the header that every message carries. It is all of a failure's headers, and all of
     /// the reply to CANCEL.
     pub fn protocol(&mut self) {

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Hits and misses.
 #[derive(Default)]
-pub struct Tally([AtomicU64; 2]);
+pub struct HitCounter([AtomicU64; 2]);
 
-impl Tally {
+impl HitCounter {
     pub(super) fn count(&self, hit: bool) {
         self.0[usize::from(!hit)].fetch_add(1, Relaxed);
     }

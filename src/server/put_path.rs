@@ -1,0 +1,62 @@
+//! A PUT: the client writes into a buffer that only it can reach, which is then sealed.
+
+use std::sync::Arc;
+
+use super::ServerShared;
+use super::data_path::{Admitted, DataPath, Provisioned};
+use super::session::Content;
+use crate::base::{Psn, Qpn, Result, error};
+use crate::engine::{BufferKind, Interrupt, Route, StagingBuffer, WaitMode, WriteFailure};
+use crate::session::Run;
+
+pub struct PutPath {
+    buffer: StagingBuffer,
+    route: Arc<Route>,
+    size: u32,
+    cookie: u32,
+    peer_psn: Psn,
+    own_psn: Psn,
+}
+
+impl PutPath {
+    pub fn provision(server: &ServerShared, admitted: &Admitted) -> Result<Provisioned> {
+        let Admitted { principal, size, cookie, peer_psn, ref route, .. } = *admitted;
+        let mut buffer =
+            server.staging.take(&route.rail, BufferKind::OnePeer, size as usize, principal)?;
+        let qp = buffer.qp();
+        let run = Run { first: peer_psn, count: route.path.mtu.packets(size.into()) };
+        let own_psn = qp.make_fit(|qp| qp.reserve_and_draw(Some(run), 1))?;
+        qp.note_peer_psn(peer_psn);
+        // A client may write as soon as it has sent READY, and a packet that came before we were
+        // paired would cost it a retry timeout. If this fails, READY tries again and says why.
+        if let Some(peer) = admitted.token.qpn {
+            let _ = qp.pair(route, peer, peer_psn);
+        }
+        let reply = admitted.reply(qp.number(), own_psn, Some(buffer.mr().remote(0)));
+        let content = Content::Staged(buffer.area().clone());
+        let put_path = Self { buffer, route: route.clone(), size, cookie, peer_psn, own_psn };
+        Ok(Provisioned { data_path: Box::new(DataPath::Put(put_path)), content, reply })
+    }
+
+    pub async fn receive(
+        &mut self,
+        peer: Qpn,
+        wait_mode: WaitMode,
+        interrupt: &Interrupt,
+    ) -> Result<(), WriteFailure> {
+        let qp = self.buffer.qp();
+        qp.pair(&self.route, peer, self.peer_psn)?;
+        let (len, size) = (qp.received(self.cookie, wait_mode, interrupt).await?, self.size);
+        if len != size {
+            return Err(WriteFailure::Mismatch(error!(
+                Wire,
+                "the client wrote {len} bytes, not {size}"
+            )));
+        }
+        Ok(self.buffer.seal(self.own_psn)?)
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        self.buffer.qp().stop()
+    }
+}
