@@ -44,7 +44,9 @@ fn one_session(rig: &Rig, turn: usize, slowest: &mut Slowest) {
     let prepare = |request: &Prepare<'_>| {
         let queue = prepared.clone();
         slowest.time(|| {
-            server.start_prepare(request, PrepareOptions::default(), move |it| queue.push(it))
+            server.start_prepare(request, PrepareOptions::default(), move |it| {
+                queue.push(support::rig::collected(it))
+            })
         })?;
         next(&prepared)
     };
@@ -61,7 +63,11 @@ fn one_session(rig: &Rig, turn: usize, slowest: &mut Slowest) {
         flow.connect().unwrap();
     }
     let queue = readied.clone();
-    slowest.time(|| server.start_ready(&flow.ready(), move |it| queue.push(it))).unwrap();
+    slowest
+        .time(|| {
+            server.start_ready(&flow.ready(), move |it| queue.push(support::rig::collected(it)))
+        })
+        .unwrap();
     if cancels {
         slowest.time(|| server.cancel(flow.id(), who)).unwrap();
         return assert!(next(&readied).is_err());

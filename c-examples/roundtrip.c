@@ -27,6 +27,15 @@ static void fail(const char *what, const char *why) {
     exit(1);
 }
 
+static uint8_t *allocate(size_t size) {
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (bytes == MAP_FAILED) {
+        fail("mmap", "out of memory");
+    }
+    return bytes;
+}
+
 static void tell(const void *message, size_t size) {
     if (send(control, message, size, MSG_NOSIGNAL) != (ssize_t)size) {
         fail("send", "the other process has gone");
@@ -45,8 +54,12 @@ struct prepare {
     char token[88];
 };
 
-static void serve(rc_server *server, struct prepare *prepare, uint8_t *object) {
+static void serve(rc_server *server, struct prepare *prepare, uint8_t *object, size_t length) {
     rc_prepare_req *request = &prepare->request;
+    /* The client chose these, and rcgate does not know the object's length. */
+    if (request->offset > length || request->size > length - request->offset) {
+        fail("PREPARE", "the range ends past the end of the object");
+    }
     request->client_token = (rc_str_in){prepare->token, sizeof prepare->token};
     rc_prepare_resp prepared;
     TRY(rc_prepare(server, request, &prepared));
@@ -76,7 +89,8 @@ static void serve(rc_server *server, struct prepare *prepare, uint8_t *object) {
     tell(&final, sizeof final);
 }
 
-static void run_gateway(const char *device, uint8_t *object) {
+static void run_gateway(const char *device, size_t length) {
+    uint8_t *object = allocate(length);
     rc_device_opts opts;
     rc_server *server;
     TRY(rc_device_opts_init(&opts));
@@ -84,7 +98,7 @@ static void run_gateway(const char *device, uint8_t *object) {
     TRY(rc_server_init(&opts, &server));
     struct prepare prepare;
     while (hear(&prepare, sizeof prepare), prepare.request.size > 0) {
-        serve(server, &prepare, object);
+        serve(server, &prepare, object, length);
     }
     rc_server_destroy(server);
 }
@@ -163,15 +177,6 @@ static void run_client(const char *name, const uint8_t *file, uint8_t *buffer, s
     rc_config_destroy(config);
 }
 
-static uint8_t *allocate(size_t size) {
-    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (bytes == MAP_FAILED) {
-        fail("mmap", "out of memory");
-    }
-    return bytes;
-}
-
 /* The file's bytes, or 16 MiB of made-up ones. */
 static uint8_t *load(const char *path, size_t *size) {
     if (!path) {
@@ -232,7 +237,7 @@ int main(int argc, char **argv) {
     control = ends[gateway == 0];
     close(ends[gateway != 0]);
     if (gateway == 0) {
-        run_gateway(device, allocate(size));
+        run_gateway(device, size);
         return 0;
     }
     run_client(device, file, allocate(size), size);

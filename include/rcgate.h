@@ -530,7 +530,8 @@
 #define RC_WIRE_CANCEL 3
 
 /**
- * Another RDMA protocol or transport. Answer 501 with `rc_wire_write_decline`, and store nothing.
+ * Another RDMA protocol or transport. Unless `rc_wire_write_fallback` succeeds, answer 501 with
+ * `rc_wire_write_decline`, and store nothing.
  */
 #define RC_WIRE_DECLINE 4
 
@@ -1573,12 +1574,13 @@ typedef struct rc_device_opts {
    */
   const char *gid_hint;
   /**
-   * Picks the device by name, and wins over the hint. "soft" is the software device. With
-   * neither, the first device with an active port is taken. May be NULL.
+   * Picks the device by name, or several as the "devices" setting does, and wins over the hint.
+   * "soft" is the software device. With neither, the first device with an active port is taken.
+   * May be NULL.
    */
   const char *dev_name;
   /**
-   * 0 means 1.
+   * For a device that is named with no port. 0 means 1.
    */
   uint8_t port;
   /**
@@ -1876,7 +1878,8 @@ typedef struct rc_stats {
    */
   uint64_t sessions[5];
   /**
-   * Sessions so far, by `RC_END_*`.
+   * Sessions so far, by `RC_END_*` up to RC_END_WIRE_FAILED. Any later reason has a field of its
+   * own at the end of the struct, so that the fields between never move.
    */
   uint64_t ended[7];
   /**
@@ -1884,7 +1887,7 @@ typedef struct rc_stats {
    */
   uint64_t bytes[2];
   /**
-   * By limit.
+   * By limit. Any later limit has a field of its own at the end of the struct.
    */
   struct rc_refusals refusals;
   /**
@@ -1935,6 +1938,10 @@ typedef struct rc_stats {
    * From there to the session's end.
    */
   struct rc_histogram finish;
+  /**
+   * How often the retired ring, or a principal's share of it, has given RC_E_LIMIT.
+   */
+  uint64_t ring_refusals;
 } rc_stats;
 
 /**
@@ -2468,8 +2475,9 @@ int rc_client_connect(struct rc_client_transfer *transfer,
                       struct rc_ready_req *ready);
 
 /**
- * Checks the server's FINAL, waits up to `timeout_ms` (for ever if negative) for our own
- * completion and checks that, and checks the bytes against `checksum` unless it is NULL. Whatever
+ * Checks the server's FINAL, and the bytes against `checksum` unless it is NULL. A GET also waits
+ * up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
+ * checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
  * it returns, the transfer is over and its bytes are yours again; except that an outcome of
  * RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
  */
@@ -2740,7 +2748,8 @@ int rc_queue_wait(struct rc_queue *queue,
                   size_t *count);
 
 /**
- * Frees a queue. Operations that were started with it go on, and their events are dropped.
+ * Frees a queue. Operations that were started with it go on, and their events are dropped. A
+ * dropped event lets go of what it held: the session of a PREPARE or a READY is cancelled.
  */
 void rc_queue_destroy(struct rc_queue *queue);
 
@@ -2856,22 +2865,26 @@ int rc_server_create(struct rc_device *device,
 
 /**
  * Ends every session, stops its transfer, and waits for calls under way and for every lease,
- * view and successful READY to be finished. Those finishing calls may be made meanwhile.
+ * view and successful READY to be finished. Those finishing calls may be made meanwhile, and
+ * the log says which are missing. Results that still wait in a queue are not waited for: they
+ * arrive as RC_E_STALE.
  */
 void rc_server_destroy(struct rc_server *server);
 
 /**
- * Sends the server's log lines to `sink`, or to standard error if it is NULL. `ctx` must last
- * until the server is destroyed.
+ * Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. With
+ * NULL they go where its device's do. `ctx` must last until the server is destroyed.
  */
 void rc_server_set_log_sink(struct rc_server *server, rc_log_fn sink, void *ctx);
 
 /**
  * Has `notify` called exactly once for each session, when it has ended and its quota is back.
- * The outcome is RC_READY_OK only if its bytes arrived; one that was cancelled before that gives
- * RC_READY_WIRE_FAIL. `ctx` must last until the server is destroyed.
+ * The outcome is that of the session's last READY, or 0 if it had none or was cancelled during it.
+ * So only the count of bytes tells whether they arrived. `ctx` must last until the server is destroyed.
  */
-void rc_server_set_terminal_notify(struct rc_server *server, rc_terminal_fn notify, void *ctx);
+void rc_server_set_terminal_notify(struct rc_server *server,
+                                   rc_terminal_fn notify,
+                                   void *ctx);
 
 /**
  * Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
@@ -2918,6 +2931,12 @@ int rc_server_set_limits(struct rc_server *server,
                          const struct rc_principal_limits *limits);
 
 /**
+ * The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
+ * they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
+ */
+int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
+
+/**
  * With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
  */
 int rc_server_set_accepting(struct rc_server *server, int accepting);
@@ -2934,6 +2953,8 @@ int rc_server_drain(struct rc_server *server, uint64_t timeout_ms, uint32_t *can
  * offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG for
  * the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the client.
  * For a PUT it can block for a second while the client's address is resolved.
+ *
+ * RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
  */
 int rc_prepare(struct rc_server *server,
                const struct rc_prepare_req *req,
@@ -3316,7 +3337,8 @@ int rc_wire_read_final(const struct rc_wire_header *headers,
 
 /**
  * Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
- * every request: a plain PUT that carries a token has an empty body, and must not be stored.
+ * every request: a plain PUT that carries any vendor's token has an empty body, and must not be
+ * stored. A HEAD is plain whatever it carries.
  */
 int rc_wire_route(struct rc_str_in method,
                   struct rc_str_in path,
@@ -3372,6 +3394,18 @@ int rc_wire_write_protocol(rc_wire_header_fn add, void *ctx);
  * Writes the headers of the 501 that sends a client to plain HTTP.
  */
 int rc_wire_write_decline(rc_wire_header_fn add, void *ctx);
+
+/**
+ * For a declined request: if it is a GET whose client can take the object over HTTP, writes the
+ * header that says so, and you serve it as plain S3. Otherwise it gives RC_E_STATE and writes
+ * nothing. The first four arguments are those of `rc_wire_route`.
+ */
+int rc_wire_write_fallback(struct rc_str_in method,
+                           struct rc_str_in path,
+                           const struct rc_wire_header *headers,
+                           size_t count,
+                           rc_wire_header_fn add,
+                           void *ctx);
 
 /**
  * The HTTP status code for one of our status codes: 200 for `RC_OK`, and 500 for an unknown one.

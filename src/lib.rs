@@ -14,7 +14,7 @@
 //! let mut config = Config::default();
 //! config.set("devices", "soft")?;
 //! let engine = Engine::open(config)?;
-//! let server = Server::new(&engine, Options::default(), Default::default());
+//! let server = Server::new(&engine, Options::default());
 //! let region = engine.register(Area::map(4096, None, None)?)?;
 //! region.area().write(0, b"123456789")?;
 //!

@@ -5,3 +5,6 @@ foreach(program ${programs})
 endforeach()
 
 add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs.sh)
+add_test(NAME docs-shell COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs-shell.sh)
+# It runs scripts/build.
+set_tests_properties(docs-shell PROPERTIES RUN_SERIAL TRUE TIMEOUT 600)

@@ -49,6 +49,11 @@ bool Rdma::serve(const Request &request, rc_principal_id who, Response &response
         if (route == RC_WIRE_PLAIN) {
             return false;
         }
+        if (route == RC_WIRE_DECLINE &&
+            rc_wire_write_fallback(str(request.method), str(request.target), headers.data(),
+                                   headers.size(), add_header, &response) == RC_OK) {
+            return false;
+        }
         switch (server_ ? route : RC_WIRE_DECLINE) {
         case RC_WIRE_PREPARE: prepare(headers, who, response); break;
         case RC_WIRE_READY: ready(headers, who, response); break;
@@ -81,7 +86,13 @@ void Rdma::prepare(const Headers &headers, rc_principal_id who, Response &respon
     }
 
     rc_prepare_resp resp;
-    check(rc_prepare(server_.get(), &req, &resp));
+    int status = rc_prepare(server_.get(), &req, &resp);
+    uint64_t limit;
+    if (status == RC_E_LIMIT && rc_server_size_limit(server_.get(), who, &limit) == RC_OK &&
+        req.size > limit) {
+        throw Refusal(413, "EntityTooLarge", rc_last_error());
+    }
+    check(status);
     rc_str_in id{resp.session_id, resp.session_len};
     try {
         if (object) {

@@ -15,7 +15,7 @@ pub use error::{Error, Result, Status};
 pub(crate) use error::{bail, error};
 pub use ids::{Gid, Lkey, Op, Principal, Psn, Qpn, Rkey, SessionId};
 pub(crate) use logger::report;
-pub use logger::{LogLine, LogSink, Logger};
+pub use logger::{LogLine, LogSink, Logger, RateLimit};
 pub use random::Random;
 pub use sync::{Condvar, FairMutex, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 pub use threads::spawn_thread;

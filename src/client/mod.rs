@@ -1,27 +1,21 @@
 //! The client's end of a hipobj-rc-v2 transfer. The caller carries the control messages.
 
+mod receivers;
 mod transfer;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use transfer::{Answer, Offer, Receipt, Transfer};
 
+use self::receivers::Receivers;
 use crate::base::{Gid, Result, RwLock};
-use crate::device::{Access, Mr, Pd};
-use crate::engine::{Engine, QpPool, QpRole};
+use crate::engine::{Engine, Pool};
 use crate::memory::Region;
-
-/// The way by which a server writes a GET into the region, on one port.
-struct Inlet {
-    qps: Arc<QpPool>,
-    mr: Arc<Mr>,
-}
 
 /// Transfers to and from one region. A server can write the region only while a GET from it is
 /// connected, and can never read it.
 pub struct Client {
-    /// One for each rail; none if the region is read-only.
-    inlets: Vec<Inlet>,
+    receivers: Arc<Receivers>,
     region: Arc<Region>,
     server: RwLock<Option<Gid>>,
     engine: Arc<Engine>,
@@ -30,19 +24,16 @@ pub struct Client {
 impl Client {
     /// Registers `region` again for GETs, in a domain of this client's own on each adapter.
     pub fn new(engine: &Arc<Engine>, region: Arc<Region>) -> Result<Arc<Self>> {
-        let mut inlets = Vec::new();
-        for adapter in &engine.adapters {
-            region.mr(&adapter.pd)?;
-            if region.area().is_writable() {
-                let pd = engine.with_room(|| Pd::new(&adapter.device))?;
-                let mr = engine.with_room(|| Mr::new(&pd, region.area(), Access::REMOTE_WRITE))?;
-                let mr = Arc::new(mr);
-                let rails = engine.rails.iter().filter(|rail| Arc::ptr_eq(&rail.adapter, adapter));
-                let qps = rails.map(|rail| QpPool::new(rail, &pd, QpRole::Receiver));
-                inlets.extend(qps.map(|qps| Inlet { qps, mr: mr.clone() }));
+        let receivers = Arc::<Receivers>::default();
+        engine.add_pool(Arc::downgrade(&receivers) as Weak<dyn Pool>);
+        let client = Self { receivers, region, server: RwLock::default(), engine: engine.clone() };
+        for rail in engine.rails() {
+            client.region.mr(&rail.adapter.pd)?;
+            if client.region.area().is_writable() {
+                client.receivers.on(&rail, &client.region, engine)?;
             }
         }
-        Ok(Arc::new(Self { inlets, region, server: RwLock::default(), engine: engine.clone() }))
+        Ok(Arc::new(client))
     }
 
     /// Says where the server is, so that a port and a GID can be chosen to suit it. The token goes
@@ -54,6 +45,6 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.inlets.iter().for_each(|inlet| inlet.qps.empty());
+        self.receivers.close();
     }
 }

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use super::Client;
+use super::receivers::RailReceiver;
 use crate::base::{Moment, Op, Psn, Qpn, Result, Status, bail, error};
 use crate::device::Remote;
 use crate::engine::{
-    Address, Interrupt, PooledQp, QpPool, Route, SessionQp, WaitMode, WriteFailure, block_until,
+    Address, Interrupt, PooledQp, Route, SessionQp, WaitMode, WriteFailure, block_until,
 };
 use crate::memory::Range;
 use crate::session::Run;
 use crate::wire::{Checksum, Token};
+
+/// How long a PUT that the server has confirmed waits for its acknowledgement, so that its queue
+/// pair can be used again.
+const ACK_WAIT_MS: u64 = 20;
 
 /// The values for PREPARE, and once connected for READY.
 #[derive(Clone, Copy, Debug)]
@@ -62,11 +67,13 @@ enum Step {
 pub struct Transfer {
     qp: PooledQp,
     route: Route,
+    /// For a GET.
+    receiver: Option<RailReceiver>,
     op: Op,
     range: Range,
     offer: Offer,
     step: Step,
-    client: Arc<Client>,
+    _client: Arc<Client>,
 }
 
 impl Client {
@@ -82,25 +89,30 @@ impl Client {
             bail!(Arg, "a {} on {} takes 1 to {most} bytes, not {size}", op.name(), route.rail);
         }
         let packets = if op == Op::Put { route.path.mtu.packets(size) } else { 1 };
-        let pool = self.pool(op, &route)?;
-        let take = || pool.take(|qp| qp.reserve_and_draw(None, packets));
+        let receiver = match op {
+            Op::Get => Some(self.receivers.on(&route.rail, &self.region, &self.engine)?),
+            Op::Put => None,
+        };
+        let pool = receiver.as_ref().map_or(&route.senders, |receiver| &receiver.qps);
+        let take = || pool.take(None, |qp| qp.reserve_and_draw(None, packets));
         let (qp, psn) = self.engine.with_room(take)?;
-        let buffer = (op == Op::Get).then(|| self.inlets[route.rail.index].mr.remote(offset));
+        let buffer = receiver.as_ref().map(|receiver| receiver.mr.remote(offset));
         let mut token = route.token(qp.number());
         if let Some(Remote { addr, rkey }) = buffer {
             (token.addr, token.rkey, token.len) = (addr, rkey, size);
         }
         let cookie = self.engine.runtime.random.nonzero(u32::MAX);
         let offer = Offer { token, qpn: qp.number(), psn, cookie, buffer };
-        Ok(Transfer { qp, route, op, range, offer, step: Step::Begun, client: self.clone() })
-    }
-
-    fn pool(&self, op: Op, route: &Route) -> Result<&Arc<QpPool>> {
-        match (op, self.inlets.get(route.rail.index)) {
-            (Op::Put, _) => Ok(&self.engine.senders[route.rail.index]),
-            (Op::Get, Some(inlet)) => Ok(&inlet.qps),
-            (Op::Get, None) => bail!(Arg, "a GET cannot land in a read-only region"),
-        }
+        Ok(Transfer {
+            qp,
+            route,
+            receiver,
+            op,
+            range,
+            offer,
+            step: Step::Begun,
+            _client: self.clone(),
+        })
     }
 }
 
@@ -125,7 +137,7 @@ impl Transfer {
             .inspect_err(|_| self.abandon())
     }
 
-    /// Checks the server's receipt, and waits until `deadline` for our own completion.
+    /// Checks the server's receipt. A GET also waits until `deadline` for its own completion.
     pub fn finish(&mut self, receipt: &Receipt, deadline: Moment) -> Result<()> {
         self.require(Step::Connected)?;
         let verified = self.verify(receipt, deadline);
@@ -146,21 +158,31 @@ impl Transfer {
         Ok(())
     }
 
-    /// Only now is the server's PSN known. If it hits the ring, READY names another queue pair.
-    fn expect(&mut self, answer: &Answer) -> Result<()> {
-        let theirs =
-            Run { first: answer.psn, count: self.route.path.mtu.packets(self.range.size()) };
-        if !self.qp.reserve(theirs)? {
-            let ours = Run { first: self.offer.psn, count: 1 };
-            let fit =
-                |qp: &mut SessionQp| Ok((qp.reserve(theirs)? && qp.reserve(ours)?).then_some(()));
-            self.qp = self.client.pool(Op::Get, &self.route)?.take(fit)?.0;
-            self.offer.qpn = self.qp.number();
+    /// Only now are the server's address and PSN known. If the queue pair does not suit the one, or
+    /// the other hits the ring, it takes another for READY to name.
+    fn fit_qp(&mut self, ours: Run, theirs: Option<Run>) -> Result<()> {
+        let reserve_theirs = |qp: &mut SessionQp| theirs.map_or(Ok(true), |run| qp.reserve(run));
+        if self.qp.suits(&self.route) && reserve_theirs(&mut self.qp)? {
+            return Ok(());
         }
+        let pool = self.receiver.as_ref().map_or(&self.route.senders, |receiver| &receiver.qps);
+        let fit = |qp: &mut SessionQp| Ok((reserve_theirs(qp)? && qp.reserve(ours)?).then_some(()));
+        (self.qp, ()) = pool.take(Some(&self.route), fit)?;
+        self.offer.qpn = self.qp.number();
+        Ok(())
+    }
+
+    fn data_run(&self, first: Psn) -> Run {
+        Run { first, count: self.route.path.mtu.packets(self.range.size()) }
+    }
+
+    fn expect(&mut self, answer: &Answer) -> Result<()> {
+        self.fit_qp(Run { first: self.offer.psn, count: 1 }, Some(self.data_run(answer.psn)))?;
         self.qp.pair(&self.route, answer.qpn, answer.psn)
     }
 
     fn send(&mut self, answer: &Answer, staging: Remote) -> Result<()> {
+        self.fit_qp(self.data_run(self.offer.psn), None)?;
         let piece = self.range.sge(&self.route.rail.adapter.pd)?;
         self.qp.pair(&self.route, answer.qpn, answer.psn)?;
         self.qp.start_sending(self.offer.psn)?;
@@ -176,14 +198,15 @@ impl Transfer {
             bail!(Short, "the server moved {} bytes, not {size}", receipt.bytes);
         }
         let (qp, never) = (&mut self.qp, &Interrupt::default());
-        let completed = block_until(deadline, async {
-            match self.op {
-                Op::Put => qp.written(WaitMode::Spin, never).await.map(|()| size),
-                Op::Get => qp.received(cookie, WaitMode::Spin, never).await.map(u64::from),
-            }
-        });
+        if self.op == Op::Put {
+            // The server has the bytes, whatever became of its acknowledgement.
+            let deadline = deadline.min(Moment::now().after(ACK_WAIT_MS));
+            let _ = block_until(deadline, qp.written(WaitMode::Spin, never));
+            return Ok(());
+        }
+        let completed = block_until(deadline, qp.received(cookie, WaitMode::Spin, never));
         let len = match completed.unwrap_or(Err(WriteFailure::Interrupted)) {
-            Ok(len) => len,
+            Ok(len) => u64::from(len),
             Err(WriteFailure::Interrupted) => {
                 bail!(Wire, "the write did not complete: is the MTU the same?")
             }
@@ -199,10 +222,10 @@ impl Transfer {
         if !(1..=size).contains(&len) {
             return Err(error!(Wire, "the server's last write had {len} bytes of {size}"));
         }
-        match self.op {
-            Op::Put => Ok(()),
-            Op::Get if self.route.rail.adapter.has_known_driver() => self.qp.seal(psn),
-            Op::Get => self.qp.stop(),
+        if self.route.rail.adapter.traits.honours_access_flags {
+            self.qp.seal(psn)
+        } else {
+            self.qp.stop()
         }
     }
 

@@ -1,19 +1,7 @@
 //! What a device and its ports say about themselves.
 
+use super::Driver;
 use crate::base::Gid;
-
-/// The drivers whose behaviour we know from their source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
-    /// NVIDIA ConnectX-4 and later.
-    Mlx5,
-    /// The kernel's Soft-RoCE.
-    Rxe,
-    /// Our own software device.
-    Soft,
-    /// Any other, of which nothing is assumed.
-    Other,
-}
 
 /// What a device can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ mod attributes;
 mod backend;
 mod context;
 mod cq;
+mod driver;
 mod mr;
 mod networks;
 mod owned;
@@ -19,15 +20,14 @@ mod verbs;
 mod work;
 
 pub use address::{GidChoice, GidRule, choose_gid, matches_hint};
-pub use attributes::{
-    DeviceInfo, Driver, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState,
-};
+pub use attributes::{DeviceInfo, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState};
 pub use backend::{
     Access, Backend, Event, Kind, Memory, Path, QpShape, Raw, Registration, Retries, Transition,
 };
 pub use context::{Device, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend};
 pub use cq::Cq;
-pub use mr::{Mr, Pinnable};
+pub use driver::{Driver, DriverTraits};
+pub use mr::{LocalKey, Mr, Pinnable};
 pub use owned::KeepAlive;
 pub use pd::Pd;
 pub use qp::Qp;

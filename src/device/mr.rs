@@ -17,11 +17,25 @@ pub unsafe trait Pinnable: Send + Sync + 'static {
     fn memory(&self) -> Memory;
 }
 
+/// How our own work requests name a region. The device refuses it once the region has gone.
+#[derive(Clone, Copy, Debug)]
+pub struct LocalKey {
+    base: u64,
+    lkey: Lkey,
+}
+
+impl LocalKey {
+    /// A piece of the region. The device checks the bounds.
+    #[inline]
+    pub fn sge(self, offset: u64, len: u32) -> Sge {
+        Sge { addr: self.base + offset, len, lkey: self.lkey }
+    }
+}
+
 /// A registered region. It keeps its memory alive until the device has let go of it.
 pub struct Mr {
     owned: Owned,
-    base: u64,
-    lkey: Lkey,
+    local: LocalKey,
     rkey: Rkey,
 }
 
@@ -40,19 +54,26 @@ impl Mr {
             let made = device.backend().register(pd.raw, memory, access)?;
             (made, Owned::new(device, Kind::Mr, made.raw, kept_alive))
         };
-        Ok(Self { owned, base: memory.base(), lkey: made.lkey, rkey: made.rkey })
+        let local = LocalKey { base: memory.base(), lkey: made.lkey };
+        Ok(Self { owned, local, rkey: made.rkey })
+    }
+
+    /// How our own work requests name it.
+    #[inline]
+    pub fn local_key(&self) -> LocalKey {
+        self.local
     }
 
     /// A piece of it, for our own work requests. The device checks the bounds.
     #[inline]
     pub fn sge(&self, offset: u64, len: u32) -> Sge {
-        Sge { addr: self.base + offset, len, lkey: self.lkey }
+        self.local.sge(offset, len)
     }
 
     /// A place in it, for the peer's work requests.
     #[inline]
     pub fn remote(&self, offset: u64) -> Remote {
-        Remote { addr: self.base + offset, rkey: self.rkey }
+        Remote { addr: self.local.base + offset, rkey: self.rkey }
     }
 
     /// Whether [`Self::deregister`] has yet to succeed.

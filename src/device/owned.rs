@@ -12,7 +12,7 @@ use crate::base::{Error, Mutex, Result};
 /// Anything that must outlive a device object: its parents, or memory that it may touch.
 pub type KeepAlive = Arc<dyn Send + Sync>;
 
-/// One live object, destroyed on drop. Its keepsakes are dropped only after that has worked.
+/// One live object, destroyed on drop. Its parents and memory are dropped only after that has worked.
 pub(super) struct Owned {
     kind: Kind,
     raw: Option<Raw>,

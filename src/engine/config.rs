@@ -93,7 +93,7 @@ macro_rules! setters {
 }
 
 const SETTERS: &[(&str, Setter)] = &setters! {
-    "devices" => devices = |text| list(text, port_name)?,
+    "devices" => devices = |text| list(text, |name| port_name(name, 1))?,
     "gid_index" => gid = |text| match number(text, 0..=255)? {
         0 => GidRule::Automatic,
         index => GidRule::Index(index),
@@ -140,6 +140,14 @@ impl Config {
             .map_err(|wanted| error!(Arg, "{name} must be {wanted}, not {value:?}"))
     }
 
+    /// Sets `devices` from `rc_device_opts`' `dev_name`, in which `port` is the default port.
+    pub fn set_devices(&mut self, names: &str) -> Result<()> {
+        let devices = list(names, |name| port_name(name, self.port));
+        self.devices =
+            devices.map_err(|wanted| error!(Arg, "dev_name must be {wanted}, not {names:?}"))?;
+        Ok(())
+    }
+
     /// The defaults, as changed by each `RCGATE_NAME` variable that is set and not empty.
     pub fn from_environment() -> Result<Self> {
         let mut config = Self::default();
@@ -157,14 +165,25 @@ impl Config {
 }
 
 fn number<T: TryFrom<u64>>(text: &str, range: RangeInclusive<u64>) -> Result<T, String> {
-    let parsed = match text.to_ascii_lowercase().strip_prefix("0x") {
-        Some(hex) => u64::from_str_radix(hex, 16),
-        None => text.parse(),
-    };
-    let fitting = parsed.ok().filter(|value| range.contains(value));
+    let fitting = whole_number(text).filter(|value| range.contains(value));
     fitting
         .and_then(|value| value.try_into().ok())
         .ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+/// Any form that the manual prints: 8000000, 8,000,000, 0x6a or 2^30.
+fn whole_number(text: &str) -> Option<u64> {
+    if let Some(hex) = text.to_ascii_lowercase().strip_prefix("0x") {
+        return u64::from_str_radix(hex, 16).ok();
+    }
+    if let Some(exponent) = text.strip_prefix("2^") {
+        return 1u64.checked_shl(exponent.parse().ok()?);
+    }
+    // Only whole groups of three, so that a decimal comma or a list is not misread.
+    let groups: Vec<_> = text.split([',', '_', ' ']).collect();
+    let is_grouped =
+        (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|it| it.len() == 3);
+    if groups.len() == 1 || is_grouped { groups.concat().parse().ok() } else { None }
 }
 
 fn switch(text: &str) -> Result<bool, String> {
@@ -175,15 +194,17 @@ fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
-fn list<T>(text: &str, item: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
     let is_separator = |character: char| character == ',' || character.is_whitespace();
     text.split(is_separator).filter(|word| !word.is_empty()).map(item).collect()
 }
 
-fn port_name(text: &str) -> Result<PortName, String> {
+fn port_name(text: &str, default_port: u8) -> Result<PortName, String> {
     // NCCL and UCX write `name:port`. After an @, a colon belongs to an IPv6 address.
     let separators: &[char] = if text.contains('@') { &['/'] } else { &['/', ':'] };
-    let (device, port) = text.split_once(separators).unwrap_or((text, "1"));
+    let Some((device, port)) = text.split_once(separators) else {
+        return Ok(PortName { device: text.into(), port: default_port });
+    };
     let port = number(port, 1..=255).or(Err("a list such as \"mlx5_0, mlx5_1/2\""))?;
     Ok(PortName { device: device.into(), port })
 }

@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 pub use config::{Config, PortName};
 pub use fabric::{
-    Adapter, Address, Fabric, Interrupt, LinkQp, Opener, Rail, Route, Spinner, WaitMode, WatchedCq,
+    Adapter, Address, Fabric, Interrupt, LinkQp, Opener, Pool, Rail, Route, Spinner, WaitMode,
+    WatchedCq,
 };
 pub use hit_counter::HitCounter;
 pub use queue::{Polled, Queue, Sink, Source};
@@ -21,8 +22,9 @@ pub use runtime::{BackgroundJob, Runtime, Timer, Watch, block_on, block_until};
 pub use session_qp::{PooledQp, QpPool, QpRole, SessionQp, WriteFailure};
 pub use staging::{BufferKind, StagingBuffer, StagingPool};
 
-use crate::base::{Logger, Result, report};
-use crate::device::{Device, open_backend};
+use self::fabric::OpenedDevices;
+use crate::base::{Logger, Result};
+use crate::device::open_backend;
 
 /// The owner of a [`Fabric`] and its threads: the C API's `rc_device`.
 ///
@@ -37,18 +39,16 @@ pub struct Engine {
 impl Engine {
     /// Opens the devices that `config` names.
     pub fn open(config: Config) -> Result<Arc<Self>> {
-        Self::open_with(config, &open_backend)
+        Self::open_with(config, Box::new(open_backend))
     }
 
     /// As [`Self::open`], on back ends from `opener`.
-    pub fn open_with(config: Config, opener: &Opener) -> Result<Arc<Self>> {
-        let (opened, logger) = (fabric::open_devices(&config, opener)?, Arc::<Logger>::default());
-        let devices = opened.iter().map(|(device, _)| device.clone()).collect();
-        let _last_retry = LastRetry { devices, logger: logger.clone() };
-        let runtime = Runtime::start(logger)?;
-        let fabric =
-            Fabric::new(config, opened, runtime.clone()).inspect_err(|_| runtime.stop())?;
-        Ok(Arc::new(Self { fabric: Arc::new(fabric), _last_retry }))
+    pub fn open_with(config: Config, opener: Box<Opener>) -> Result<Arc<Self>> {
+        let last_retry = LastRetry { devices: Arc::default(), logger: Arc::default() };
+        let runtime = Runtime::start(last_retry.logger.clone())?;
+        let fabric = Fabric::open(config, opener, &runtime, &last_retry.devices);
+        let fabric = fabric.inspect_err(|_| runtime.stop())?;
+        Ok(Arc::new(Self { fabric, _last_retry: last_retry }))
     }
 
     /// For background work to hold.
@@ -74,20 +74,12 @@ impl Drop for Engine {
 
 /// With the threads gone, nothing else will try a poisoned object again.
 struct LastRetry {
-    devices: Vec<Arc<Device>>,
+    devices: Arc<OpenedDevices>,
     logger: Arc<Logger>,
 }
 
 impl Drop for LastRetry {
     fn drop(&mut self) {
-        // One round for each generation: a queue pair's going frees its queue and its domain.
-        for device in self.devices.iter().filter(|it| (0..4).all(|_| it.retry_poisoned() > 0)) {
-            let (name, count) = (&device.info().name, device.poisoned());
-            report!(
-                self.logger,
-                Error,
-                "{name} would not destroy {count} objects; their memory is leaked"
-            );
-        }
+        self.devices.report_leaks(&self.logger);
     }
 }

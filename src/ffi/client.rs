@@ -140,8 +140,9 @@ pub unsafe extern "C" fn rc_client_connect(
     })
 }
 
-/// Checks the server's FINAL, waits up to `timeout_ms` (for ever if negative) for our own
-/// completion and checks that, and checks the bytes against `checksum` unless it is NULL. Whatever
+/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL. A GET also waits
+/// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
+/// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
 /// it returns, the transfer is over and its bytes are yours again; except that an outcome of
 /// RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
 #[unsafe(no_mangle)]

@@ -56,10 +56,11 @@ pub struct rc_device_opts {
     /// Picks the device by an IP address, a GID, or a prefix of a GID's first four bytes such as
     /// "fe:80:0:0". May be NULL.
     pub gid_hint: *const c_char,
-    /// Picks the device by name, and wins over the hint. "soft" is the software device. With
-    /// neither, the first device with an active port is taken. May be NULL.
+    /// Picks the device by name, or several as the "devices" setting does, and wins over the hint.
+    /// "soft" is the software device. With neither, the first device with an active port is taken.
+    /// May be NULL.
     pub dev_name: *const c_char,
-    /// 0 means 1.
+    /// For a device that is named with no port. 0 means 1.
     pub port: u8,
     /// 0 chooses a GID to suit each peer.
     pub gid_index: c_int,

@@ -133,6 +133,10 @@ pub(super) enum Detail {
 unsafe impl Send for Detail {}
 
 impl Detail {
+    /// The same kind of session event, for a call that failed.
+    pub fn without_reply(&self) -> Self {
+        if let Self::Prepared(_) = self { Self::Prepared(None) } else { Self::Ready(None) }
+    }
     /// Call it once: any handle is C's from then on.
     pub fn lend(&self) -> (u32, rc_event_detail) {
         fn or_null<T>(boxed: &Option<Box<T>>) -> *const T {

@@ -111,8 +111,9 @@ fn bytes_of(field: &[c_char]) -> &[u8] {
 /// It is `repr(C)`, starts with `struct_size: usize`, and is valid and means "the defaults" when
 /// all zeros.
 pub(super) unsafe trait Growable: Copy {
-    /// Its size in the first release that had it.
-    const FIRST_SIZE: usize = size_of::<Self>();
+    /// Its size in the first release that had it, which programs built then still give. It is a
+    /// literal so that it stays when the struct grows; `scripts/abi` checks that.
+    const FIRST_SIZE: usize;
 }
 
 unsafe fn declared_size<T: Growable>(pointer: *const T, name: &str) -> Result<usize> {

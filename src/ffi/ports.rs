@@ -78,7 +78,9 @@ pub struct rc_port_info {
 }
 
 // SAFETY: it starts with its size, and holds only integers.
-unsafe impl Growable for rc_port_info {}
+unsafe impl Growable for rc_port_info {
+    const FIRST_SIZE: usize = 4736;
+}
 
 fn describe(device: &DeviceInfo, port: u8, info: &PortInfo) -> rc_port_info {
     let entry =
@@ -143,8 +145,9 @@ pub unsafe extern "C" fn rc_device_info(
     count: *mut usize,
 ) -> c_int {
     list(ports, capacity, count, || {
-        let rails = input(device, "device")?.0.rails.iter();
+        let rails = input(device, "device")?.0.rails();
         Ok(rails
+            .iter()
             .map(|rail| describe(rail.adapter.device.info(), rail.port, &rail.info()))
             .collect())
     })

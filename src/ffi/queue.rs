@@ -8,8 +8,9 @@ use std::time::Duration;
 use super::event::{Detail, rc_event};
 use super::pointers::{free_handle, input, new_handle, output, outputs};
 use super::status::{RC_OK, c_string, guard};
-use crate::base::{Error, Mutex, bail, error};
+use crate::base::{Error, Mutex, Result, bail, error};
 use crate::engine::Queue;
+use crate::server::Uncollected;
 
 /// Tagged events behind one file descriptor. Give each event loop its own.
 pub struct rc_queue {
@@ -23,6 +24,8 @@ pub(super) struct Delivery {
     tag: u64,
     failure: Option<(c_int, CString)>,
     detail: Detail,
+    /// Ends the event's session if the event is dropped unseen.
+    uncollected: Option<Uncollected>,
 }
 
 /// A way to a queue that does not keep it alive, for events that hold handles of their own.
@@ -46,7 +49,28 @@ impl Postbox {
 impl Delivery {
     pub fn new(tag: u64, failure: Option<Error>, detail: Detail) -> Self {
         let failure = failure.map(|failure| (failure.status as c_int, c_string(failure.message)));
-        Self { tag, failure, detail }
+        Self { tag, failure, detail, uncollected: None }
+    }
+
+    /// The result of a session's started call. `detail` makes its reply, or the lack of one.
+    pub fn of_session<T>(
+        tag: u64,
+        result: Result<(T, Uncollected)>,
+        detail: fn(Option<Box<T>>) -> Detail,
+    ) -> Self {
+        match result {
+            Ok((reply, uncollected)) => Self {
+                uncollected: Some(uncollected),
+                ..Self::new(tag, None, detail(Some(Box::new(reply))))
+            },
+            Err(failure) => Self::new(tag, Some(failure), detail(None)),
+        }
+    }
+
+    fn collect(&mut self) {
+        if let Some(Err(failure)) = self.uncollected.take().map(Uncollected::collect) {
+            *self = Self::new(self.tag, Some(failure), self.detail.without_reply());
+        }
     }
 
     fn lend(&self) -> rc_event {
@@ -105,16 +129,17 @@ pub unsafe extern "C" fn rc_queue_wait(
         lent.clear();
         let timeout = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
         queue.queue.collect(capacity, timeout, &mut lent);
-        events
-            .iter_mut()
-            .zip(&*lent)
-            .for_each(|(event, delivery)| _ = event.write(delivery.lend()));
+        for (event, delivery) in events.iter_mut().zip(&mut *lent) {
+            delivery.collect();
+            event.write(delivery.lend());
+        }
         count.write(lent.len());
         Ok(())
     })
 }
 
-/// Frees a queue. Operations that were started with it go on, and their events are dropped.
+/// Frees a queue. Operations that were started with it go on, and their events are dropped. A
+/// dropped event lets go of what it held: the session of a PREPARE or a READY is cancelled.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_queue_destroy(queue: *mut rc_queue) {
     free_handle(queue);

@@ -32,7 +32,9 @@ pub struct rc_ring_opts {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size, and is all defaults when zero.
-unsafe impl Growable for rc_ring_opts {}
+unsafe impl Growable for rc_ring_opts {
+    const FIRST_SIZE: usize = 40;
+}
 
 /// What a ring holds.
 #[repr(C)]
@@ -51,7 +53,9 @@ pub struct rc_ring_counts {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size, and holds only numbers.
-unsafe impl Growable for rc_ring_counts {}
+unsafe impl Growable for rc_ring_counts {
+    const FIRST_SIZE: usize = 40;
+}
 
 /// Remembers which PSNs each QP number used lately, so that you can keep a stale packet out of a
 /// later session. It never forgets a record early.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::wire::{Descriptor, Rights};
 use crate::base::{Lkey, Result, bail};
-use crate::device::{Mr, Remote, Sge};
+use crate::device::{LocalKey, Remote, Sge};
 use crate::engine::Rail;
 use crate::memory::{Range, Region};
 
@@ -61,7 +61,7 @@ pub(crate) struct Reach {
 
 impl Step {
     #[inline]
-    pub fn new(local: &Mr, offset: u64, len: u64, remote: Remote) -> Self {
+    pub fn new(local: LocalKey, offset: u64, len: u64, remote: Remote) -> Self {
         let Sge { addr, lkey, .. } = local.sge(offset, 0);
         Self { addr, lkey, len, remote }
     }
@@ -81,7 +81,7 @@ impl Reach {
         region: &'a Arc<Region>,
         direction: Direction,
         regions: &mut Regions,
-    ) -> Result<&'a Mr> {
+    ) -> Result<LocalKey> {
         if direction == Direction::Read && !region.area().is_writable() {
             bail!(Arg, "cannot read into a region that was registered as read-only");
         }

@@ -207,7 +207,7 @@ fn shapes(limits: &Limits, driver: Driver) -> [QpShape; 3] {
         send_depth: OUTLET_DEPTH.min(limits.queue_depth).max(2 * u32::from(SLOTS)),
         send_sges: limits.sges.clamp(1, OUTLET_SGES),
         // No verb says how much a device can take inline.
-        inline_bytes: if driver == Driver::Other { 0 } else { INLINE_BYTES },
+        inline_bytes: if driver.traits().has_inline_sends { INLINE_BYTES } else { 0 },
         ..least
     };
     let (depth, sges) = (BULK_DEPTH as u32, limits.sges.clamp(1, BULK_SGES));

@@ -13,6 +13,9 @@ use crate::base::{Result, bail, error};
 use crate::device::{Memory, Pinnable};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// The kernel holds the process's mapping lock while it faults in or frees a range, and every
+/// thread that maps or unmaps anything waits. So a large area is done in steps of this size.
+const PAGING_STEP: usize = 4 << 20;
 
 /// The size of buffer that holds `size` bytes: whole pages, in four steps for each doubling, so
 /// that rounding adds at most a quarter and a page.
@@ -66,6 +69,8 @@ impl Area {
                 let (nodes, bits) = (1u64 << node, u64::BITS as usize + 1);
                 libc::syscall(libc::SYS_mbind, start, len, libc::MPOL_PREFERRED, &nodes, bits, 0);
             }
+            // Registering would fault it all in at once.
+            advise_in_steps(start, len, Advice::LinuxPopulateWrite);
         }
         Ok(Arc::new(area))
     }
@@ -160,7 +165,25 @@ impl Drop for Area {
     fn drop(&mut self) {
         if let (Backing::Ours { .. }, Memory::Host { addr, len }) = (&self.backing, self.memory) {
             // SAFETY: it is our mapping, and every region over it held a reference to `self`.
-            let _ = unsafe { munmap(addr as *mut _, len) };
+            unsafe {
+                advise_in_steps(addr as *mut _, len, Advice::LinuxDontNeed);
+                let _ = munmap(addr as *mut _, len);
+            }
+        }
+    }
+}
+
+/// Does nothing to a range of one step or less. The advice only moves work that would be done
+/// anyway, so a refusal changes nothing.
+///
+/// # Safety
+///
+/// The range is mapped, and `advice` is sound for it.
+unsafe fn advise_in_steps(start: *mut c_void, len: usize, advice: Advice) {
+    if len > PAGING_STEP {
+        for offset in (0..len).step_by(PAGING_STEP) {
+            // SAFETY: the step is inside the range.
+            let _ = unsafe { madvise(start.add(offset), PAGING_STEP.min(len - offset), advice) };
         }
     }
 }

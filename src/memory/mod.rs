@@ -4,8 +4,10 @@ mod area;
 mod budget;
 mod quota;
 mod region;
+mod share;
 
 pub use area::{Area, size_class};
-pub use budget::{Budget, Charge};
-pub use quota::{Grant, Limit, QuotaLimits, Quotas, Usage};
-pub use region::{Range, Region};
+pub use budget::{Budget, Charge, UserCharge};
+pub use quota::{Grant, QUOTA_NAMES, QuotaLimits, Quotas, Usage};
+pub use region::{Range, Region, Registrations};
+pub use share::{Holdings, Share, Shortage, Tenant};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use slab::Slab;
 
-use crate::base::{Mutex, Principal, Result, error};
+use super::{Share, Shortage, Tenant};
+use crate::base::{Error, Mutex, Principal, Result, error};
 
 /// Amounts of what is rationed: in use, wanted or allowed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,45 +28,26 @@ pub struct QuotaLimits {
     pub each: Usage,
 }
 
-/// One of the six limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "`name` gives each one's option")]
-pub enum Limit {
-    Sessions,
-    Qps,
-    Bytes,
-    UserSessions,
-    UserQps,
-    UserBytes,
-}
-
-impl Limit {
-    /// In the order of their values.
-    pub const ALL: [Self; 6] = [
-        Self::Sessions,
-        Self::Qps,
-        Self::Bytes,
-        Self::UserSessions,
-        Self::UserQps,
-        Self::UserBytes,
-    ];
-
-    /// The option that sets it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sessions => "max_sessions",
-            Self::Qps => "max_qps",
-            Self::Bytes => "max_staging_bytes",
-            Self::UserSessions => "max_user_sessions",
-            Self::UserQps => "max_user_qps",
-            Self::UserBytes => "max_user_staging_bytes",
-        }
-    }
-}
+/// The options that set the limits: those in all, then those for each principal, each in the order
+/// of [`Usage`]'s fields.
+pub const QUOTA_NAMES: [&str; 6] = [
+    "max_sessions",
+    "max_qps",
+    "max_staging_bytes",
+    "max_user_sessions",
+    "max_user_qps",
+    "max_user_staging_bytes",
+];
+const KINDS: usize = 3;
 
 impl Usage {
-    fn amounts(self) -> [u64; 3] {
+    fn amounts(self) -> [u64; KINDS] {
         [self.sessions.into(), self.qps.into(), self.bytes]
+    }
+
+    /// A session takes a queue pair, so the lesser limit decides.
+    fn max_open(self) -> u64 {
+        self.sessions.min(self.qps).into()
     }
 
     fn add(&mut self, more: Self) {
@@ -91,7 +73,7 @@ struct Ledger<K> {
     /// Only principals that hold something have an account.
     accounts: HashMap<Principal, Account<K>>,
     own_limits: HashMap<Principal, Usage>,
-    refusals: [u64; 6],
+    refusals: [u64; QUOTA_NAMES.len()],
 }
 
 /// Who holds what. Each grant is filed under a `K`, so that a principal's can be listed.
@@ -103,7 +85,7 @@ pub struct Quotas<K> {
 /// Quota that returns when this is dropped.
 pub struct Grant<K> {
     quotas: Arc<Quotas<K>>,
-    principal: Principal,
+    tenant: Tenant,
     amount: Usage,
     holder: usize,
 }
@@ -111,8 +93,8 @@ pub struct Grant<K> {
 impl<K: Copy> Quotas<K> {
     /// Nothing is in use at first.
     pub fn new(limits: QuotaLimits) -> Arc<Self> {
-        let (accounts, own_limits) = Default::default();
-        let ledger = Ledger { used: Usage::default(), accounts, own_limits, refusals: [0; 6] };
+        let (used, accounts, own_limits, refusals) = Default::default();
+        let ledger = Ledger { used, accounts, own_limits, refusals };
         Arc::new(Self { limits, ledger: Mutex::new(ledger) })
     }
 
@@ -124,28 +106,28 @@ impl<K: Copy> Quotas<K> {
         key: K,
     ) -> Result<Grant<K>> {
         let ledger = &mut *self.ledger.lock();
-        let allowed = ledger.own_limits.get(&principal).unwrap_or(&self.limits.each);
-        let account = ledger.accounts.entry(principal);
-        let held = match &account {
-            hashbrown::hash_map::Entry::Occupied(account) => account.get().used,
-            hashbrown::hash_map::Entry::Vacant(_) => Usage::default(),
-        };
-        let used = [ledger.used.amounts(), held.amounts()];
-        let most = [self.limits.total.amounts(), allowed.amounts()];
-        for limit in Limit::ALL {
-            let (scope, kind) = (limit as usize / 3, limit as usize % 3);
-            let (used, wanted, most) =
-                (used[scope][kind], amount.amounts()[kind], most[scope][kind]);
-            if wanted > most.saturating_sub(used) {
-                ledger.refusals[limit as usize] += 1;
-                let name = limit.name();
-                return Err(error!(Limit, "{name} is {most}: {used} in use, {wanted} more wanted"));
-            }
+        let allowed = self.allowed(ledger, principal);
+        let held = ledger.accounts.get(&principal).map_or(Usage::default(), |account| account.used);
+        let demands: [Demand; KINDS] = std::array::from_fn(|kind| Demand {
+            kind,
+            share: Share { total: self.limits.total.amounts()[kind], own: allowed.amounts()[kind] },
+            used: ledger.used.amounts()[kind],
+            held: held.amounts()[kind],
+            wanted: amount.amounts()[kind],
+        });
+        if let Some(shortage) = demands.iter().find_map(Demand::refuse_for_now) {
+            // A client that is told to retry a request that can never fit would do so for ever.
+            let never = demands.iter().find_map(Demand::refuse_for_good);
+            let (limit, refusal) = never.unwrap_or(shortage);
+            ledger.refusals[limit] += 1;
+            return Err(refusal);
         }
-        let account = account.or_insert_with(|| Account { used: held, holders: Slab::new() });
+        let new_account = || Account { used: Usage::default(), holders: Slab::new() };
+        let account = ledger.accounts.entry(principal).or_insert_with(new_account);
         account.used.add(amount);
         ledger.used.add(amount);
-        Ok(Grant { quotas: self.clone(), principal, amount, holder: account.holders.insert(key) })
+        let (tenant, holder) = (self.describe(principal, allowed), account.holders.insert(key));
+        Ok(Grant { quotas: self.clone(), tenant, amount, holder })
     }
 
     /// Gives a principal limits of its own, or the common ones again. What it holds, it keeps.
@@ -155,6 +137,12 @@ impl<K: Copy> Quotas<K> {
             Some(limits) => own_limits.insert(principal, limits),
             None => own_limits.remove(&principal),
         };
+    }
+
+    /// A principal with its present limits.
+    pub fn tenant(&self, principal: Principal) -> Tenant {
+        let allowed = self.allowed(&self.ledger.lock(), principal);
+        self.describe(principal, allowed)
     }
 
     /// The keys of a principal's grants.
@@ -169,16 +157,64 @@ impl<K: Copy> Quotas<K> {
         self.ledger.lock().used
     }
 
-    /// How often each limit has refused, in the order of [`Limit::ALL`].
-    pub fn refusals(&self) -> [u64; 6] {
+    /// How often each limit has refused, in the order of [`QUOTA_NAMES`].
+    pub fn refusals(&self) -> [u64; QUOTA_NAMES.len()] {
         self.ledger.lock().refusals
+    }
+
+    fn allowed(&self, ledger: &Ledger<K>, principal: Principal) -> Usage {
+        *ledger.own_limits.get(&principal).unwrap_or(&self.limits.each)
+    }
+
+    fn describe(&self, principal: Principal, allowed: Usage) -> Tenant {
+        let total = self.limits.total;
+        Tenant {
+            principal,
+            max_open: allowed.max_open().min(total.max_open()),
+            max_bytes: allowed.bytes.min(total.bytes),
+            may_have_all: allowed.max_open() >= total.max_open(),
+        }
+    }
+}
+
+/// A request's part in one kind of limit. Each refusal comes with its place in [`QUOTA_NAMES`].
+struct Demand {
+    kind: usize,
+    share: Share,
+    used: u64,
+    held: u64,
+    wanted: u64,
+}
+
+impl Demand {
+    fn refuse_for_now(&self) -> Option<(usize, Error)> {
+        let Self { kind, share, used, held, wanted } = *self;
+        let (limit, max, taken, note) = match share.check(used, held, wanted).err()? {
+            Shortage::Total => (kind, share.total, used, ""),
+            Shortage::Own => (KINDS + kind, share.own, held, ""),
+            Shortage::Reserved => {
+                (kind, share.total, used, ", and the rest is kept for principals that hold less")
+            }
+        };
+        let name = QUOTA_NAMES[limit];
+        Some((limit, error!(Limit, "{name} is {max}: {taken} in use, {wanted} more wanted{note}")))
+    }
+
+    fn refuse_for_good(&self) -> Option<(usize, Error)> {
+        let Self { kind, share, wanted, .. } = *self;
+        let limits = [(kind, share.total), (KINDS + kind, share.own)];
+        let (limit, max) = limits.into_iter().find(|&(_, max)| wanted > max)?;
+        let name = QUOTA_NAMES[limit];
+        let refusal =
+            error!(Limit, "{name} is {max}: a request for {wanted} can never fit; do not retry it");
+        Some((limit, refusal))
     }
 }
 
 impl<K> Grant<K> {
     /// Whose it is.
-    pub fn principal(&self) -> Principal {
-        self.principal
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
     }
 
     /// How much it is.
@@ -191,7 +227,7 @@ impl<K> Drop for Grant<K> {
     fn drop(&mut self) {
         let ledger = &mut *self.quotas.ledger.lock();
         ledger.used.remove(self.amount);
-        ledger.accounts.entry(self.principal).and_replace_entry_with(|_, mut account| {
+        ledger.accounts.entry(self.tenant.principal).and_replace_entry_with(|_, mut account| {
             account.used.remove(self.amount);
             account.holders.remove(self.holder);
             (!account.holders.is_empty()).then_some(account)

@@ -3,48 +3,85 @@
 use std::sync::Arc;
 
 use super::Area;
-use crate::base::{Result, bail};
-use crate::device::{Access, Mr, Pd, Sge};
+use crate::base::{Result, RwLock, bail};
+use crate::device::{Access, LocalKey, Mr, Pd, Sge};
 
 /// An area that our own work requests can use on each adapter. No peer can reach it.
-pub struct Region {
-    /// In the order of the domains given to [`Self::new`].
-    mrs: Vec<(Arc<Pd>, Mr)>,
+pub struct Region(Arc<Registrations>);
+
+/// A region's place in each adapter's shared domain. The engine keeps it up to date as adapters
+/// come and go, without counting as a user of the region.
+pub struct Registrations {
     area: Arc<Area>,
+    state: RwLock<Domains>,
+}
+
+#[derive(Default)]
+struct Domains {
+    mrs: Vec<(Arc<Pd>, Mr)>,
+    is_closing: bool,
+}
+
+impl Registrations {
+    /// Registers the memory in an adapter's shared domain, unless its owner is taking it back.
+    pub fn add(&self, pd: &Arc<Pd>) -> Result<()> {
+        let access = if self.area.is_writable() { Access::LOCAL } else { Access::NONE };
+        let mut state = self.state.write();
+        if !state.is_closing {
+            state.mrs.push((pd.clone(), Mr::new(pd, &self.area, access)?));
+        }
+        Ok(())
+    }
+
+    /// Deregisters it from an adapter that is lost. If that fails, its owner tries again.
+    pub fn remove(&self, pd: &Arc<Pd>) {
+        let mrs = &mut self.state.write().mrs;
+        mrs.retain_mut(|(ours, mr)| !Arc::ptr_eq(ours, pd) || mr.deregister().is_err());
+    }
 }
 
 impl Region {
-    /// Registers `area` in each of the adapters' shared domains.
-    pub fn new<'a>(area: Arc<Area>, pds: impl Iterator<Item = &'a Arc<Pd>>) -> Result<Arc<Self>> {
-        let access = if area.is_writable() { Access::LOCAL } else { Access::NONE };
-        let mrs = pds.map(|pd| Ok((pd.clone(), Mr::new(pd, &area, access)?)));
-        Ok(Arc::new(Self { mrs: mrs.collect::<Result<_>>()?, area }))
+    /// One that is not registered anywhere yet.
+    pub fn new(area: Arc<Area>) -> Arc<Self> {
+        Arc::new(Self(Arc::new(Registrations { area, state: RwLock::default() })))
     }
 
     /// Its memory.
     pub fn area(&self) -> &Arc<Area> {
-        &self.area
+        &self.0.area
+    }
+
+    /// Where it is registered.
+    pub fn registrations(&self) -> &Arc<Registrations> {
+        &self.0
     }
 
     /// Its registration in an adapter's shared domain.
     #[inline]
-    pub fn mr(&self, pd: &Arc<Pd>) -> Result<&Mr> {
-        match self.mrs.iter().find(|(ours, _)| Arc::ptr_eq(ours, pd)) {
-            Some((_, mr)) if mr.is_registered() => Ok(mr),
-            Some(_) => bail!(Stale, "the region is being deregistered"),
-            None => bail!(Arg, "the region was registered with another rc_device"),
+    pub fn mr(&self, pd: &Arc<Pd>) -> Result<LocalKey> {
+        let state = self.0.state.read();
+        match state.mrs.iter().find(|(ours, _)| Arc::ptr_eq(ours, pd)) {
+            _ if state.is_closing => bail!(Stale, "the region is being deregistered"),
+            Some((_, mr)) => Ok(mr.local_key()),
+            None => bail!(
+                Arg,
+                "the region is not registered on {}: it is another rc_device's, or the device was lost",
+                pd.device().info().name
+            ),
         }
     }
 
     /// Takes the memory back from every adapter. It is refused while a range of the region is
     /// held or the memory is exposed to a peer, and can be tried again after any failure.
     pub fn deregister(self: &mut Arc<Self>) -> Result<()> {
-        let registered = self.mrs.iter().filter(|(_, mr)| mr.is_registered()).count();
-        let exposed = Arc::strong_count(&self.area) > 1 + registered;
-        let Some(region) = Arc::get_mut(self).filter(|_| !exposed) else {
+        let mut state = self.0.state.write();
+        let registered = state.mrs.iter().filter(|(_, mr)| mr.is_registered()).count();
+        let is_exposed = Arc::strong_count(self.area()) > 1 + registered;
+        if is_exposed || Arc::strong_count(self) > 1 {
             bail!(State, "the region is in use; end whatever reads, writes or exposes it first");
-        };
-        region.mrs.iter_mut().try_for_each(|(_, mr)| mr.deregister())
+        }
+        state.is_closing = true;
+        state.mrs.iter_mut().try_for_each(|(_, mr)| mr.deregister())
     }
 }
 
@@ -60,7 +97,7 @@ impl Range {
     /// Checks the bounds.
     #[inline]
     pub fn new(region: &Arc<Region>, offset: u64, len: u64) -> Result<Self> {
-        let size = region.area.size() as u64;
+        let size = region.area().size() as u64;
         if offset > size || len > size - offset {
             bail!(Arg, "{len} bytes at offset {offset} do not fit in a region of {size}");
         }
@@ -92,6 +129,6 @@ impl Range {
 
     /// Shows its bytes to `reader`.
     pub fn read<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        self.region.area.read(self.offset as usize, self.len as usize, reader)
+        self.region.area().read(self.offset as usize, self.len as usize, reader)
     }
 }

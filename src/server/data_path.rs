@@ -1,4 +1,4 @@
-//! What moves a session's bytes: a route, a lane and memory.
+//! What moves a session's bytes: a route, a queue pair and memory.
 
 use std::sync::Arc;
 
@@ -6,16 +6,16 @@ use super::get_path::GetPath;
 use super::put_path::PutPath;
 use super::session::Content;
 use super::{Prepared, ServerShared};
-use crate::base::{Op, Principal, Psn, Qpn, Result, SessionId};
+use crate::base::{Op, Psn, Qpn, Result, SessionId};
 use crate::device::{KeepAlive, Remote};
 use crate::engine::{Interrupt, Route, WaitMode, WriteFailure};
-use crate::memory::Range;
+use crate::memory::{Range, Tenant};
 use crate::wire::Token;
 
 /// What an admitted PREPARE needs.
 pub struct Admitted {
     pub id: SessionId,
-    pub principal: Principal,
+    pub tenant: Tenant,
     pub op: Op,
     pub size: u32,
     pub cookie: u32,

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::pins::release_final_pin;
 use super::session::{ServerSession, end};
 use super::{Phase, ServerShared};
-use crate::base::{Error, Moment, Op, Principal, Result, SessionId, report};
+use crate::base::{Error, Moment, Op, Principal, Result, SessionId};
 use crate::device::KeepAlive;
 use crate::session::State;
 
@@ -33,6 +34,21 @@ impl Reason {
         ["done", "cancelled", "expired", "shut_down", "timed_out", "verify_failed", "wire_failed"];
 }
 
+/// What a session's last READY told its client. The values are the C API's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Nothing about the fabric: there was no READY, it was cancelled, or it succeeded.
+    NoFault = 0,
+    /// To send READY again.
+    Busy = 1,
+    /// That the transfer ran out of time.
+    TimedOut = 2,
+    /// That its write had the wrong cookie or length.
+    VerifyFailed = 3,
+    /// That a verb or a completion failed.
+    WireFailed = 4,
+}
+
 /// A session's end.
 #[derive(Clone, Debug)]
 pub struct Ended {
@@ -48,6 +64,8 @@ pub struct Ended {
     pub bytes: u64,
     /// Why it ended.
     pub reason: Reason,
+    /// For the gateway's audit.
+    pub outcome: Outcome,
     /// What went wrong, if its transfer failed.
     pub failure: Option<Error>,
 }
@@ -109,6 +127,25 @@ impl ServerShared {
         self.end_all(Reason::ShutDown)
     }
 
+    /// Ends a session whose result the gateway has not seen, and returns READY's pin if it is out.
+    pub(super) fn abandon(&self, id: SessionId) {
+        // It may have ended already.
+        let _ = self.update(Some(id), |session| {
+            end(session, Reason::Cancelled);
+            release_final_pin(session)
+        });
+    }
+
+    /// Takes back the results that wait in queues, so that a shutdown does not wait for them.
+    pub(super) fn revoke_uncollected(&self) {
+        for id in self.table.ids() {
+            let race = self.table.with(id, |session| session.payload.uncollected.clone());
+            if race.flatten().is_some_and(|race| race.win()) {
+                self.abandon(id);
+            }
+        }
+    }
+
     fn end_each(&self, ids: Vec<SessionId>, reason: Reason) -> usize {
         let end_one = |session: &mut ServerSession| {
             let was_live = session.state() != State::Reaping;
@@ -137,7 +174,7 @@ impl ServerShared {
             data_path.release(entry.end_guard.clone().map(|end_guard| end_guard as KeepAlive));
         }
         let (principal, reason) =
-            (entry.grant.principal(), entry.reason.unwrap_or(Reason::Cancelled));
+            (entry.grant.tenant().principal, entry.reason.unwrap_or(Reason::Cancelled));
         drop(entry.grant);
         self.counters.moved(Some(entry.counted_as), None);
         if announced {
@@ -145,21 +182,22 @@ impl ServerShared {
             if bytes > 0 {
                 self.counters.lap(&mut entry.stopwatch, Phase::Finish);
             }
-            let ended = Ended { id, principal, op, tag, bytes, reason, failure };
+            let ended =
+                Ended { id, principal, op, tag, bytes, reason, outcome: entry.outcome, failure };
             self.announce(&ended);
-            entry.end_guard.inspect(|end_guard| _ = end_guard.ended.set(ended));
+            if let Some(end_guard) = entry.end_guard {
+                let _ = end_guard.ended.set(ended);
+            }
         }
         self.sessions.leave();
     }
 
     fn announce(&self, ended: &Ended) {
-        let (id, op, reason) = (ended.id, ended.op.name(), Reason::NAMES[ended.reason as usize]);
         self.counters.ended(ended);
-        match &ended.failure {
-            Some(failure) => report!(self.logger, Warn, "{op} {id} failed: {failure}"),
-            None => report!(self.logger, Debug, "{op} {id} {reason} after {} bytes", ended.bytes),
-        }
+        self.log.ended(ended);
         let sink = self.terminal.read().clone();
-        sink.inspect(|sink| sink(ended));
+        if let Some(sink) = sink {
+            sink(ended);
+        }
     }
 }

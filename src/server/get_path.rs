@@ -8,7 +8,7 @@ use super::ServerShared;
 use super::data_path::{Admitted, DataPath, Peer, Provisioned};
 use super::session::Content;
 use crate::base::{Mutex, Psn, Qpn, Result, Rkey, bail};
-use crate::device::{Driver, KeepAlive, Remote, Sge};
+use crate::device::{KeepAlive, Remote, Sge};
 use crate::engine::{
     BufferKind, Interrupt, PooledQp, Route, SessionQp, StagingBuffer, WaitMode, WriteFailure,
 };
@@ -61,7 +61,7 @@ impl GetPath {
         admitted: &Admitted,
         wait_mode: WaitMode,
     ) -> Result<Provisioned> {
-        let Admitted { principal, size, cookie, peer_psn, token, ref route, .. } = *admitted;
+        let Admitted { ref tenant, size, cookie, peer_psn, token, ref route, .. } = *admitted;
         let (rail, adapter) = (&route.rail, &route.rail.adapter);
         let (pieces, content, source): (Message, _, _) = match &admitted.source {
             Some(ranges) => {
@@ -71,32 +71,34 @@ impl GetPath {
             }
             None => {
                 let buffer =
-                    server.staging.take(rail, BufferKind::Private, size as usize, principal)?;
+                    server.staging.take(rail, BufferKind::Private, size as usize, tenant)?;
                 let content = Content::Staged(buffer.area().clone());
                 (smallvec![buffer.mr().sge(0, size)], content, KeptSource::Staged(buffer))
             }
         };
-        let messages = split(&pieces, SessionQp::most_pieces(rail), route.max_message);
+        let messages = split(&pieces, SessionQp::max_pieces(rail), route.max_message);
         let packets = messages.iter().map(|it| route.path.mtu.packets(length(it))).sum();
         let run = Run { first: peer_psn, count: 1 };
-        let pool = &server.fabric.senders[rail.index];
-        let (mut qp, own_psn) = pool.take(|qp| qp.reserve_and_draw(Some(run), packets))?;
+        let reserve = |qp: &mut SessionQp| qp.reserve_for(tenant, run, packets);
+        let (mut qp, own_psn) = route.senders.take(Some(route), reserve)?;
         qp.note_peer_psn(peer_psn);
         let reply = admitted.reply(qp.number(), own_psn, None);
 
         let sender = Sender { qp, route: route.clone(), peer_psn, own_psn, connected: None };
         let early = Arc::new(Mutex::new(Some(sender)));
         if let Some(peer) = token.qpn {
-            // If this fails, READY tries again and says why.
             // A job that is still queued when the session ends must not keep its queue pair.
             let shared = Arc::downgrade(&early);
             let connect = move || {
                 let Some(early) = shared.upgrade() else { return };
-                let _ = early.lock().as_mut().map(|sender| sender.connect(peer));
+                if let Some(sender) = &mut *early.lock() {
+                    // If this fails or is never run, READY connects, and says what went wrong.
+                    let _ = sender.connect(peer);
+                }
             };
             // Nothing is sent before READY, so the verbs can overlap with staging and the reply.
-            if wait_mode == WaitMode::Spin && adapter.device.info().driver != Driver::Soft {
-                adapter.runtime.run(connect);
+            if wait_mode == WaitMode::Spin && adapter.traits.uses_verbs {
+                adapter.runtime.try_run_for(tenant, connect);
             } else {
                 connect();
             }
@@ -163,7 +165,7 @@ impl GetPath {
 
 /// Refuses a GET that needs several writes, unless the operator has allowed that.
 pub fn check_fits_one_write(route: &Route, ranges: usize) -> Result<()> {
-    let (rail, most) = (&route.rail, SessionQp::most_pieces(&route.rail));
+    let (rail, most) = (&route.rail, SessionQp::max_pieces(&route.rail));
     if ranges > most && !rail.adapter.config.split_gets {
         bail!(
             Arg,
@@ -178,17 +180,17 @@ fn length(message: &Message) -> u64 {
 }
 
 /// The fewest writes that carry `pieces` in order. None is empty.
-fn split(pieces: &[Sge], most_pieces: usize, most_bytes: u32) -> SmallVec<[Message; 1]> {
+fn split(pieces: &[Sge], max_pieces: usize, max_bytes: u32) -> SmallVec<[Message; 1]> {
     let mut messages: SmallVec<[Message; 1]> = SmallVec::new();
     let mut room = 0;
     for mut piece in pieces.iter().copied() {
         while piece.len > 0 {
-            if room == 0 || messages.last().is_some_and(|last| last.len() == most_pieces) {
+            if room == 0 || messages.last().is_some_and(|last| last.len() == max_pieces) {
                 messages.push(Message::new());
-                room = most_bytes.max(1);
+                room = max_bytes.max(1);
             }
             let len = piece.len.min(room);
-            messages.last_mut().into_iter().for_each(|last| last.push(Sge { len, ..piece }));
+            messages.last_mut().expect("there is room in one").push(Sge { len, ..piece });
             (piece.addr, piece.len, room) =
                 (piece.addr + u64::from(len), piece.len - len, room - len);
         }

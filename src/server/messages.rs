@@ -7,7 +7,7 @@ use crate::memory::Range;
 use crate::session::Bytes;
 use crate::wire::Token;
 
-const LONGEST_LABEL: usize = 127;
+const MAX_ETAG: usize = 127;
 
 /// A client's PREPARE, not yet checked.
 #[derive(Clone, Copy)]
@@ -102,8 +102,8 @@ impl ObjectVersion {
     /// Refuses either if it is over 127 bytes.
     pub fn new(etag: &[u8], version: &[u8]) -> Result<Self> {
         for (name, len) in [("etag", etag.len()), ("version id", version.len())] {
-            if len > LONGEST_LABEL {
-                bail!(Trunc, "the {name} has {len} bytes; the most is {LONGEST_LABEL}");
+            if len > MAX_ETAG {
+                bail!(Trunc, "the {name} has {len} bytes; the most is {MAX_ETAG}");
             }
         }
         Ok(Self { etag: Bytes::from_slice(etag), version: Bytes::from_slice(version) })

@@ -7,6 +7,7 @@ mod data_path;
 mod ending;
 mod get_path;
 mod inspect;
+mod log;
 mod messages;
 mod metrics;
 mod pins;
@@ -16,26 +17,33 @@ mod ready;
 mod session;
 mod slots;
 mod stats;
+mod uncollected;
 mod wait_group;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-pub use ending::{Ended, OnEnd, Reason, TerminalSink};
+pub use ending::{Ended, OnEnd, Outcome, Reason, TerminalSink};
 pub use inspect::Summary;
+use log::ServerLog;
 pub use messages::{Final, ObjectVersion, Prepare, PrepareOptions, Prepared, Ready};
 pub use pins::{PinHandle, PinnedBuffer};
 use session::SessionData;
 pub use slots::Slots;
 use stats::Counters;
 pub use stats::{Histogram, Phase, Refusal, Stats};
+pub use uncollected::Uncollected;
 use wait_group::WaitGroup;
 
 use crate::base::{Logger, Moment, Principal, RwLock, SessionId};
-use crate::engine::{BackgroundJob, Engine, Fabric, StagingPool};
+use crate::engine::{BackgroundJob, Engine, Fabric, Pool, StagingPool};
 use crate::memory::{QuotaLimits, Quotas, Usage};
 use crate::session::Table;
+
+/// When a shutdown that is waiting for the gateway first says so, and how often after that.
+const FIRST_REMINDER_MS: u64 = 1000;
+const REMINDER_MS: u64 = 10_000;
 
 /// A server's limits and timers.
 #[derive(Clone, Copy, Debug)]
@@ -74,14 +82,13 @@ pub struct ServerShared {
     pub ready_slots: Slots,
     /// Taken only by the gateway.
     pub stage_slots: Slots,
-    /// Where its log lines go.
-    pub logger: Arc<Logger>,
+    log: ServerLog,
     fabric: Arc<Fabric>,
     options: Options,
     table: Table<SessionData>,
     quotas: Arc<Quotas<SessionId>>,
     staging: Arc<StagingPool>,
-    /// Turn a session's id into its lease's and its view's tickets.
+    /// Turn a session's id into its lease's and its view's handles.
     handle_keys: [u128; 2],
     accepting: AtomicBool,
     closing: AtomicBool,
@@ -97,14 +104,14 @@ pub struct ServerShared {
 pub struct Call(Arc<ServerShared>);
 
 impl Server {
-    /// A server on `engine`, whose log lines go to `logger`.
-    pub fn new(engine: &Arc<Engine>, options: Options, logger: Arc<Logger>) -> Self {
+    /// A server on `engine`.
+    pub fn new(engine: &Arc<Engine>, options: Options) -> Self {
         let (fabric, random) = (engine.fabric(), &engine.runtime.random);
-        fabric.senders.iter().for_each(|pool| pool.warm_up());
+        fabric.warm_up();
         let server = Arc::new_cyclic(|server| ServerShared {
             ready_slots: Slots::new("max_ready_slots", options.ready_slots),
             stage_slots: Slots::new("max_stage_slots", options.stage_slots),
-            logger,
+            log: ServerLog::new(Logger::child_of(&fabric.runtime.logger)),
             fabric: fabric.clone(),
             options,
             table: Table::new(),
@@ -119,6 +126,7 @@ impl Server {
             counters: Counters::default(),
             reaper: fabric.runtime.background_job(server, ServerShared::reap),
         });
+        server.log_start();
         Self { server, _engine: engine.clone() }
     }
 
@@ -127,8 +135,12 @@ impl Server {
     pub fn shut_down(&self) {
         self.closing.store(true, SeqCst);
         self.end_all(Reason::ShutDown);
-        self.sessions.wait_until(Moment::NEVER);
-        self.calls.wait_until(Moment::NEVER);
+        self.revoke_uncollected();
+        let mut reminder = Moment::precise().after(FIRST_REMINDER_MS);
+        while !(self.sessions.wait_until(reminder) && self.calls.wait_until(reminder)) {
+            self.log_pins();
+            reminder = Moment::precise().after(REMINDER_MS);
+        }
         self.staging.empty();
     }
 }
@@ -149,6 +161,12 @@ impl ServerShared {
     /// Gives a principal limits of its own, or the common ones again.
     pub fn set_limits(&self, principal: Principal, limits: Option<Usage>) {
         self.quotas.set_limits(principal, limits);
+    }
+
+    /// The largest staged session that a principal's limits could ever admit.
+    pub fn size_limit(&self, principal: Principal) -> u64 {
+        let tenant = self.quotas.tenant(principal);
+        if tenant.max_open == 0 { 0 } else { tenant.max_bytes }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::session::State;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PinHandle(pub u128);
 
-/// A session's buffer, which stays valid until its ticket comes back.
+/// A session's buffer, which stays valid until its handle comes back.
 #[derive(Clone, Copy, Debug)]
 pub struct PinnedBuffer {
     /// The first byte.
@@ -27,6 +27,14 @@ pub struct PinnedBuffer {
 enum PinKind {
     Lease,
     View,
+}
+
+/// Returns READY's pin, if it is out.
+pub(super) fn release_final_pin(session: &mut ServerSession) -> Result<()> {
+    if mem::take(&mut session.payload.final_pin) {
+        session.release_io()?;
+    }
+    Ok(())
 }
 
 impl ServerShared {
@@ -46,8 +54,8 @@ impl ServerShared {
         })
     }
 
-    /// Takes a lease back. `filled` is the bytes written and their labels, or `None` if the
-    /// gateway failed. Anything but the whole size with good labels ends the session.
+    /// Takes a lease back. `filled` is the bytes written and their version, or `None` if the
+    /// gateway failed. Anything but the whole size with a good version ends the session.
     pub fn finish_staging(
         &self,
         lease: PinHandle,
@@ -114,17 +122,13 @@ impl ServerShared {
     /// Takes READY's pin back, if it is out, and ends the session.
     pub fn finish_final(&self, id: Option<SessionId>) -> Result<()> {
         self.update(id, |session| {
-            let pinned = mem::take(&mut session.payload.final_pin);
-            let served = pinned && session.op == Op::Get;
+            let served = session.payload.final_pin && session.op == Op::Get;
             end(session, if served { Reason::Done } else { Reason::Cancelled });
-            if pinned {
-                session.release_io()?;
-            }
-            Ok(())
+            release_final_pin(session)
         })
     }
 
-    /// The C contract says that a ticket's low half is never 0.
+    /// The C contract says that a handle's low half is never 0.
     pub(super) fn has_valid_handles(&self, id: SessionId) -> bool {
         [PinKind::Lease, PinKind::View].into_iter().all(|kind| self.handle(id, kind).0 as u64 != 0)
     }
@@ -146,7 +150,7 @@ impl ServerShared {
         Ok(PinnedBuffer { start: area.pointer(0, len)?, len, handle: self.handle(id, kind) })
     }
 
-    /// Spends a ticket and its pin, whatever `finish` says.
+    /// Spends a handle and its pin, whatever `finish` says.
     fn unpin(
         &self,
         handle: PinHandle,

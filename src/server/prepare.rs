@@ -7,21 +7,22 @@ use super::data_path::Admitted;
 use super::ending::EndGuard;
 use super::get_path::check_fits_one_write;
 use super::session::{PinState, SessionData, end};
-use super::{Phase, Prepare, PrepareOptions, Prepared, Reason, ServerShared};
-use crate::base::{Moment, Op, Psn, Result, SessionId, Status, bail, report};
+use super::uncollected::CollectRace;
+use super::{Outcome, Phase, Prepare, PrepareOptions, Prepared, Reason, ServerShared, Uncollected};
+use crate::base::{Moment, Op, Psn, Result, SessionId, Status, bail};
 use crate::engine::{Address, Route, WaitMode};
 use crate::memory::{Range, Usage};
 use crate::session::{Bytes, Session, State};
 use crate::wire::Token;
 
-const LARGEST_SIZE: u64 = i32::MAX as u64;
-const LONGEST_TARGET: usize = 2047;
+const MAX_SIZE: u64 = i32::MAX as u64;
+const MAX_TARGET: usize = 2047;
 
 impl ServerShared {
     /// Makes a session.
     pub fn prepare(&self, request: &Prepare<'_>, options: PrepareOptions) -> Result<Prepared> {
         let (admitted, _end_guard) = self.admit(request, options)?;
-        self.provide(admitted, WaitMode::Spin)
+        self.provide(admitted, None)
     }
 
     /// As [`Self::prepare`], but only refusals are given here. Unless there is one, `done` gets the
@@ -30,11 +31,14 @@ impl ServerShared {
         self: &Arc<Self>,
         request: &Prepare<'_>,
         options: PrepareOptions,
-        done: impl FnOnce(Result<Prepared>) + Send + 'static,
+        done: impl FnOnce(Result<(Prepared, Uncollected)>) + Send + 'static,
     ) -> Result<()> {
         let (call, (admitted, end_guard)) = (self.call(), self.admit(request, options)?);
-        self.fabric.runtime.run(move || {
-            done(call.provide(admitted, WaitMode::Yield));
+        let tenant = admitted.tenant;
+        self.fabric.runtime.run_for(&tenant, move || {
+            let race = CollectRace::default();
+            let reply = call.provide(admitted, Some(race.clone()));
+            done(reply.map(|reply| (reply, Uncollected::new(&call, reply.id, race))));
             drop(end_guard);
         });
         Ok(())
@@ -70,13 +74,13 @@ impl ServerShared {
         let id = self.new_id();
         let bytes = if source.is_some() { 0 } else { size };
         let grant = self.quotas.admit(principal, Usage { sessions: 1, qps: 1, bytes }, id)?;
-        if target.len() > LONGEST_TARGET {
-            bail!(Trunc, "the target has {} bytes; the most is {LONGEST_TARGET}", target.len());
+        if target.len() > MAX_TARGET {
+            bail!(Trunc, "the target has {} bytes; the most is {MAX_TARGET}", target.len());
         }
-        let token = Token::parse(request.token)?.unwrap_or_default();
-        let route = Arc::new(self.fabric.route_to(Address::of(&token))?);
-        check_size(&route, op, size)?;
-        check_fits_one_write(&route, source.as_ref().map_or(1, |ranges| ranges.len()))?;
+        let ranges = source.as_ref().map_or(1, |ranges| ranges.len());
+        let (token, route) =
+            self.route(request, ranges).inspect_err(|refusal| self.log.refused_address(refusal))?;
+        let tenant = *grant.tenant();
 
         let (born, end_guard) = (Moment::now(), options.on_end.map(EndGuard::new));
         let prepare_ms = options.prepare_ms.unwrap_or(self.options.prepare_ms);
@@ -88,6 +92,8 @@ impl ServerShared {
             lease: if source.is_some() { PinState::Back } else { PinState::NotYet },
             view: PinState::NotYet,
             final_pin: false,
+            uncollected: None,
+            outcome: Outcome::NoFault,
             staged: source.is_some(),
             version: options.version,
             tag: options.tag,
@@ -107,22 +113,23 @@ impl ServerShared {
         self.sessions.enter();
         self.table.insert(id, session).inspect_err(|_| self.sessions.leave())?;
         self.counters.moved(None, Some(State::Prepared));
-        let admitted = Admitted {
-            id,
-            principal,
-            op,
-            size: size as u32,
-            cookie,
-            peer_psn,
-            token,
-            route,
-            source,
-        };
+        let admitted =
+            Admitted { id, tenant, op, size: size as u32, cookie, peer_psn, token, route, source };
         Ok((admitted, end_guard))
     }
 
-    /// Spends the pin that [`Self::admit`] left.
-    fn provide(&self, admitted: Admitted, wait_mode: WaitMode) -> Result<Prepared> {
+    /// The way to the client, if it can carry the session.
+    fn route(&self, request: &Prepare<'_>, ranges: usize) -> Result<(Token, Arc<Route>)> {
+        let token = Token::parse(request.token)?.unwrap_or_default();
+        let route = self.fabric.route_to(Address::of(&token))?;
+        check_size(&route, request.op, request.size)?;
+        check_fits_one_write(&route, ranges)?;
+        Ok((token, Arc::new(route)))
+    }
+
+    /// Spends the pin that [`Self::admit`] left. A started call has a `race` for its result.
+    fn provide(&self, admitted: Admitted, race: Option<CollectRace>) -> Result<Prepared> {
+        let wait_mode = if race.is_some() { WaitMode::Yield } else { WaitMode::Spin };
         // Asked again, since a shut-down that began meanwhile may have missed this session.
         let provisioned =
             self.check_accepting().and_then(|()| self.provision(&admitted, wait_mode));
@@ -135,6 +142,7 @@ impl ServerShared {
             let entry = &mut session.payload;
             (entry.data_path, entry.content) =
                 (Some(provisioned.data_path), Some(provisioned.content));
+            entry.uncollected = race;
             self.counters.lap(&mut entry.stopwatch, Phase::Prepare);
             deadline = Moment::now().after(entry.prepare_ms);
             session.set_client_deadline(deadline);
@@ -142,7 +150,7 @@ impl ServerShared {
         });
         self.reaper.run_by(deadline);
         if let Some(failure) = reply.as_ref().err().filter(|it| it.status == Status::Internal) {
-            report!(self.logger, Error, "PREPARE failed: {failure}");
+            self.log.failed_prepare(failure);
         }
         reply
     }
@@ -166,8 +174,8 @@ impl ServerShared {
 }
 
 fn check_extent(offset: u64, size: u64) -> Result<()> {
-    if !(1..=LARGEST_SIZE).contains(&size) {
-        bail!(Arg, "size {size} is outside 1 to {LARGEST_SIZE}");
+    if !(1..=MAX_SIZE).contains(&size) {
+        bail!(Arg, "size {size} is outside 1 to {MAX_SIZE}");
     }
     if offset > i64::MAX as u64 - size {
         bail!(Arg, "offset {offset} plus size {size} does not fit an int64_t");

@@ -20,12 +20,13 @@ pub struct PutPath {
 
 impl PutPath {
     pub fn provision(server: &ServerShared, admitted: &Admitted) -> Result<Provisioned> {
-        let Admitted { principal, size, cookie, peer_psn, ref route, .. } = *admitted;
+        let Admitted { ref tenant, size, cookie, peer_psn, ref route, .. } = *admitted;
         let mut buffer =
-            server.staging.take(&route.rail, BufferKind::OnePeer, size as usize, principal)?;
+            server.staging.take(&route.rail, BufferKind::OnePeer, size as usize, tenant)?;
         let qp = buffer.qp();
         let run = Run { first: peer_psn, count: route.path.mtu.packets(size.into()) };
-        let own_psn = qp.make_fit(|qp| qp.reserve_and_draw(Some(run), 1))?;
+        qp.adapt_to(route)?;
+        let own_psn = qp.make_fit(|qp| qp.reserve_for(tenant, run, 1))?;
         qp.note_peer_psn(peer_psn);
         // A client may write as soon as it has sent READY, and a packet that came before we were
         // paired would cost it a retry timeout. If this fails, READY tries again and says why.

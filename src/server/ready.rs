@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use super::data_path::{DataPath, Peer};
 use super::ending::EndGuard;
+use super::session::no_session;
 use super::session::{ServerSession, end};
-use super::{Final, Phase, Ready, Reason, ServerShared};
-use crate::base::{Moment, Op, Qpn, Result, SessionId, Status, bail, error, report};
+use super::uncollected::CollectRace;
+use super::{Final, Outcome, Phase, Ready, Reason, ServerShared, Uncollected};
+use crate::base::{Moment, Op, Qpn, Result, SessionId, Status, bail, error};
 use crate::engine::{Interrupt, WaitMode, WriteFailure, block_on};
+use crate::memory::Tenant;
 use crate::session::State;
 
 /// A transfer that holds a slot and a pin.
 struct ClaimedTransfer {
-    id: Option<SessionId>,
+    id: SessionId,
+    tenant: Tenant,
     op: Op,
     peer: Peer,
     data_path: Box<DataPath>,
@@ -23,7 +27,7 @@ impl ServerShared {
     /// Moves a session's bytes. After [`Final::Done`] the session is pinned until it is finished.
     pub fn ready(&self, request: &Ready) -> Result<Final> {
         let (claim, _end_guard) = self.claim(request)?;
-        block_on(self.transfer(claim, WaitMode::Spin))
+        block_on(self.transfer(claim, None))
     }
 
     /// As [`Self::ready`], but only refusals are given here. Unless there is one, `done` gets the
@@ -31,22 +35,27 @@ impl ServerShared {
     pub fn start_ready(
         self: &Arc<Self>,
         request: &Ready,
-        done: impl FnOnce(Result<Final>) + Send + 'static,
+        done: impl FnOnce(Result<(Final, Uncollected)>) + Send + 'static,
     ) -> Result<()> {
         let (call, (claim, end_guard)) = (self.call(), self.claim(request)?);
-        self.fabric.runtime.spawn(async move {
-            done(call.transfer(claim, WaitMode::Yield).await);
+        let (id, tenant) = (claim.id, claim.tenant);
+        self.fabric.runtime.spawn_for(&tenant, async move {
+            let race = CollectRace::default();
+            let reply = call.transfer(claim, Some(race.clone())).await;
+            done(reply.map(|reply| (reply, Uncollected::new(&call, id, race))));
             drop(end_guard);
         });
         Ok(())
     }
 
     fn claim(&self, request: &Ready) -> Result<(ClaimedTransfer, Option<Arc<EndGuard>>)> {
-        self.ready_slots.take()?;
+        let tenant = self.quotas.tenant(request.principal);
+        self.ready_slots.take(&tenant)?;
         let (now, owner, interrupt) =
             (Moment::now(), &request.principal.0, Arc::<Interrupt>::default());
         let mut deadline = Moment::NEVER;
         let claimed = self.update(request.id, |session| {
+            let id = request.id.ok_or_else(no_session)?;
             let qpn = Qpn::new(request.qpn).map_err(|bad| {
                 session.check_ready(owner, request.cookie, now).err().unwrap_or(bad)
             })?;
@@ -58,36 +67,37 @@ impl ServerShared {
             }
             let entry = &mut session.payload;
             self.counters.lap(&mut entry.stopwatch, Phase::Wait);
-            entry.interrupt = Some(interrupt.clone());
-            let data_path = entry.data_path.take().expect("a published session has a carrier");
+            (entry.interrupt, entry.outcome) = (Some(interrupt.clone()), Outcome::NoFault);
+            let data_path = entry.data_path.take().expect("a published session has a data path");
             let (peer, end_guard) = (Peer { qpn, buffer: request.buffer }, entry.end_guard.clone());
             Ok((
-                ClaimedTransfer { id: request.id, op: session.op, peer, data_path, interrupt },
+                ClaimedTransfer { id, tenant, op: session.op, peer, data_path, interrupt },
                 end_guard,
             ))
         });
         self.reaper.run_by(deadline);
-        claimed.inspect_err(|_| self.ready_slots.release())
+        claimed.inspect_err(|_| self.ready_slots.release(request.principal))
     }
 
-    async fn transfer(&self, claim: ClaimedTransfer, wait_mode: WaitMode) -> Result<Final> {
-        let ClaimedTransfer { id, op, peer, mut data_path, interrupt } = claim;
-        let outcome = data_path.run(peer, wait_mode, &interrupt).await;
-        let busy = op == Op::Get && matches!(outcome, Err(WriteFailure::Unanswered(_)));
-        if outcome.is_err() && !busy {
-            let _ =
-                data_path.stop().inspect_err(|failure| report!(self.logger, Error, "{failure}"));
+    /// A started call has a `race` for its result.
+    async fn transfer(&self, claim: ClaimedTransfer, race: Option<CollectRace>) -> Result<Final> {
+        let ClaimedTransfer { id, tenant, op, peer, mut data_path, interrupt } = claim;
+        let wait_mode = if race.is_some() { WaitMode::Yield } else { WaitMode::Spin };
+        let moved = data_path.run(peer, wait_mode, &interrupt).await;
+        let busy = op == Op::Get && matches!(moved, Err(WriteFailure::Unanswered(_)));
+        if let Err(failure) = &moved {
+            self.follow_up(failure, op, id);
+            if !busy && let Err(failure) = data_path.stop() {
+                self.log.failed_transfer(op, id, &failure);
+            }
         }
-        if matches!(outcome, Err(WriteFailure::Unanswered(_) | WriteFailure::Failed(_))) {
-            self.fabric.adapters.iter().for_each(|adapter| adapter.recheck_ports());
-        }
-        self.ready_slots.release();
+        self.ready_slots.release(tenant.principal);
         let mut deadline = Moment::NEVER;
-        let result = self.update(id, |session| {
+        let result = self.update(Some(id), |session| {
             let entry = &mut session.payload;
-            (entry.data_path, entry.interrupt) = (Some(data_path), None);
+            (entry.data_path, entry.interrupt, entry.uncollected) = (Some(data_path), None, race);
             self.counters.lap(&mut entry.stopwatch, Phase::Transfer);
-            let result = conclude(session, outcome, busy);
+            let result = conclude(session, moved, busy);
             if !session.payload.final_pin {
                 session.release_io()?;
             }
@@ -95,20 +105,35 @@ impl ServerShared {
             result
         });
         self.reaper.run_by(deadline);
+        if let Err(failure) = &result
+            && failure.status == Status::Wire
+        {
+            self.log.failed_transfer(op, id, failure);
+        }
         result
+    }
+
+    fn follow_up(&self, failure: &WriteFailure, op: Op, id: SessionId) {
+        if let WriteFailure::Unanswered(_) | WriteFailure::Failed(_) = failure {
+            self.fabric.adapters().iter().for_each(|adapter| adapter.recheck_ports());
+        }
+        // BUSY is no failure to the gateway, but most clients give up on it.
+        if let (WriteFailure::Unanswered(cause), Op::Get) = (failure, op) {
+            self.log.failed_transfer(op, id, cause);
+        }
     }
 }
 
 fn conclude(
     session: &mut ServerSession,
-    outcome: Result<(), WriteFailure>,
+    moved: Result<(), WriteFailure>,
     busy: bool,
 ) -> Result<Final> {
-    if outcome.is_ok() {
+    if moved.is_ok() {
         session.payload.bytes_moved = session.size;
     }
     let now = Moment::now();
-    let (reason, failure) = match outcome {
+    let (reason, outcome, failure) = match moved {
         _ if session.state() == State::Reaping => return ended_meanwhile(session),
         Ok(()) => {
             session.begin_completing(now)?;
@@ -119,6 +144,7 @@ fn conclude(
             });
         }
         Err(_) if busy => {
+            session.payload.outcome = Outcome::Busy;
             return session
                 .return_to_prepared(now, session.payload.prepare_ms)
                 .map(|()| Final::Busy);
@@ -126,12 +152,15 @@ fn conclude(
         Err(WriteFailure::Interrupted) => {
             unreachable!("only a session's end interrupts its transfer")
         }
-        Err(WriteFailure::Mismatch(failure)) => (Reason::VerifyFailed, failure),
+        Err(WriteFailure::Mismatch(failure)) => {
+            (Reason::VerifyFailed, Outcome::VerifyFailed, failure)
+        }
         Err(WriteFailure::Unanswered(failure) | WriteFailure::Failed(failure)) => {
-            (Reason::WireFailed, failure)
+            (Reason::WireFailed, Outcome::WireFailed, failure)
         }
     };
     end(session, reason);
+    session.payload.outcome = outcome;
     Err(session.payload.failure.insert(failure.with_status(Status::Wire)).clone())
 }
 
@@ -140,6 +169,7 @@ fn ended_meanwhile(session: &mut ServerSession) -> Result<Final> {
     if entry.reason != Some(Reason::TimedOut) {
         bail!(Stale, "the session was cancelled during its transfer");
     }
+    entry.outcome = Outcome::TimedOut;
     let failure = error!(
         Wire,
         "the transfer did not end within {} ms: is the client connected, and at the same MTU?",

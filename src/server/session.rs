@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::data_path::DataPath;
 use super::ending::EndGuard;
 use super::stats::Stopwatch;
-use super::{ObjectVersion, Reason, ServerShared};
+use super::uncollected::CollectRace;
+use super::{ObjectVersion, Outcome, Reason, ServerShared};
 use crate::base::{Error, Moment, Result, SessionId, error};
 use crate::engine::Interrupt;
 use crate::memory::{Area, Grant, Range};
@@ -39,6 +40,10 @@ pub struct SessionData {
     pub view: PinState,
     /// READY has succeeded, and its pin has neither come back nor passed to the view.
     pub final_pin: bool,
+    /// For the result of its latest started call.
+    pub uncollected: Option<CollectRace>,
+    /// What its latest READY told the client.
+    pub outcome: Outcome,
     /// A GET's bytes are in place.
     pub staged: bool,
     pub version: ObjectVersion,
@@ -108,7 +113,9 @@ impl ServerShared {
             } else {
                 Reason::Expired
             });
-            entry.interrupt.take().inspect(|interrupt| interrupt.raise());
+            if let Some(interrupt) = entry.interrupt.take() {
+                interrupt.raise();
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use once_cell::sync::Lazy;
 
 use super::{Ended, Reason, ServerShared};
-use crate::memory::Limit;
+use crate::memory::QUOTA_NAMES;
 use crate::session::State;
 
 /// The parts of a session's life that are timed.
@@ -33,12 +33,12 @@ pub struct Refusal;
 
 impl Refusal {
     /// How many kinds there are.
-    pub const KINDS: usize = Limit::ALL.len() + 3;
+    pub const KINDS: usize = QUOTA_NAMES.len() + 4;
 
     /// In the order of [`Stats::refusals`].
     pub fn names() -> impl Iterator<Item = &'static str> {
-        let others = ["max_ready_slots", "max_stage_slots", "draining"];
-        Limit::ALL.into_iter().map(Limit::name).chain(others)
+        let others = ["max_ready_slots", "max_stage_slots", "draining", "ring_size"];
+        QUOTA_NAMES.into_iter().chain(others)
     }
 }
 
@@ -109,8 +109,12 @@ pub struct Counters {
 
 impl Counters {
     pub fn moved(&self, from: Option<State>, to: Option<State>) {
-        from.map(|state| self.sessions[state as usize].fetch_sub(1, Relaxed));
-        to.map(|state| self.sessions[state as usize].fetch_add(1, Relaxed));
+        if let Some(state) = from {
+            self.sessions[state as usize].fetch_sub(1, Relaxed);
+        }
+        if let Some(state) = to {
+            self.sessions[state as usize].fetch_add(1, Relaxed);
+        }
     }
 
     pub fn ended(&self, ended: &Ended) {
@@ -146,24 +150,25 @@ fn read<const N: usize>(counters: &[AtomicU64; N]) -> [u64; N] {
 impl ServerShared {
     /// Each count is exact, but they are not all read at the same instant.
     pub fn stats(&self) -> Stats {
-        let (counters, adapters, senders) =
-            (&self.counters, &self.fabric.adapters, &self.fabric.senders);
-        let [a, b, c, d, e, f] = self.quotas.refusals();
-        let (ready, stage) = (self.ready_slots.refusals(), self.stage_slots.refusals());
+        let (counters, fabric) = (&self.counters, &self.fabric);
+        let others = [
+            self.ready_slots.refusals(),
+            self.stage_slots.refusals(),
+            counters.draining.load(Relaxed),
+            fabric.ring_refusals(),
+        ];
+        let refusals = [&self.quotas.refusals()[..], &others].concat();
         Stats {
             sessions: counters.sessions.each_ref().map(|count| count.load(Relaxed).max(0) as u64),
             ended: read(&counters.ended),
             bytes: read(&counters.bytes),
-            refusals: [a, b, c, d, e, f, ready, stage, counters.draining.load(Relaxed)],
-            qp_pool: [
-                senders.iter().map(|pool| pool.hits.hits()).sum(),
-                senders.iter().map(|pool| pool.hits.misses()).sum(),
-            ],
+            refusals: std::array::from_fn(|kind| refusals[kind]),
+            qp_pool: [fabric.sender_hits.hits(), fabric.sender_hits.misses()],
             buffer_pool: [self.staging.hits.hits(), self.staging.hits.misses()],
             staged_bytes: self.quotas.used().bytes,
             pinned_bytes: self.staging.pinned_bytes(),
-            retired_runs: adapters.iter().map(|adapter| adapter.retired_runs() as u64).sum(),
-            poisoned: adapters.iter().map(|adapter| adapter.device.poisoned() as u64).sum(),
+            retired_runs: fabric.retired_runs() as u64,
+            poisoned: fabric.poisoned() as u64,
             latency: std::array::from_fn(|phase| Histogram {
                 buckets: read(&counters.buckets[phase]),
                 total_ns: counters.total_ns[phase].load(Relaxed),

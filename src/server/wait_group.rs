@@ -27,16 +27,20 @@ impl WaitGroup {
         }
     }
 
-    /// Returns when the count is zero or the deadline has passed.
-    pub fn wait_until(&self, deadline: Moment) {
+    /// Waits for the count to be zero, and says false if the deadline came first.
+    pub fn wait_until(&self, deadline: Moment) -> bool {
         self.waiters.fetch_add(1, SeqCst);
         let mut lock = self.lock.lock();
-        while self.count.load(SeqCst) > 0 {
+        let is_zero = loop {
+            if self.count.load(SeqCst) == 0 {
+                break true;
+            }
             match deadline.since(Moment::precise()) {
-                0 => break,
+                0 => break false,
                 left => lock = self.emptied.wait_timeout(lock, Duration::from_millis(left)).0,
             }
-        }
+        };
         self.waiters.fetch_sub(1, SeqCst);
+        is_zero
     }
 }

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use super::offer::offers_rdma;
 use crate::base::{Error, Qpn, Result, Rkey, SessionId, bail, error};
 
 pub(super) const PROTOCOL: &str = "hipobj-rc-v2";
@@ -79,12 +80,16 @@ impl fmt::Display for Name {
 #[derive(Default)]
 pub struct Headers<'a> {
     values: [Option<&'a [u8]>; NAMES.len()],
+    /// How many of its headers, known to us or not, offer RDMA.
+    pub(super) rdma_offers: usize,
 }
 
 impl<'a> Headers<'a> {
-    /// Takes one header, in any case. Ignores it if it is unknown, and refuses a repeat.
+    /// Takes one header, in any case. Refuses a repeat of one that it knows.
     #[inline]
     pub fn add(&mut self, name: &[u8], value: &'a [u8]) -> Result<()> {
+        let name = name.trim_ascii();
+        self.rdma_offers += usize::from(offers_rdma(name, value.trim_ascii()));
         let Some((prefix, rest)) = name.split_at_checked(PREFIX.len()) else { return Ok(()) };
         let is_it = |known: &&CStr| known.to_bytes()[PREFIX.len()..].eq_ignore_ascii_case(rest);
         if prefix.eq_ignore_ascii_case(PREFIX)

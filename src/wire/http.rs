@@ -6,6 +6,7 @@ use super::headers::{Name, PROTOCOL};
 use super::{HeaderWriter, Headers, Token};
 use crate::base::{Result, Status, bail};
 
+const CONTROL_PATH: &[u8] = b"/.hipobj-rc/";
 const DECLINED: u16 = 501;
 const UNSUPPORTED: &str = "unsupported";
 
@@ -28,10 +29,11 @@ impl RequestKind {
     /// `path` may still have its query.
     pub fn of(method: &[u8], path: &[u8], headers: &Headers<'_>) -> Result<Self> {
         let token = headers.get(Name::Token);
-        let Some(rest) = path.strip_prefix(b"/.hipobj-rc/") else {
-            // A token here is for a one-round-trip protocol, whose PUT has an empty body. To ignore
-            // the token would store an empty object and report success.
-            return Ok(if token.is_some() { Self::Decline } else { Self::Plain });
+        let Some(rest) = path.strip_prefix(CONTROL_PATH) else {
+            // The body of such a PUT is in the client's memory. To ignore the offer would store an
+            // empty object and report success. A HEAD moves no bytes either way.
+            let is_plain = headers.rdma_offers == 0 || method == b"HEAD";
+            return Ok(if is_plain { Self::Plain } else { Self::Decline });
         };
         if !headers.says(Name::Protocol, PROTOCOL) || token.is_some_and(Token::is_dc) {
             return Ok(Self::Decline);
@@ -51,6 +53,22 @@ pub fn write_decline(writer: &mut HeaderWriter<'_>) {
     writer.put(Name::ProtocolStatus, UNSUPPORTED);
     // The one-round-trip clients look here.
     writer.put(Name::Reply, DECLINED);
+}
+
+/// Writes the header with which a declined GET is answered over HTTP, if its client can take that.
+/// One that sends its token in any other header takes any success to mean that the bytes moved.
+pub fn write_fallback(
+    method: &[u8],
+    path: &[u8],
+    headers: &Headers<'_>,
+    writer: &mut HeaderWriter<'_>,
+) -> Result<()> {
+    let has_only_that_token = headers.rdma_offers == 1 && headers.get(Name::Token).is_some();
+    if method != b"GET" || path.starts_with(CONTROL_PATH) || !has_only_that_token {
+        bail!(State, "only a GET whose one RDMA header is {} can go over HTTP", Name::Token);
+    }
+    writer.put(Name::Reply, DECLINED);
+    Ok(())
 }
 
 /// Whether a reply is the decline: the only one after which a client may fall back.

@@ -6,6 +6,7 @@
 mod checksum;
 mod headers;
 mod http;
+mod offer;
 mod replies;
 mod requests;
 mod target;
@@ -14,7 +15,7 @@ mod writer;
 
 pub use checksum::Checksum;
 pub use headers::Headers;
-pub use http::{HttpError, RequestKind, is_declined, write_decline};
+pub use http::{HttpError, RequestKind, is_declined, write_decline, write_fallback};
 pub use replies::{Capabilities, FinalHeaders, PreparedHeaders};
 pub use requests::{CancelHeaders, PrepareHeaders, ReadyHeaders};
 pub use target::{Part, Target};

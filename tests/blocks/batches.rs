@@ -185,10 +185,11 @@ fn staging_keeps_to_each_principals_limit_and_shows_no_one_elses_bytes() {
     let bobs = bob.ask(Verb::Get, &[0, 1, 2]);
     (0..2).for_each(|index| alices.staging(index).unwrap().write(0, &[0xaa; BLOCK]).unwrap());
     refused(alices.staging(2), Status::Limit, "max_user_staging_bytes");
+    refused(bobs.staging(0), Status::Limit, "kept for principals that hold less");
+    rig.gateway.set_limit(BOB, Some(3 * page));
     bobs.staging(0).unwrap();
     refused(bobs.staging(1), Status::Limit, "max_staging_bytes");
     drop(alices);
-    rig.gateway.set_limit(BOB, Some(3 * page));
     (1..3)
         .for_each(|index| assert!(contents(&bobs.staging(index).unwrap(), 0, BLOCK) == [0; BLOCK]));
     drop(bobs);

@@ -48,7 +48,7 @@ fn service_resumes_when_a_port_comes_back() {
     let rig = impatient("rxe0");
     let caught = [Op::Get, Op::Put].map(|op| rig.publish(ALICE, op, 50_000));
     run("ip link set roce0 down");
-    eventually("the port is seen to be down", || !rig.engine.rails[0].is_up());
+    eventually("the port is seen to be down", || !rig.engine.rails()[0].is_up());
     refused(rig.engine.route(None), Status::Wire, "no port is up");
     caught.into_iter().for_each(|flow| assert!(rig.complete(flow).is_err()));
     run("ip link set roce0 up
@@ -87,7 +87,7 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
          rdma link add spare type rxe netdev spare0");
     let rig = impatient("spare, rxe0");
     let (spare, ports_up) =
-        (&rig.engine.rails[0], || rig.engine.rails.iter().filter(|it| it.is_up()).count());
+        (&rig.engine.rails()[0], || rig.engine.rails().iter().filter(|it| it.is_up()).count());
     eventually("both are up", || ports_up() == 2 && spare.info().gids.len() == 2);
     run("ip link set spare0 down");
     eventually("one is down", || ports_up() == 1);
@@ -110,4 +110,18 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
     eventually("the kernel can free it", || {
         !std::path::Path::new("/sys/class/infiniband/spare").exists()
     });
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn an_idle_server_lets_its_device_go_and_takes_it_back() {
+    let rig = impatient("rxe0");
+    assert!(both_work(&rig));
+    for _ in 0..2 {
+        // Soft-RoCE makes this wait until every user has closed the device.
+        run("timeout 20 rdma link delete rxe0");
+        refused(rig.round_trip(ALICE, Op::Get, 10), Status::Wire, "no port is up");
+        run("rdma link add rxe0 type rxe netdev roce0");
+        eventually("service resumes", || both_work(&rig));
+    }
 }

@@ -30,7 +30,9 @@ fn get_from_a_region(rig: &Rig) -> Result<()> {
 /// READY comes first, so the server arms its queue and sleeps.
 fn put_on_an_event_loop(rig: &Rig) -> Result<()> {
     let (mut flow, (done, result)) = (rig.publish_at(ALICE, Op::Put, 0, 5000)?, mpsc::channel());
-    rig.server.start_ready(&flow.ready(), move |reply| done.send(reply).unwrap())?;
+    rig.server.start_ready(&flow.ready(), move |reply| {
+        done.send(support::rig::collected(reply)).unwrap()
+    })?;
     if flow.connect().is_err() {
         let _ = rig.server.cancel(flow.id(), ALICE);
     }
@@ -56,7 +58,7 @@ fn scenario(faults: &Faults, on_client: bool, cautious: &str, transfer: Transfer
         let engines = [&rig.engine, &rig.client_engine];
         engines
             .iter()
-            .all(|engine| engine.adapters[0].device.poisoned() == 0 && engine.rails[0].is_up())
+            .all(|engine| engine.adapters()[0].device.poisoned() == 0 && engine.rails()[0].is_up())
     });
     [Op::Get, Op::Put].into_iter().for_each(|op| rig.round_trip(BOB, op, 5000).unwrap());
     let stats = rig.server.stats();

@@ -67,6 +67,11 @@ dc=0102030405060708:01020304:01020304:0102:010203:1:0102030405060708090a0b0c0d0e
 says 'x-amz-rdma-protocol-status: unsupported' prepare GET /bucket/hello "token:$dc"
 says 'HTTP/1.1 501' s3 /.hipobj-rc/prepare -X POST
 says 'x-amz-rdma-reply: 501' s3 /bucket/hello -X PUT -H "x-amz-rdma-token: $dc"
+says 'HTTP/1.1 501' s3 /bucket/hello -X PUT -H "x-rdma-info: $dc"
+says 'HTTP/1.1 501' s3 /bucket/hello -H "x-rdma-info: $dc"
+says 'x-amz-rdma-reply: 501' s3 /bucket/hello -H "x-amz-rdma-token: $dc"
+says hello s3 /bucket/hello -H "x-amz-rdma-token: $dc"
+says 'Content-Length: 5' s3 /bucket/hello --head -H "x-rdma-info: $dc"
 says 'HTTP/1.1 501' s3 /bucket/hello -X PUT -H 'x-amz-copy-source: /bucket/data'
 says 'HTTP/1.1 501' s3 '/bucket/hello?tagging' -X PUT
 says 'HTTP/1.1 501' s3 '/bucket/hello?partNumber=1' -X PUT

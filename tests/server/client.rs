@@ -78,3 +78,17 @@ fn its_region_is_in_use_until_it_has_gone() {
     drop(transfer);
     region.deregister().unwrap();
 }
+
+#[test]
+fn a_put_with_a_valid_receipt_needs_no_acknowledgement() {
+    for client_settings in
+        [&[("ack_timeout", "31")][..], &[("ack_timeout", "4"), ("retry_count", "0")]]
+    {
+        let rig = Setup { client_settings, ..Setup::default() }.open();
+        let mut flow = rig.publish(ALICE, Put, 100);
+        // With the session gone, nothing answers the write.
+        rig.server.shut_down();
+        flow.connect().unwrap();
+        flow.finish(None).unwrap();
+    }
+}

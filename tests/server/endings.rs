@@ -32,6 +32,7 @@ fn every_way_of_ending_stops_a_transfer() {
             refused(transfer.join().unwrap(), Status::Stale, "cancelled");
         });
         assert_eq!((rig.reasons(), rig.ended.lock()[0].bytes), (vec![reason], 0));
+        assert_eq!(rig.ended.lock()[0].outcome, Outcome::NoFault);
     }
 }
 
@@ -129,7 +130,7 @@ fn one_principal_can_be_limited_and_cancelled_alone() {
     rig.round_trip(BOB, Get, 101).unwrap();
     rig.server.set_limits(ALICE, None);
     rig.round_trip(ALICE, Get, 101).unwrap();
-    assert_eq!(rig.server.stats().refusals, [0, 0, 0, 1, 0, 1, 0, 0, 0]);
+    assert_eq!(rig.server.stats().refusals, [0, 0, 0, 1, 0, 1, 0, 0, 0, 0]);
 }
 
 #[test]
@@ -137,7 +138,9 @@ fn a_surplus_release_cannot_free_a_slot_that_a_transfer_holds() {
     let options = Options { ready_slots: 1, ..Options::default() };
     let (rig, (done, result)) = (Setup { options, ..Setup::default() }.open(), mpsc::channel());
     let flow = rig.publish(ALICE, Put, 10);
-    rig.server.start_ready(&flow.ready(), move |reply| done.send(reply).unwrap()).unwrap();
+    rig.server
+        .start_ready(&flow.ready(), move |reply| done.send(collected(reply)).unwrap())
+        .unwrap();
     rig.server.ready_slots.take_back();
     refused(rig.server.ready_slots.lend(), Status::Limit, "max_ready_slots");
     rig.server.cancel(flow.id(), ALICE).unwrap();

@@ -29,7 +29,9 @@ fn start_prepare(
     let (ends, replies) = (queue.clone(), queue.clone());
     let on_end: OnEnd = Box::new(move |end| ends.push(Event::Ended(end)));
     let options = PrepareOptions { tag, on_end: Some(on_end), ..PrepareOptions::default() };
-    rig.server.start_prepare(request, options, move |reply| replies.push(Event::Prepared(reply)))
+    rig.server.start_prepare(request, options, move |reply| {
+        replies.push(Event::Prepared(collected(reply)))
+    })
 }
 
 #[test]
@@ -56,7 +58,7 @@ fn one_thread_drives_a_thousand_transfers_at_once_and_calls_no_verb() {
         for (tag, flow) in flows.iter().flatten().enumerate() {
             let queue = queue.clone();
             rig.server
-                .start_ready(&flow.ready(), move |it| queue.push(Event::Ready(tag, it)))
+                .start_ready(&flow.ready(), move |it| queue.push(Event::Ready(tag, collected(it))))
                 .unwrap();
         }
         for _ in 0..2 * COUNT {

@@ -126,14 +126,27 @@ fn tickets_work_only_once_and_only_where_they_came_from() {
 fn logs_hold_no_principal_cookie_or_target() {
     let options = Options { execute_ms: 20, ..Options::default() };
     let (rig, (lines, read)) = (Setup { options, ..Setup::default() }.open(), mpsc::channel());
-    rig.server
-        .logger
-        .set_sink(Some(Arc::new(move |line| _ = lines.send(line.message.to_string()))));
+    rig.server.set_log_sink(Some(Arc::new(move |line| _ = lines.send(line.message.to_string()))));
     let flow = rig.publish(Principal([0xab; 32]), Put, 10);
     rig.server.ready(&flow.ready()).unwrap_err();
     let (line, cookie) = (read.recv().unwrap(), flow.ready().cookie);
     assert!(line.contains(&flow.reply.id.to_string()), "{line}");
     for secret in ["abababab", "171, 171", "/b/k", &cookie.to_string(), &format!("{cookie:08x}")] {
         assert!(!line.contains(secret), "{line}");
+    }
+}
+
+#[test]
+fn a_put_that_starts_late_shows_nothing_of_an_earlier_object() {
+    let mut options = Options::default();
+    options.quotas.total.bytes = 40_960;
+    let rig = Setup { options, ..Setup::default() }.open();
+    // These share a class of 40,960 bytes, and the quota has room for just one buffer of it.
+    for (size, shift) in [(40_000, 960), (32_769, 8191), (32_769, 1), (36_000, 4960), (40_960, 0)] {
+        rig.round_trip(ALICE, Put, 40_960).unwrap();
+        let mut client = Rogue::publish(&rig, ALICE, Put, size, 1);
+        let view = client.put(&rig, shift as u64, size as u32);
+        assert!(lent(&view) == [vec![0; shift], vec![INK; size - shift]].concat(), "{shift}");
+        rig.server.finish_put(view.handle, true).unwrap();
     }
 }

@@ -38,7 +38,7 @@ fn a_warm_session_makes_nothing_maps_nothing_and_calls_two_verbs() {
     for op in [Get, Put] {
         let rig = Rig::new();
         let mut warm_in_a_row = 0;
-        // A PUT's shelf grows until it can let finished ones linger.
+        // A PUT's free list grows until it can let finished ones linger.
         for turn in 0..60 {
             let made = || {
                 [Kind::Qp, Kind::Cq, Kind::Mr, Kind::Pd]
@@ -158,7 +158,7 @@ fn idle_buffers_make_way_for_whatever_else_is_on_the_device() {
     fill();
     drop(rcgate::client::Client::new(&rig.engine, region).unwrap());
     fill();
-    let second = Server::new(&rig.engine, Options::default(), Arc::default());
+    let second = Server::new(&rig.engine, Options::default());
     second.prepare(&unaddressed(BOB, Get, 100), PrepareOptions::default()).unwrap();
 }
 

@@ -1,6 +1,7 @@
 //! Several ports in one server, and what goes into a path.
 
 use rcgate::base::Gid;
+use rcgate::client::{Answer, Client};
 use rcgate::device::{Event, LinkLayer, Path, PortState, Transition};
 use rcgate::engine::{Address, Engine};
 
@@ -32,7 +33,7 @@ fn disguised(edit: fn(&mut rcgate::device::PortInfo)) -> rcgate::base::Result<Ar
 fn sessions_spread_over_ports_and_share_one_quota_and_one_region() {
     let rig = open_two(Faults::default());
     let cache = region(&rig.engine, 4096).unwrap();
-    assert!(rig.engine.adapters.iter().all(|adapter| cache.mr(&adapter.pd).is_ok()));
+    assert!(rig.engine.adapters().iter().all(|adapter| cache.mr(&adapter.pd).is_ok()));
     let flows: Vec<_> =
         (0..16).map(|n| rig.publish_at(ALICE, [Get, Put][n / 8], n * 100, 100).unwrap()).collect();
     let on_first = flows.iter().filter(|it| it.reply.token.gid == flows[0].reply.token.gid);
@@ -76,6 +77,7 @@ fn a_port_that_is_down_or_lost_is_never_taken() {
     eventually("the port is passed over", || rails_taken() == [1, 1]);
     rig.round_trip(ALICE, Put, 10).unwrap();
 
+    rig.faults.fail(|verb| verb == Verb::Open);
     rig.faults.raise(&second, Event::Lost);
     eventually("no port is left", || rig.engine.route(None).is_err());
     refused(rig.round_trip(ALICE, Get, 10), Status::Wire, "no port is up");
@@ -90,7 +92,9 @@ fn a_port_that_is_down_or_lost_is_never_taken() {
 fn losing_a_device_ends_the_transfers_on_it() {
     let (rig, (done, result)) = (Rig::new(), mpsc::channel());
     let flow = rig.publish(ALICE, Put, 10);
-    rig.server.start_ready(&flow.ready(), move |reply| done.send(reply).unwrap()).unwrap();
+    rig.server
+        .start_ready(&flow.ready(), move |reply| done.send(collected(reply)).unwrap())
+        .unwrap();
     rig.faults.raise(&server_device(), Event::Lost);
     refused(result.recv().unwrap(), Status::Wire, "failed or gone");
 }
@@ -158,4 +162,54 @@ fn an_ethernet_port_with_a_lid_is_still_addressed_by_gid() {
 fn a_port_with_no_gid_fails_to_open_and_says_so() {
     refused(disguised(|port| port.gids.clear()), Status::Internal, "soft/1 has no GID");
     refused(Engine::open(config("soft/2", &[])), Status::Internal, "no port 2");
+}
+
+#[test]
+fn a_lost_device_is_closed_and_is_used_again_when_it_is_back() {
+    let client_faults = Faults::default();
+    let rig = Setup { client_faults: client_faults.clone(), ..Setup::default() }.open();
+    let cache = region(&rig.engine, 4096).unwrap();
+    let both_work = || [Get, Put].map(|op| rig.round_trip(ALICE, op, 5000).unwrap());
+    both_work();
+    for (faults, engine, name) in [
+        (&rig.faults, &rig.engine, server_device()),
+        (&client_faults, &rig.client_engine, client_device()),
+    ] {
+        faults.fail(|verb| verb == Verb::Open);
+        faults.raise(&name, Event::Lost);
+        eventually("nothing is left on it", || faults.script().live.is_empty());
+        refused(rig.round_trip(ALICE, Get, 10), Status::Wire, "no port is up");
+        faults.heal();
+        eventually("it is back", || engine.route(None).is_ok());
+        both_work();
+    }
+    cache.mr(&rig.engine.adapters()[0].pd).unwrap();
+    assert!(rig.server.stats().retired_runs >= 4, "the ring forgot the first opening");
+}
+
+#[test]
+fn a_queue_pair_that_caches_its_route_serves_only_that_peer() {
+    let faults = Faults::default();
+    faults.script().edit_device = Some(|device| device.driver = Driver::Rxe);
+    let rig = Setup { faults, ..Setup::default() }.open();
+    let peers = two_devices().map(|name| Engine::open(config(&name, &[])).unwrap());
+    let clients =
+        peers.each_ref().map(|peer| Client::new(peer, region(peer, 4096).unwrap()).unwrap());
+    let mut peer_of = std::collections::HashMap::new();
+    for turn in 0..80 {
+        let (op, peer) = ([Get, Put][turn / 40], turn / 3 % 2);
+        let mut transfer = clients[peer].begin(op, 0, 10).unwrap();
+        let (offer, token) = (*transfer.offer(), transfer.offer().token.encode());
+        let (psn, cookie) = (offer.psn.get(), offer.cookie);
+        let request = Prepare { psn, cookie, token: &token, ..unaddressed(ALICE, op, 10) };
+        let reply = rig.server.prepare(&request, PrepareOptions::default()).unwrap();
+        assert_eq!(*peer_of.entry(reply.qpn).or_insert(peer), peer, "turn {turn}");
+        let Prepared { token, qpn, psn, staging, .. } = reply;
+        transfer.connect(&Answer { token, qpn, psn, staging }).unwrap();
+        let flow = Flow { transfer, reply, who: ALICE, op, offset: 0, bytes: vec![0; 10] };
+        rig.stage(&flow).unwrap();
+        assert!(matches!(rig.server.ready(&flow.ready()), Ok(Final::Done { .. })));
+        rig.server.finish_final(flow.id()).unwrap();
+    }
+    assert!(peer_of.len() < 80, "no queue pair was used twice");
 }

@@ -60,8 +60,10 @@ fn a_finished_put_still_acknowledges_a_repeat_of_its_write() {
 
 #[test]
 fn a_full_ring_refuses_rather_than_forgets() {
-    let rig = Setup { settings: &[("ring_size", "5"), ("pool_idle_ms", "20")], ..Setup::default() }
-        .open();
+    let mut options = Options::default();
+    options.quotas.each = options.quotas.total;
+    let settings = &[("ring_size", "5"), ("pool_idle_ms", "20")];
+    let rig = Setup { options, settings, ..Setup::default() }.open();
     rig.round_trip(ALICE, Get, 10).unwrap();
     rig.round_trip(ALICE, Put, 10).unwrap();
     for op in [Get, Put] {

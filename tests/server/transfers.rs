@@ -32,12 +32,12 @@ fn every_size_arrives_whole_with_either_kind_of_driver() {
 fn many_threads_share_one_server_and_one_client() {
     let rig = Rig::new();
     thread::scope(|scope| {
-        for lane in 0..8u8 {
+        for user in 0..8u8 {
             let rig = &rig;
             scope.spawn(move || {
                 for turn in 0..20 {
-                    let (op, offset) = ([Get, Put][turn % 2], usize::from(lane) << 16);
-                    let flow = rig.publish_at(Principal([lane; 32]), op, offset, 1 + turn * 3001);
+                    let (op, offset) = ([Get, Put][turn % 2], usize::from(user) << 16);
+                    let flow = rig.publish_at(Principal([user; 32]), op, offset, 1 + turn * 3001);
                     rig.complete(flow.unwrap()).unwrap();
                 }
             });

@@ -26,6 +26,7 @@ int main(int argc, char **argv) {
     size_t before = descriptors_and_threads();
     soak_endurance(sessions, (double)spread);
     soak_fairness();
+    soak_churn();
     soak_scale();
     EVENTUALLY(descriptors_and_threads() == before);
     return missed;

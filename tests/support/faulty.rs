@@ -48,6 +48,9 @@ pub struct Script {
     pub ignores_access_changes: bool,
     /// As some drivers do. Bytes cannot move then, since the numbers are made up.
     pub gives_lowest_free_qpn: bool,
+    /// Each change to RTR waits until the sender is dropped, as for an address that does not resolve.
+    pub holds_pairing: Option<crossbeam::channel::Receiver<()>>,
+    pub pairings_held: usize,
     /// Control verbs, and who called each.
     pub calls: Vec<(Verb, ThreadId)>,
     pub transitions: Vec<Transition>,
@@ -76,16 +79,21 @@ impl Faults {
     }
 
     pub fn open(&self, config: Config) -> Result<Arc<Engine>> {
-        Engine::open_with(config, &|name| {
-            self.call(Verb::Open)?;
-            let inner = open_backend(name)?;
-            let (feed, events) = UnixStream::pair().unwrap();
-            let (mut info, mut script) = (inner.info().clone(), self.script());
-            script.edit_device.inspect(|edit| edit(&mut info));
-            script.event_feeds.push((name.into(), feed));
-            let number = script.event_feeds.len();
-            Ok(Box::new(Faulty { inner, info, events, number, faults: self.clone() }))
-        })
+        let faults = self.clone();
+        Engine::open_with(config, Box::new(move |name| faults.wrap(name)))
+    }
+
+    fn wrap(&self, name: &str) -> Result<Box<dyn Backend>> {
+        self.call(Verb::Open)?;
+        let inner = open_backend(name)?;
+        let (feed, events) = UnixStream::pair().unwrap();
+        let (mut info, mut script) = (inner.info().clone(), self.script());
+        if let Some(edit) = script.edit_device {
+            edit(&mut info);
+        }
+        script.event_feeds.push((name.into(), feed));
+        let number = script.event_feeds.len();
+        Ok(Box::new(Faulty { inner, info, events, number, faults: self.clone() }))
     }
 
     pub fn fail(&self, rule: impl FnMut(Verb) -> bool + Send + 'static) {
@@ -109,7 +117,8 @@ impl Faults {
     pub fn raise(&self, device: &str, event: Event) {
         let byte = if let Event::Port(port) = event { port } else { LOST };
         for (_, feed) in self.script().event_feeds.iter_mut().filter(|(name, _)| name == device) {
-            feed.write_all(&[byte]).unwrap();
+            // It fails for an earlier opening, which has been closed.
+            let _ = feed.write_all(&[byte]);
         }
     }
 
@@ -250,7 +259,13 @@ impl Backend for Faulty {
         if let Transition::ReadyToSend { access, .. } = &mut transition {
             access.take_if(|_| script.ignores_access_changes);
         }
+        let is_pairing = matches!(transition, Transition::ReadyToReceive { .. });
+        let hold = script.holds_pairing.clone().filter(|_| is_pairing);
+        script.pairings_held += usize::from(hold.is_some());
         drop(script);
+        if let Some(hold) = hold {
+            let _ = hold.recv();
+        }
         self.inner.modify_qp(qp, &transition)
     }
 

@@ -70,7 +70,7 @@ impl Setup<'_> {
         }
         let region = region(&client_engine, self.region_bytes.max(2 << 20))?;
         let client = Client::new(&client_engine, region.clone())?;
-        let server = Arc::new(Server::new(&engine, self.options, engine.runtime.logger.clone()));
+        let server = Arc::new(Server::new(&engine, self.options));
         let ended = Arc::<Mutex<Vec<Ended>>>::default();
         let log = ended.clone();
         server.set_terminal_sink(Some(Arc::new(move |end| log.lock().push(end.clone()))));
@@ -88,8 +88,14 @@ pub fn unaddressed(who: Principal, op: Op, size: usize) -> Prepare<'static> {
     Prepare { principal: who, op, target: b"/b/k", offset: 0, size, psn: 7, cookie: 9, token: b"" }
 }
 
+/// A started call's result, as a gateway has it once it has collected the event.
+pub fn collected<T>(result: Result<(T, Uncollected)>) -> Result<T> {
+    let (reply, uncollected) = result?;
+    uncollected.collect().map(|()| reply)
+}
+
 pub fn lent<'a>(loan: &PinnedBuffer) -> &'a mut [u8] {
-    // SAFETY: tests use it only until they hand the loan's ticket back.
+    // SAFETY: tests use it only until they hand the loan's handle back.
     unsafe { std::slice::from_raw_parts_mut(loan.start, loan.len) }
 }
 

@@ -1,9 +1,13 @@
 //! PREPARE, READY and CANCEL, and which requests are declined.
 
+use std::ffi::CStr;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rcgate::base::{Op, Psn, Qpn, Rkey};
-use rcgate::wire::{CancelHeaders, HeaderWriter, PrepareHeaders, ReadyHeaders, RequestKind};
+use rcgate::wire::{
+    CancelHeaders, HeaderWriter, PrepareHeaders, ReadyHeaders, RequestKind, write_fallback,
+};
 
 use crate::message::{DC_TOKEN, Message, SESSION, TOKEN, assert_refused};
 
@@ -197,6 +201,50 @@ fn other_protocols_and_transports_are_declined() {
         route("GET", "/bucket/key", Message::default().with("token", DC_TOKEN)),
     ];
     assert_eq!(declined, [Some(RequestKind::Decline); 6]);
+}
+
+#[test]
+fn any_vendors_token_is_declined_and_only_one_kind_of_get_goes_over_http() {
+    let v3 = "00000000000000000000ffffc0000201:4705:00001234:00007f0000001000:0000000000001000";
+    let with = |name: &str, value: &str| Message::default().plus(name, value);
+    let route = |method: &str, message: &Message| {
+        message.read(|headers| RequestKind::of(method.as_bytes(), b"/b/k", headers)).unwrap()
+    };
+    let falls_back = |method: &str, message: &Message| {
+        let (mut written, headers) = (Vec::new(), message.headers().unwrap());
+        let mut keep = |name: &CStr, value: &CStr| written.push(format!("{name:?}: {value:?}"));
+        let result =
+            write_fallback(method.as_bytes(), b"/b/k", &headers, &mut HeaderWriter(&mut keep));
+        assert_eq!(written, [r#""x-amz-rdma-reply": "501""#][..usize::from(result.is_ok())]);
+        result.is_ok()
+    };
+    let standard = with("X-Amz-RDMA-Token", DC_TOKEN);
+    assert!(falls_back("GET", &standard) && !falls_back("PUT", &standard));
+    for offer in [
+        standard.plus("x-rdma-info", DC_TOKEN),
+        with("x-amz-rc-rdma-token", v3),
+        with("x-amz-rdma-token", ""),
+        with("x-amz-rdma-stream", "1"),
+        with("X-RDMA-Info", DC_TOKEN),
+        with("x-cuobj-size", "1"),
+        with("x-scal-rdma", "x"),
+        with("x-newvendor-gpurdma-v9", "x"),
+        with("x-gpu-buffer", &format!(" {DC_TOKEN}:1:1")),
+        with("x-gpu-buffer", &format!("AMD:RC:3:{v3}")),
+        with("x-gpu-buffer", TOKEN),
+    ] {
+        assert_eq!(["PUT", "GET", "POST"].map(|it| route(it, &offer)), [RequestKind::Decline; 3]);
+        assert_eq!(route("HEAD", &offer), RequestKind::Plain);
+        assert!(!falls_back("GET", &offer), "{offer:?}");
+    }
+    for plain in [
+        with("X-Amz-Meta-RDMA", DC_TOKEN),
+        with("x-amz-content-sha256", &"a".repeat(64)),
+        with("x-amz-checksum-sha512", &"a".repeat(128)),
+        with("user-agent", "rdma-client/1"),
+    ] {
+        assert_eq!(route("PUT", &plain), RequestKind::Plain);
+    }
 }
 
 proptest! {

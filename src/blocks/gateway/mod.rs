@@ -104,14 +104,14 @@ fn bytes(bytes: u64) -> Usage {
 impl Desk {
     fn take_buffer(&self, rail: &Arc<Rail>, len: u64) -> Result<Box<Buffer>> {
         let Stock { fabric, pool, quotas } = &*self.stock;
-        if !fabric.rails.get(rail.index).is_some_and(|ours| Arc::ptr_eq(ours, rail)) {
+        if !fabric.owns(rail) {
             bail!(Arg, "the link and its block server are on different devices");
         }
         // A peer chose `len`, so rounding it must not overflow.
         let rounded = if len <= 1 << 46 { size_class(len as usize) as u64 } else { u64::MAX };
         let grant = quotas.admit(self.principal, bytes(rounded), ())?;
         let staging = fabric
-            .with_room(|| pool.take(rail, BufferKind::Private, len as usize, self.principal))?;
+            .with_room(|| pool.take(rail, BufferKind::Private, len as usize, grant.tenant()))?;
         Ok(Box::new(Buffer { staging, _grant: grant }))
     }
 }

@@ -42,7 +42,7 @@ impl Moves {
             (Some(range), _) => {
                 (reach.local(range.region(), direction, &mut self.regions)?, range.offset())
             }
-            (None, Some(buffer)) => (buffer.staging.mr(), 0),
+            (None, Some(buffer)) => (buffer.staging.mr().local_key(), 0),
             (None, None) => bail!(State, "key {index} has neither a range nor a staging buffer"),
         };
         let local = Step::new(mr, offset, len, metadata.planes[0].start);

@@ -43,6 +43,14 @@ impl DeviceList {
         self.devices().iter().map(|device| name(device).to_string_lossy().into()).collect()
     }
 
+    /// The name in `/dev/infiniband` of the device at this place in [`Self::names`].
+    pub fn node(&self, place: usize) -> String {
+        // SAFETY: the device is valid while the list is, and its name ends in NUL.
+        unsafe { CStr::from_ptr((*self.devices()[place]).dev_name.as_ptr()) }
+            .to_string_lossy()
+            .into()
+    }
+
     /// Opens the device at this place in [`Self::names`].
     pub fn open(&self, place: usize, name: &str) -> Result<Context> {
         let verbs = self.verbs;

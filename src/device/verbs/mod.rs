@@ -5,6 +5,7 @@ mod failure;
 mod library;
 mod query;
 mod queues;
+mod removal;
 mod sys;
 mod transition;
 
@@ -13,6 +14,7 @@ use std::os::fd::BorrowedFd;
 
 use context::{Context, DeviceList};
 use failure::{Explain, check, made};
+use removal::RemovalWatch;
 use sys::*;
 
 use super::{
@@ -34,12 +36,15 @@ pub(super) fn open(wanted: &str) -> Result<Box<dyn Backend>> {
         bail!(Internal, "no RDMA device is named {wanted:?}; this host has {}", names.join(", "));
     };
     let context = list.open(place, &names[place])?;
-    Ok(Box::new(Nic { info: context.device_info(&names[place])?, context }))
+    let (info, removal) =
+        (context.device_info(&names[place])?, RemovalWatch::new(&list.node(place)));
+    Ok(Box::new(Nic { context, info, removal }))
 }
 
 struct Nic {
     context: Context,
     info: DeviceInfo,
+    removal: Option<RemovalWatch>,
 }
 
 fn pointer<T>(raw: Raw) -> *mut T {
@@ -56,11 +61,21 @@ impl Backend for Nic {
     }
 
     fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
-        self.context.event_fds().into()
+        self.context
+            .event_fds()
+            .into_iter()
+            .chain(self.removal.as_ref().map(RemovalWatch::fd))
+            .collect()
     }
 
     fn take_events(&self, source: usize, deliver: &mut dyn FnMut(Event)) {
-        let next = [Context::next_completion_event, Context::next_async_event][source];
+        let sources = [Context::next_completion_event, Context::next_async_event];
+        let Some(next) = sources.get(source) else {
+            if self.removal.as_ref().is_some_and(RemovalWatch::take_removed) {
+                deliver(Event::Lost);
+            }
+            return;
+        };
         loop {
             match next(&self.context) {
                 Ok(event) => event.into_iter().for_each(&mut *deliver),

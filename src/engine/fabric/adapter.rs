@@ -1,16 +1,19 @@
 //! One open device: its events, its ports' latest attributes and its poisoned objects.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
+use super::reopen::DeviceSlot;
 use super::retired::RetiredRing;
 use super::spin::Spinner;
 use super::watched_cq::Signals;
 use crate::base::{Error, Moment, Mutex, Result, RwLock, bail, report};
-use crate::device::{Device, Driver, Event, Pd, PortInfo, PortState};
+use crate::device::{Device, DriverTraits, Event, Pd, PortInfo, PortState};
 use crate::engine::{BackgroundJob, Config, Runtime, Watch};
 
 const REQUERY_MS: u64 = 1000;
+/// A device whose ports cannot be read this many times running counts as lost.
+const MAX_FAILED_QUERIES: u32 = 4;
 const FIRST_RETRY_MS: u64 = 10;
 const LONGEST_RETRY_MS: u64 = 5000;
 
@@ -21,6 +24,8 @@ pub struct Adapter {
     /// The domain of everything that only we read and write. It never holds a region that a peer
     /// can reach, since some drivers ignore a queue pair's access flags.
     pub pd: Arc<Pd>,
+    /// What its driver can do, as far as the settings allow.
+    pub traits: DriverTraits,
     /// The engine's settings.
     pub config: Arc<Config>,
     /// The engine's threads.
@@ -31,6 +36,8 @@ pub struct Adapter {
     pub(super) signals: Signals,
     pub(super) ports: Vec<(u8, RwLock<PortInfo>)>,
     lost: AtomicBool,
+    on_lost: Box<dyn Fn() + Send + Sync>,
+    failed_queries: AtomicU32,
     watches: Mutex<Vec<Watch>>,
     port_refresh: BackgroundJob,
     poison_retry: BackgroundJob,
@@ -40,18 +47,21 @@ pub struct Adapter {
 impl Adapter {
     pub(super) fn new(
         device: Arc<Device>,
-        ports: &[u8],
+        slot: &DeviceSlot,
         config: &Arc<Config>,
         runtime: &Arc<Runtime>,
+        on_lost: impl Fn() + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
-        let info = device.info();
+        let (info, ports) = (device.info(), &slot.ports);
+        let traits = info.driver.traits();
         if let Some(port) = ports.iter().find(|&&port| port > info.ports) {
             bail!(Internal, "{} has no port {port}; it has {}", info.name, info.ports);
         }
         let query = |&port: &u8| Ok((port, RwLock::new(device.backend().query_port(port)?)));
         let (ports, pd) = (ports.iter().map(query).collect::<Result<_>>()?, Pd::new(&device)?);
         let adapter = Arc::new_cyclic(|adapter| Self {
-            retired: RetiredRing::new(config.ring_size, &info.limits, runtime),
+            retired: slot.retired.clone(),
+            traits: if config.cautious_verbs { traits.cautious() } else { traits },
             device: device.clone(),
             pd,
             config: config.clone(),
@@ -60,17 +70,26 @@ impl Adapter {
             signals: Signals::default(),
             ports,
             lost: AtomicBool::new(false),
+            on_lost: Box::new(on_lost),
+            failed_queries: AtomicU32::new(0),
             watches: Mutex::default(),
             port_refresh: runtime.background_job(adapter, Self::refresh_ports),
             poison_retry: runtime.background_job(adapter, Self::retry_poisoned),
             retry_ms: AtomicU64::new(FIRST_RETRY_MS),
         });
         let weak = Arc::downgrade(&adapter);
-        device.on_poison(move |failure| _ = weak.upgrade().map(|it| it.note_poison(failure)));
+        device.on_poison(move |failure| {
+            if let Some(adapter) = weak.upgrade() {
+                adapter.note_poison(failure);
+            }
+        });
         for (source, fd) in device.backend().event_fds().into_iter().enumerate() {
             let weak: Weak<Self> = Arc::downgrade(&adapter);
-            let watch =
-                runtime.watch(fd, move || _ = weak.upgrade().map(|it| it.take_events(source)));
+            let watch = runtime.watch(fd, move || {
+                if let Some(adapter) = weak.upgrade() {
+                    adapter.take_events(source);
+                }
+            });
             adapter.watches.lock().push(watch?);
         }
         Ok(adapter)
@@ -81,30 +100,14 @@ impl Adapter {
         &self.device.info().name
     }
 
-    /// Whether the driver is known to reuse a queue pair after RESET and to stop remote writes
-    /// when its access flags are cleared.
-    pub fn has_known_driver(&self) -> bool {
-        self.device.info().driver != Driver::Other && !self.config.cautious_verbs
-    }
-
     /// Whether the device has failed or been removed.
     pub fn is_lost(&self) -> bool {
         self.lost.load(SeqCst)
     }
 
-    /// How many runs of PSNs the retired ring holds.
-    pub fn retired_runs(&self) -> usize {
-        self.retired.recorded()
-    }
-
     /// Has the ports read again shortly. Not every change raises an event: a new MTU need not.
     pub fn recheck_ports(&self) {
         self.port_refresh.run_by(Moment::now().after(50));
-    }
-
-    pub(super) fn make_room(&self) {
-        self.retired.release_held_qps();
-        self.device.retry_poisoned();
     }
 
     fn take_events(&self, source: usize) {
@@ -121,11 +124,11 @@ impl Adapter {
             report!(self.runtime.logger, Error, "{} has failed or been removed", self.name());
             self.watches.lock().clear();
             self.signals.raise_all();
+            (self.on_lost)();
         }
     }
 
-    /// A port that cannot be read twice running counts as down: that is all that Soft-RoCE shows
-    /// of being removed.
+    /// A port that cannot be read counts as down.
     fn refresh_ports(self: &Arc<Self>) -> Moment {
         let mut next = Moment::NEVER;
         for (port, known) in self.ports.iter().filter(|_| !self.is_lost()) {
@@ -150,6 +153,11 @@ impl Adapter {
                     self.name()
                 );
             }
+        }
+        if next == Moment::NEVER {
+            self.failed_queries.store(0, SeqCst);
+        } else if self.failed_queries.fetch_add(1, SeqCst) + 1 >= MAX_FAILED_QUERIES {
+            self.give_up();
         }
         next
     }

@@ -7,22 +7,35 @@ use crate::device::{Backend, Device, PortState, hardware_names, matches_hint};
 use crate::engine::{Config, PortName};
 
 /// Opens a back end by its device's name.
-pub type Opener<'a> = dyn Fn(&str) -> Result<Box<dyn Backend>> + 'a;
+pub type Opener = dyn Fn(&str) -> Result<Box<dyn Backend>> + Send + Sync;
 
-/// Each device once, with the ports wanted of it.
-pub fn open_devices(config: &Config, opener: &Opener) -> Result<Vec<(Arc<Device>, Vec<u8>)>> {
+/// A device that has been opened, with the ports wanted of it.
+pub struct FoundDevice {
+    /// The name that opened it.
+    pub name: String,
+    pub ports: Vec<u8>,
+    pub device: Arc<Device>,
+}
+
+/// Each device once.
+pub fn open_devices(config: &Config, opener: &Opener) -> Result<Vec<FoundDevice>> {
     if config.devices.is_empty() {
-        return Ok(vec![(first_match(config, opener)?, vec![config.port])]);
+        let device = first_match(config, opener)?;
+        let name = device.info().name.clone();
+        return Ok(vec![FoundDevice { name, ports: vec![config.port], device }]);
     }
-    let mut opened: Vec<(&str, Arc<Device>, Vec<u8>)> = Vec::new();
+    let mut found: Vec<FoundDevice> = Vec::new();
     for PortName { device: name, port } in &config.devices {
-        match opened.iter_mut().find(|(known, ..)| known.eq_ignore_ascii_case(name)) {
-            Some((.., ports)) if ports.contains(port) => {}
-            Some((.., ports)) => ports.push(*port),
-            None => opened.push((name, Device::new(opener(name)?), vec![*port])),
+        match found.iter_mut().find(|known| known.name.eq_ignore_ascii_case(name)) {
+            Some(known) if known.ports.contains(port) => {}
+            Some(known) => known.ports.push(*port),
+            None => {
+                let device = Device::new(opener(name)?);
+                found.push(FoundDevice { name: name.clone(), ports: vec![*port], device });
+            }
         }
     }
-    Ok(opened.into_iter().map(|(_, device, ports)| (device, ports)).collect())
+    Ok(found)
 }
 
 /// The first device whose port matches the hint, or is active if there is no hint.

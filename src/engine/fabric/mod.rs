@@ -4,28 +4,46 @@ mod adapter;
 mod discover;
 mod link_qp;
 mod rail;
+mod reopen;
 mod retired;
 mod route;
 mod spin;
 mod watched_cq;
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 pub use adapter::Adapter;
 pub use discover::Opener;
-pub(super) use discover::open_devices;
 pub use link_qp::LinkQp;
 pub use rail::Rail;
+use reopen::DeviceSlot;
+pub(super) use reopen::OpenedDevices;
 pub(super) use retired::ReservedRuns;
 pub use route::{Address, Route};
 pub(super) use spin::POLLS_BETWEEN_CLOCK_READS;
 pub use spin::Spinner;
 pub use watched_cq::{Interrupt, WaitMode, WatchedCq};
 
-use super::{Config, QpPool, QpRole, Runtime, StagingPool};
-use crate::base::{Mutex, Result, Status};
-use crate::device::Device;
-use crate::memory::{Area, Region};
+use super::{BackgroundJob, Config, HitCounter, QpPool, Runtime};
+use crate::base::{Mutex, Result, RwLock, Status};
+use crate::memory::{Area, Region, Registrations};
+
+/// Something that keeps a device's objects between transfers.
+pub trait Pool: Send + Sync {
+    /// Destroys all that is idle.
+    fn empty(&self);
+
+    /// Lets go of what it has on adapters that are lost, so that they can close.
+    fn forget_lost(&self);
+}
+
+/// A rail that is open, with the queue pairs that send from its adapter's shared domain.
+#[derive(Clone)]
+struct OpenRail {
+    rail: Arc<Rail>,
+    senders: Arc<QpPool>,
+}
 
 /// Every port in use, with one set of threads and settings.
 pub struct Fabric {
@@ -33,39 +51,83 @@ pub struct Fabric {
     pub config: Arc<Config>,
     /// Its threads.
     pub runtime: Arc<Runtime>,
-    /// One for each device.
-    pub adapters: Vec<Arc<Adapter>>,
-    /// One for each port.
-    pub rails: Vec<Arc<Rail>>,
-    /// For each rail, queue pairs that send from its adapter's shared domain.
-    pub senders: Vec<Arc<QpPool>>,
-    /// The pools of every server on it, which all draw on one locked-memory limit.
-    staging: Mutex<Vec<Weak<StagingPool>>>,
+    /// How often a queue pair for sending was ready.
+    pub sender_hits: Arc<HitCounter>,
+    slots: Vec<DeviceSlot>,
+    /// In the order of the `devices` setting. Those of a lost device leave until it is back.
+    open: RwLock<Vec<OpenRail>>,
+    has_server: AtomicBool,
+    /// They all draw on one locked-memory limit.
+    pools: Mutex<Vec<Weak<dyn Pool>>>,
+    regions: Mutex<Vec<Weak<Registrations>>>,
+    /// Written while adapters come and go, so that no new region misses one.
+    registering: RwLock<()>,
+    opener: Box<Opener>,
+    opened: Arc<OpenedDevices>,
+    reopener: BackgroundJob,
 }
 
 impl Fabric {
-    pub(super) fn new(
+    pub(super) fn open(
         config: Config,
-        opened: Vec<(Arc<Device>, Vec<u8>)>,
-        runtime: Arc<Runtime>,
-    ) -> Result<Self> {
-        let config = Arc::new(config);
-        let (mut adapters, mut rails) = (Vec::new(), Vec::new());
-        for (device, ports) in opened {
-            let adapter = Adapter::new(device, &ports, &config, &runtime)?;
-            for port in ports {
-                rails.push(Rail::new(rails.len(), &adapter, port)?);
-            }
-            adapters.push(adapter);
+        opener: Box<Opener>,
+        runtime: &Arc<Runtime>,
+        opened: &Arc<OpenedDevices>,
+    ) -> Result<Arc<Self>> {
+        let found = discover::open_devices(&config, &opener)?;
+        let slots = DeviceSlot::for_each(&found, &config, runtime);
+        let fabric = Arc::new_cyclic(|fabric| Self {
+            config: Arc::new(config),
+            runtime: runtime.clone(),
+            sender_hits: Arc::default(),
+            slots,
+            open: RwLock::default(),
+            has_server: AtomicBool::new(false),
+            pools: Mutex::default(),
+            regions: Mutex::default(),
+            registering: RwLock::default(),
+            opener,
+            opened: opened.clone(),
+            reopener: runtime.background_job(fabric, Self::reopen_lost),
+        });
+        for (slot, found) in fabric.slots.iter().zip(found) {
+            fabric.attach(slot, found.device)?;
         }
-        let pool = |rail: &Arc<Rail>| QpPool::new(rail, &rail.adapter.pd, QpRole::Sender);
-        let senders = rails.iter().map(pool).collect();
-        Ok(Self { config, runtime, adapters, rails, senders, staging: Mutex::default() })
+        Ok(fabric)
+    }
+
+    /// One for each port of each device that is open.
+    pub fn rails(&self) -> Vec<Arc<Rail>> {
+        self.open.read().iter().map(|open| open.rail.clone()).collect()
+    }
+
+    /// One for each device that is open.
+    pub fn adapters(&self) -> Vec<Arc<Adapter>> {
+        let mut adapters = Vec::from_iter(self.rails().iter().map(|rail| rail.adapter.clone()));
+        adapters.dedup_by(|one, other| Arc::ptr_eq(one, other));
+        adapters
+    }
+
+    /// Whether `rail` is one of this fabric's, now or before its device was lost.
+    pub fn owns(&self, rail: &Rail) -> bool {
+        Arc::ptr_eq(&rail.adapter.runtime, &self.runtime)
+    }
+
+    /// Keeps queue pairs for sending ready on each rail from now on.
+    pub fn warm_up(&self) {
+        self.has_server.store(true, SeqCst);
+        self.open.read().iter().for_each(|open| open.senders.warm_up());
     }
 
     /// Registers the caller's memory for our own use on every adapter.
     pub fn register(&self, area: Arc<Area>) -> Result<Arc<Region>> {
-        self.with_room(|| Region::new(area.clone(), self.adapters.iter().map(|it| &it.pd)))
+        let region = Region::new(area);
+        let _registering = self.registering.read();
+        for adapter in self.adapters() {
+            self.with_room(|| region.registrations().add(&adapter.pd))?;
+        }
+        push_weak(&mut self.regions.lock(), Arc::downgrade(region.registrations()));
+        Ok(region)
     }
 
     /// If the device or the host refuses something, the pools may be what is using it up. So they
@@ -80,15 +142,43 @@ impl Fabric {
 
     /// Destroys every buffer and queue pair that nobody is using.
     pub fn make_room(&self) {
-        let staging = self.staging.lock().clone();
-        staging.iter().filter_map(Weak::upgrade).for_each(|pool| pool.empty());
-        self.senders.iter().for_each(|pool| pool.empty());
-        self.adapters.iter().for_each(|adapter| adapter.make_room());
+        upgrade_all(&self.pools).iter().for_each(|pool| pool.empty());
+        let open = self.open.read().clone();
+        open.iter().for_each(|open| open.senders.empty());
+        self.slots.iter().for_each(|slot| slot.retired.release_held_qps());
+        self.opened.retry_poisoned();
     }
 
-    pub(super) fn add_user(&self, pool: &Arc<StagingPool>) {
-        let mut staging = self.staging.lock();
-        staging.retain(|pool| pool.strong_count() > 0);
-        staging.push(Arc::downgrade(pool));
+    /// Has `pool` told when room is needed or an adapter is lost, for as long as it lives.
+    pub fn add_pool(&self, pool: Weak<dyn Pool>) {
+        push_weak(&mut self.pools.lock(), pool);
     }
+
+    /// How many runs of PSNs the retired rings hold.
+    pub fn retired_runs(&self) -> usize {
+        self.slots.iter().map(|slot| slot.retired.recorded()).sum()
+    }
+
+    /// How often a retired ring has had no room for a run.
+    pub fn ring_refusals(&self) -> u64 {
+        self.slots.iter().map(|slot| slot.retired.refusals()).sum()
+    }
+
+    /// How many objects the devices have failed to destroy.
+    pub fn poisoned(&self) -> usize {
+        self.opened.poisoned()
+    }
+}
+
+/// Prunes the list only when it would grow, so a push takes constant time on average.
+fn push_weak<T: ?Sized>(list: &mut Vec<Weak<T>>, item: Weak<T>) {
+    if list.len() == list.capacity() {
+        list.retain(|item| item.strong_count() > 0);
+        list.reserve(list.len());
+    }
+    list.push(item);
+}
+
+fn upgrade_all<T: ?Sized>(list: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
+    list.lock().iter().filter_map(Weak::upgrade).collect()
 }

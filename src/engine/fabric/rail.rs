@@ -6,9 +6,7 @@ use std::sync::atomic::AtomicU32;
 
 use super::Adapter;
 use crate::base::{Gid, Result, RwLockReadGuard, bail, error};
-use crate::device::{
-    Access, Driver, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid,
-};
+use crate::device::{Access, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid};
 
 /// The top bit of a partition key says only whether membership is full.
 const PARTITION: u16 = 0x7fff;
@@ -50,10 +48,10 @@ impl Rail {
 
     /// The GID that it would use for `peer`, or for one that is not known yet.
     pub fn choose_gid(&self, peer: Option<Gid>) -> Option<GidChoice> {
-        let rule = match (self.adapter.config.gid, self.adapter.device.info().driver) {
+        let rule = match self.adapter.config.gid {
             // An index is meant for a NIC's table, and should not stop a gateway running on soft.
-            (GidRule::Index(_), Driver::Soft) => GidRule::Automatic,
-            (rule, _) => rule,
+            GidRule::Index(_) if !self.adapter.traits.uses_verbs => GidRule::Automatic,
+            rule => rule,
         };
         choose_gid(&self.info(), rule, peer)
     }

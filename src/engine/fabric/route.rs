@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Fabric, Rail};
+use super::{Fabric, OpenRail, Rail};
 use crate::base::{Error, Gid, Psn, Qpn, Result, bail, error};
 use crate::device::{Access, GidChoice, LinkLayer, Path, Transition};
+use crate::engine::QpPool;
 use crate::wire::Token;
 
 /// Where a port is.
@@ -29,6 +30,8 @@ impl Address {
 pub struct Route {
     /// Our port.
     pub rail: Arc<Rail>,
+    /// Its queue pairs that send from the adapter's shared domain.
+    pub senders: Arc<QpPool>,
     /// What to tell the peer.
     pub local: Address,
     /// What to tell our queue pair.
@@ -42,15 +45,15 @@ impl Fabric {
     /// Takes a port that is up and on the peer's network, then the least loaded. With no peer it
     /// takes the best GID there is, and leads back to that same port.
     pub fn route(&self, peer: Option<Gid>) -> Result<Route> {
-        let candidates = self
-            .rails
-            .iter()
-            .filter(|rail| rail.is_up())
-            .filter_map(|rail| Some((rail, rail.choose_gid(peer)?)));
-        let best = candidates
-            .min_by_key(|(rail, choice)| (Reverse(choice.on_network), rail.load.load(Relaxed)));
-        let (rail, choice) = best.ok_or_else(|| self.no_route(peer))?;
-        Ok(Route::new(rail, choice))
+        let open = self.open.read();
+        let usable = open.iter().filter(|open| open.rail.is_up());
+        let candidates = usable.filter_map(|open| Some((open, open.rail.choose_gid(peer)?)));
+        let best = candidates.min_by_key(|(open, choice)| {
+            (Reverse(choice.on_network), open.rail.load.load(Relaxed))
+        });
+        let route = best.map(|(open, choice)| Route::new(open, choice));
+        drop(open);
+        route.ok_or_else(|| self.no_route(peer))
     }
 
     /// [`Self::route`], then [`Route::aim`]. With no peer, the route stays on our own address.
@@ -62,11 +65,14 @@ impl Fabric {
 
     #[cold]
     fn no_route(&self, peer: Option<Gid>) -> Error {
-        self.adapters.iter().for_each(|adapter| adapter.recheck_ports());
-        let names: Vec<_> = self.rails.iter().map(ToString::to_string).collect();
+        self.adapters().iter().for_each(|adapter| adapter.recheck_ports());
+        let mut names = Vec::new();
+        for slot in &self.slots {
+            names.extend(slot.ports.iter().map(|port| format!("{}/{port}", slot.name)));
+        }
         let names = names.join(", ");
         match peer {
-            _ if !self.rails.iter().any(|rail| rail.is_up()) => {
+            _ if !self.rails().iter().any(|rail| rail.is_up()) => {
                 error!(Wire, "no port is up: check the link of {names}")
             }
             Some(peer) => error!(
@@ -80,7 +86,7 @@ impl Fabric {
 }
 
 impl Route {
-    fn new(rail: &Arc<Rail>, choice: GidChoice) -> Self {
+    fn new(OpenRail { rail, senders }: &OpenRail, choice: GidChoice) -> Self {
         let (info, config) = (rail.info(), &rail.adapter.config);
         let infiniband = info.link_layer == LinkLayer::InfiniBand;
         let local = Address { gid: choice.entry.gid, lid: info.lid };
@@ -96,7 +102,14 @@ impl Route {
             service_level: config.service_level,
         };
         rail.load.fetch_add(1, Relaxed);
-        Self { rail: rail.clone(), local, path, max_message: info.max_message, infiniband }
+        Self {
+            rail: rail.clone(),
+            senders: senders.clone(),
+            local,
+            path,
+            max_message: info.max_message,
+            infiniband,
+        }
     }
 
     /// Points it at `peer`, if that is an address we may and can connect to.

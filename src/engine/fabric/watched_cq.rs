@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 
 use super::Adapter;
 use crate::base::{Error, Mutex, Result, error};
-use crate::device::{Completions, Cq, Driver};
+use crate::device::{Completions, Cq};
 
 const TURNS_BEFORE_ARMING: usize = 2;
 
@@ -159,7 +159,7 @@ impl WatchedCq {
             }
         }
         // On Soft-RoCE arming is a kernel call, which a request's thread leaves to the reactor.
-        if wait_mode == WaitMode::Yield || self.adapter.device.info().driver != Driver::Rxe {
+        if wait_mode == WaitMode::Yield || !self.adapter.traits.arms_in_kernel {
             return arm(&self.cq, &self.signal);
         }
         let (cq, signal) = (self.cq.clone(), self.signal.clone());

@@ -1,10 +1,10 @@
 //! Upkeep that runs on request or at a set time, and never twice at once.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 
-use super::{Runtime, Timer, Workers};
+use super::{Job, Runtime, Timer, Workers};
 use crate::base::Moment;
 
 /// A worker has it, queued or running.
@@ -24,9 +24,8 @@ struct JobState {
 
 impl BackgroundJob {
     pub(super) fn new(runtime: &Runtime, work: Box<dyn Fn() -> Moment + Send + Sync>) -> Self {
-        Self(Arc::new_cyclic(|shared: &std::sync::Weak<JobState>| {
-            let shared = shared.clone();
-            let timer = runtime.timer(move || shared.upgrade().iter().for_each(JobState::request));
+        Self(Arc::new_cyclic(|shared: &Weak<JobState>| {
+            let timer = runtime.timer(JobState::trigger(shared.clone()));
             JobState { state: AtomicU8::new(0), work, timer, workers: runtime.upkeep.clone() }
         }))
     }
@@ -34,6 +33,11 @@ impl BackgroundJob {
     /// Has it run as soon as a worker can.
     pub fn run_soon(&self) {
         self.0.request();
+    }
+
+    /// A function that has it run soon, and does not keep it alive.
+    pub fn trigger(&self) -> impl Fn() + Send + Sync + use<> {
+        JobState::trigger(Arc::downgrade(&self.0))
     }
 
     /// Has it run no later than `when`.
@@ -44,10 +48,18 @@ impl BackgroundJob {
 }
 
 impl JobState {
+    fn trigger(job: Weak<Self>) -> impl Fn() + Send + Sync {
+        move || {
+            if let Some(job) = job.upgrade() {
+                job.request();
+            }
+        }
+    }
+
     fn request(self: &Arc<Self>) {
         if self.state.swap(TAKEN | WANTED, SeqCst) == 0 {
             let shared = self.clone();
-            self.workers.push(Box::new(move || shared.run()));
+            self.workers.push(Job::new(None, move || shared.run()));
         }
     }
 

@@ -7,7 +7,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use crate::base::{Result, error};
 
-/// An eventfd. Ringing fails only if it is ringing already, and silencing only if it is silent.
+/// An eventfd. Signalling or clearing it fails only if that would change nothing.
 pub struct EventFd(OwnedFd);
 
 impl EventFd {
@@ -24,7 +24,7 @@ impl EventFd {
         let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 
-    /// Returns when it rings, when the time is up, or early for a signal.
+    /// Returns when it is signalled, when the time is up, or early for a signal.
     pub fn wait(&self, timeout: Option<Duration>) {
         let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
         let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref());

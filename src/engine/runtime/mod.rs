@@ -1,4 +1,4 @@
-//! Our threads: a reactor that only ever waits, and workers for whatever may block.
+//! Our threads: a reactor for whatever never blocks, and workers for whatever may block.
 
 mod background;
 mod blocking;
@@ -18,11 +18,13 @@ pub(super) use event_fd::EventFd;
 use reactor::Reactor;
 pub use reactor::Watch;
 pub use timer::Timer;
-use workers::Workers;
+use workers::{Job, Workers};
 
 use crate::base::{Logger, Moment, Random, Result};
+use crate::memory::Tenant;
 
-/// Enough that requests stuck resolving unreachable peers leave some for everyone else.
+/// A request can hold one for a second while an unreachable peer is resolved, so principals share
+/// them like any other limit.
 const REQUEST_THREADS: usize = 128;
 const UPKEEP_THREADS: usize = 4;
 
@@ -65,14 +67,25 @@ impl Runtime {
 
     /// Runs a job that may block on a worker.
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
-        self.requests.push(Box::new(job));
+        self.requests.push(Job::new(None, job));
     }
 
-    /// Runs a task on the workers. It may block, and holds no thread while it is pending.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let workers = self.requests.clone();
+    /// As [`Self::run`], but the job waits while `tenant` holds its share of the workers.
+    pub fn run_for(&self, tenant: &Tenant, job: impl FnOnce() + Send + 'static) {
+        self.requests.push(Job::new(Some(*tenant), job));
+    }
+
+    /// As [`Self::run_for`], but the job is dropped where it would have to wait.
+    pub fn try_run_for(&self, tenant: &Tenant, job: impl FnOnce() + Send + 'static) {
+        self.requests.push(Job { is_optional: true, ..Job::new(Some(*tenant), job) });
+    }
+
+    /// Runs a task within `tenant`'s share of the workers. It may block, and holds no thread while
+    /// it is pending.
+    pub fn spawn_for(&self, tenant: &Tenant, task: impl Future<Output = ()> + Send + 'static) {
+        let (workers, tenant) = (self.requests.clone(), *tenant);
         let (runnable, task) = async_task::spawn(task, move |runnable: async_task::Runnable| {
-            workers.push(Box::new(move || _ = runnable.run()));
+            workers.push(Job::new(Some(tenant), move || _ = runnable.run()));
         });
         task.detach();
         runnable.schedule();
@@ -106,7 +119,7 @@ impl Runtime {
         self.reactor.watch(fd, Arc::new(on_ready))
     }
 
-    /// An alarm that calls `on_fire` on the reactor. It must not block.
+    /// A timer that calls `on_fire` on the reactor. It must not block.
     pub fn timer(&self, on_fire: impl Fn() + Send + Sync + 'static) -> Timer {
         Timer::new(&self.reactor.timers, Box::new(on_fire))
     }

@@ -13,12 +13,13 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::EventFd;
 use super::timer::TimerQueue;
-use super::workers::{Job, join};
+use super::workers::join;
 use crate::base::{Error, Mutex, Result, error, spawn_thread};
 
 const EVENT_FD: u64 = 0;
 const TIMER: u64 = 1;
 
+type Job = Box<dyn FnOnce() + Send>;
 type Callback = Arc<dyn Fn() + Send + Sync>;
 
 pub struct Reactor {
@@ -71,7 +72,9 @@ impl Reactor {
     pub fn stop(&self) {
         self.stopping.store(true, SeqCst);
         self.event_fd.signal();
-        self.thread.lock().take().into_iter().for_each(join);
+        if let Some(thread) = self.thread.lock().take() {
+            join(thread);
+        }
         while self.jobs.pop().is_some() {}
     }
 
@@ -108,12 +111,16 @@ impl Reactor {
         match key {
             EVENT_FD => {
                 self.event_fd.clear();
-                std::iter::from_fn(|| self.jobs.pop()).for_each(|job| job());
+                while let Some(job) = self.jobs.pop() {
+                    job();
+                }
             }
             TIMER => self.timers.fire_due(),
             _ => {
                 let on_ready = self.watches.lock().get(&key).cloned();
-                on_ready.inspect(|on_ready| on_ready());
+                if let Some(on_ready) = on_ready {
+                    on_ready();
+                }
             }
         }
     }

@@ -18,7 +18,7 @@ struct TimerEntry {
     on_fire: Box<dyn Fn() + Send + Sync>,
 }
 
-/// The alarms that are set, by time and address.
+/// The timers that are set, by time and address.
 pub(super) struct TimerQueue {
     timer: OwnedFd,
     set: Mutex<BTreeMap<(Moment, usize), Arc<TimerEntry>>>,
@@ -35,7 +35,7 @@ impl TimerQueue {
         self.timer.as_fd()
     }
 
-    /// Rings those that are due. Setting the timer again also makes it unreadable.
+    /// Fires those that are due. Setting the timer again also makes it unreadable.
     pub fn fire_due(&self) {
         let now = Moment::precise();
         let mut set = self.set.lock();
@@ -60,7 +60,7 @@ impl TimerQueue {
     }
 }
 
-/// A timer that can be brought forward again and again at almost no cost. It rings once at the
+/// A timer that can be brought forward again and again at almost no cost. It fires once at the
 /// earliest time asked for; its owner then looks at what is due, and sets it again.
 pub struct Timer {
     timers: Arc<TimerQueue>,
@@ -73,7 +73,7 @@ impl Timer {
         Self { timers: timers.clone(), entry: Arc::new(entry) }
     }
 
-    /// Makes sure that it rings no later than `when`.
+    /// Makes sure that it fires no later than `when`.
     #[inline]
     pub fn fire_by(&self, when: Moment) {
         if when < self.key().0 {

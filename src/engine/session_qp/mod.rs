@@ -1,4 +1,4 @@
-//! A lane is a queue pair and its completion queue, used for one transfer after another.
+//! A queue pair and its completion queue, used for one transfer after another.
 
 mod pool;
 mod transfer;
@@ -11,12 +11,13 @@ pub use transfer::WriteFailure;
 
 use super::fabric::ReservedRuns;
 use super::{Rail, Route, WatchedCq};
-use crate::base::{Psn, Qpn, Result, bail};
+use crate::base::{Gid, Psn, Qpn, Result, bail};
 use crate::device::{Access, Completions, KeepAlive, Pd, Qp, QpShape, RecvWork, Transition};
+use crate::memory::Tenant;
 use crate::session::Run;
 
 /// More pieces make every work request larger, used or not.
-const MOST_SGES: u32 = 16;
+const MAX_SGES: u32 = 16;
 /// One request on each queue, with room to spare for providers that keep an entry free.
 const CQ_DEPTH: u32 = 8;
 /// Draws of our own PSN before a queue pair counts as used up.
@@ -24,7 +25,7 @@ const DRAWS: usize = 8;
 /// New queue pairs tried before giving up on finding a number that is not retired.
 const REPLACEMENTS: usize = 64;
 
-/// Which end of a transfer's one write a lane is.
+/// Which end of a transfer's one write a queue pair is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum QpRole {
     /// It writes, and lets its peer do nothing.
@@ -60,6 +61,8 @@ pub struct SessionQp {
     must_replace: bool,
     /// This queue pair has carried no transfer, so any hit is on an earlier holder of its number.
     unused: bool,
+    /// Our GID and the peer's, if the driver has kept the route between them.
+    cached_route: Option<(Gid, Gid)>,
 }
 
 impl SessionQp {
@@ -76,13 +79,14 @@ impl SessionQp {
             reserved: ReservedRuns::new(),
             must_replace: false,
             unused: true,
+            cached_route: None,
         };
         qp.initialise(QpStage::Settled)?;
         Ok(Box::new(qp))
     }
 
     /// How many pieces of memory one of a sender's writes can gather.
-    pub fn most_pieces(rail: &Rail) -> usize {
+    pub fn max_pieces(rail: &Rail) -> usize {
         Self::shape(rail, QpRole::Sender).send_sges as usize
     }
 
@@ -91,15 +95,32 @@ impl SessionQp {
         self.qp.number()
     }
 
-    /// Books PSNs that are settled already. False if this number has used any of them lately.
+    /// Whether it can be paired along `route`.
+    pub fn suits(&self, route: &Route) -> bool {
+        self.cached_route.is_none_or(|cached| cached == (route.local.gid, route.path.peer_gid))
+    }
+
+    /// Replaces its queue pair unless it [suits](Self::suits) `route`. Nothing may be reserved yet.
+    pub fn adapt_to(&mut self, route: &Route) -> Result<()> {
+        if self.suits(route) { Ok(()) } else { self.replace() }
+    }
+
+    /// Reserves a session's PSNs at `tenant`'s cost: the peer's run, and `packets` of our own, whose
+    /// first it gives. `None`, with nothing reserved, if that hits the ring.
+    pub fn reserve_for(&mut self, tenant: &Tenant, peer: Run, packets: u32) -> Result<Option<Psn>> {
+        self.reserved.charge_to(tenant);
+        self.reserve_and_draw(Some(peer), packets)
+    }
+
+    /// Reserves PSNs that are settled already. False if this number has used any of them lately.
     pub fn reserve(&mut self, run: Run) -> Result<bool> {
         let outcome = self.rail.adapter.retired.reserve(&mut self.reserved, self.qp.number(), run);
         self.must_replace |= outcome == Ok(false);
         outcome
     }
 
-    /// Books the peer's run, if it is known, and draws a PSN for `packets` of our own. `None`,
-    /// with nothing booked, if that hits the ring.
+    /// Reserves the peer's run, if it is known, and draws a PSN for `packets` of our own. `None`,
+    /// with nothing reserved, if that hits the ring.
     pub fn reserve_and_draw(&mut self, peer: Option<Run>, packets: u32) -> Result<Option<Psn>> {
         let drawn = match peer.map_or(Ok(true), |run| self.reserve(run)) {
             Ok(true) => self.draw(packets),
@@ -126,7 +147,7 @@ impl SessionQp {
         bail!(Limit, "{} keeps giving QP numbers that are retired for this PSN", self.rail)
     }
 
-    /// A peer that always chooses the same PSN would hit the ring on every lane that it had used.
+    /// A peer that always chooses the same PSN would hit the ring on every queue pair that it had used.
     /// So if this one repeats the last on the port, the queue pair is replaced after the transfer.
     pub fn note_peer_psn(&mut self, psn: Psn) {
         self.must_replace |= self.rail.last_peer_psn.swap(psn.get(), Relaxed) == psn.get();
@@ -143,10 +164,13 @@ impl SessionQp {
         // A refused transition leaves the queue pair in INIT, so the stage still holds.
         self.qp.modify(&route.ready_to_receive(peer, peer_psn, 0))?;
         self.stage = QpStage::Paired(peer);
+        if self.rail.adapter.traits.caches_route {
+            self.cached_route = Some((route.local.gid, route.path.peer_gid));
+        }
         Ok(())
     }
 
-    /// Forgets its peer and any work, keeping its number and its booking.
+    /// Forgets its peer and any work, keeping its number and its reserved PSNs.
     pub fn reset(&mut self) -> Result<()> {
         let left_in = std::mem::replace(&mut self.stage, QpStage::Failed);
         self.qp.modify(&Transition::Reset)?;
@@ -181,7 +205,7 @@ impl SessionQp {
         self.retire();
         match self.stage {
             QpStage::Unpaired if !self.must_replace => Ok(()),
-            QpStage::Settled if !self.must_replace && self.rail.adapter.has_known_driver() => {
+            QpStage::Settled if !self.must_replace && self.rail.adapter.traits.reuses_qps => {
                 self.reset()
             }
             _ => self.replace(),
@@ -189,7 +213,7 @@ impl SessionQp {
     }
 
     fn shape(rail: &Rail, role: QpRole) -> QpShape {
-        let most = rail.adapter.device.info().limits.sges.clamp(1, MOST_SGES);
+        let most = rail.adapter.device.info().limits.sges.clamp(1, MAX_SGES);
         let send_sges = if role == QpRole::Sender { most } else { 1 };
         QpShape { send_depth: 1, recv_depth: 1, send_sges, recv_sges: 1, inline_bytes: 0 }
     }
@@ -223,6 +247,7 @@ impl SessionQp {
         let new = Qp::new(&self.pd, self.cq.cq(), Self::shape(&self.rail, self.role))?;
         let mut old = std::mem::replace(&mut self.qp, new);
         (self.stage, self.must_replace, self.unused) = (QpStage::Failed, false, true);
+        self.cached_route = None;
         if is_held {
             // In RESET it has no receive that could be flushed onto the queue it shares with us.
             old.modify(&Transition::Reset)?;

@@ -1,4 +1,4 @@
-//! Lanes that are ready for a transfer, renewed in batches off the request's path.
+//! Queue pairs that are ready for a transfer, renewed in batches off the request's path.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
@@ -7,11 +7,13 @@ use std::sync::Arc;
 use super::{QpRole, SessionQp};
 use crate::base::{Moment, Mutex, Result};
 use crate::device::Pd;
-use crate::engine::{BackgroundJob, HitCounter, Rail};
+use crate::engine::{BackgroundJob, HitCounter, Rail, Route};
 
-/// Ready lanes tried against the ring before one is made.
+/// Ready queue pairs tried against the ring before one is made.
 const TRIES: usize = 4;
-/// How long a used lane may wait for others to be renewed with. It is harmless meanwhile, and a
+/// How many of the newest are searched for one that suits a route.
+const SEARCH: usize = 16;
+/// How long a used queue pair may wait for others to be renewed with. It is harmless meanwhile, and a
 /// long wait means that a request seldom has to set the timer.
 const BATCH_MS: u64 = 2000;
 
@@ -24,54 +26,57 @@ struct IdleQps {
     warm: usize,
 }
 
-/// The idle lanes of one role in one domain, on one port.
+/// The idle queue pairs of one role in one domain, on one port.
 pub struct QpPool {
-    /// How often a lane was ready.
-    pub hits: HitCounter,
+    hits: Arc<HitCounter>,
     rail: Arc<Rail>,
     pd: Arc<Pd>,
     role: QpRole,
-    most_idle: usize,
+    max_idle: usize,
     idle: Mutex<IdleQps>,
-    /// Held while lanes are out of the stock being renewed.
+    /// Held while queue pairs are off the lists, being renewed.
     renewing: Mutex<()>,
     recycler: BackgroundJob,
 }
 
-/// A lane that goes back to its pool when dropped, with no verb called.
+/// A queue pair that goes back to its pool when dropped, with no verb called.
 pub struct PooledQp {
     qp: Option<Box<SessionQp>>,
     pool: Arc<QpPool>,
 }
 
 impl QpPool {
-    /// An empty pool.
-    pub fn new(rail: &Arc<Rail>, pd: &Arc<Pd>, role: QpRole) -> Arc<Self> {
+    /// An empty pool. `hits` counts how often it has a queue pair ready.
+    pub fn new(rail: &Arc<Rail>, pd: &Arc<Pd>, role: QpRole, hits: &Arc<HitCounter>) -> Arc<Self> {
         let (adapter, limits) = (&rail.adapter, &rail.adapter.device.info().limits);
         Arc::new_cyclic(|pool| Self {
-            hits: HitCounter::default(),
+            hits: hits.clone(),
             rail: rail.clone(),
             pd: pd.clone(),
             role,
-            most_idle: adapter.config.pool_size.min(limits.qps.min(limits.cqs) as usize / 4),
+            max_idle: adapter.config.pool_size.min(limits.qps.min(limits.cqs) as usize / 4),
             idle: Mutex::default(),
             renewing: Mutex::default(),
             recycler: adapter.runtime.background_job(pool, Self::recycle),
         })
     }
 
-    /// Has `pool_warm` lanes made in the background.
+    /// Has `pool_warm` queue pairs made in the background.
     pub fn warm_up(&self) {
         self.idle.lock().warm = self.warm_count();
         self.recycler.run_soon();
     }
 
-    /// A lane that `fit` has accepted, and what `fit` gave.
+    /// One that suits `route`, if that is known yet, and that `fit` has accepted; and what `fit`
+    /// gave.
     pub fn take<T>(
         self: &Arc<Self>,
+        route: Option<&Route>,
         mut fit: impl FnMut(&mut SessionQp) -> Result<Option<T>>,
     ) -> Result<(PooledQp, T)> {
-        for mut lease in std::iter::from_fn(|| self.take_ready()).take(TRIES) {
+        let adapt = |qp: &mut SessionQp| route.map_or(Ok(()), |route| qp.adapt_to(route));
+        for mut lease in std::iter::from_fn(|| self.take_ready(route)).take(TRIES) {
+            adapt(&mut lease)?;
             if let Some(fitted) = fit(&mut lease)? {
                 self.hits.count(true);
                 return Ok((lease, fitted));
@@ -79,27 +84,32 @@ impl QpPool {
         }
         self.hits.count(false);
         let mut lease = self.lease(self.renew_or_make()?);
+        adapt(&mut lease)?;
         let fitted = lease.make_fit(fit)?;
         Ok((lease, fitted))
     }
 
-    /// Destroys every idle lane, those being renewed included.
+    /// Destroys every idle queue pair, those being renewed included.
     pub fn empty(&self) {
         let _renewing = self.renewing.lock();
-        let _stock = std::mem::take(&mut *self.idle.lock());
+        let _idle = std::mem::take(&mut *self.idle.lock());
     }
 
     fn warm_count(&self) -> usize {
-        self.rail.adapter.config.pool_warm.min(self.most_idle)
+        self.rail.adapter.config.pool_warm.min(self.max_idle)
     }
 
     fn lease(self: &Arc<Self>, qp: Box<SessionQp>) -> PooledQp {
         PooledQp { qp: Some(qp), pool: self.clone() }
     }
 
-    fn take_ready(self: &Arc<Self>) -> Option<PooledQp> {
+    /// The newest that suits `route`, or else the oldest.
+    fn take_ready(self: &Arc<Self>, route: Option<&Route>) -> Option<PooledQp> {
         let mut idle = self.idle.lock();
-        let qp = idle.ready.pop_back();
+        let mut newest = idle.ready.iter().enumerate().rev().take(SEARCH);
+        let suited = newest.find(|(_, (_, qp))| route.is_none_or(|route| qp.suits(route)));
+        let place = suited.map_or(0, |(place, _)| place);
+        let qp = idle.ready.remove(place);
         idle.warm = self.warm_count();
         let running_low = idle.ready.len() < idle.warm.div_ceil(4);
         drop(idle);
@@ -112,7 +122,7 @@ impl QpPool {
     /// A pool that is not full grows, so that the next burst finds enough ready.
     fn renew_or_make(&self) -> Result<Box<SessionQp>> {
         let mut idle = self.idle.lock();
-        let used = if idle.used.len() >= self.most_idle { idle.used.pop_back() } else { None };
+        let used = if idle.used.len() >= self.max_idle { idle.used.pop_back() } else { None };
         drop(idle);
         let renewed = used.and_then(|mut qp| qp.renew().is_ok().then_some(qp));
         renewed.map_or_else(|| SessionQp::new(&self.rail, &self.pd, self.role), Ok)
@@ -150,7 +160,7 @@ impl QpPool {
         let _renewing = self.renewing.lock();
         let mut idle = self.idle.lock();
         let Some(mut qp) = idle.used.pop_back() else { return false };
-        let wanted = idle.ready.len() < self.most_idle;
+        let wanted = idle.ready.len() < self.max_idle;
         drop(idle);
         if wanted && qp.renew().is_ok() {
             self.idle.lock().ready.push_back((Moment::now(), qp));
@@ -158,15 +168,17 @@ impl QpPool {
         true
     }
 
-    /// A failure is left for the request that next needs a lane to meet and report.
+    /// A failure is left for the request that next needs a queue pair to meet and report.
     fn make_spare(&self) -> bool {
         let _renewing = self.renewing.lock();
         let idle = self.idle.lock();
         let wanted = idle.ready.len() < idle.warm;
         drop(idle);
-        let qp =
-            wanted.then(|| SessionQp::new(&self.rail, &self.pd, self.role)).and_then(Result::ok);
-        qp.map(|qp| self.idle.lock().ready.push_back((Moment::now(), qp))).is_some()
+        if wanted && let Ok(qp) = SessionQp::new(&self.rail, &self.pd, self.role) {
+            self.idle.lock().ready.push_back((Moment::now(), qp));
+            return true;
+        }
+        false
     }
 }
 

@@ -38,7 +38,7 @@ impl SessionQp {
         self.settle(psn, Some(Access::NONE))
     }
 
-    /// Posts a write. Its pieces are in use until [`Self::written`] succeeds or the lane is stopped.
+    /// Posts a write. Its pieces are in use until [`Self::written`] succeeds or the queue pair is stopped.
     pub fn write(&mut self, pieces: &[Sge], to: Remote, immediate: Option<u32>) -> Result<()> {
         self.stage = QpStage::Writing;
         let (op, payload) = (SendOp::Write { to, immediate }, Payload::Gather(pieces));

@@ -1,12 +1,12 @@
-//! One pooled buffer, and for a PUT the domain and lane that belong to it alone.
+//! One pooled buffer, and for a PUT the domain and queue pair that belong to it alone.
 
 use std::sync::Arc;
 
-use super::BufferKind;
+use super::{BufferClass, BufferKind};
 use crate::base::{Moment, Principal, Psn, Result};
 use crate::device::{Access, Mr, Pd};
-use crate::engine::{QpRole, Rail, SessionQp};
-use crate::memory::{Area, Charge};
+use crate::engine::{QpRole, SessionQp};
+use crate::memory::{Area, Budget, Charge, Tenant, UserCharge};
 
 /// The only way by which a peer reaches a buffer.
 pub struct RemoteAccess {
@@ -18,51 +18,69 @@ pub struct Buffer {
     pub remote: Option<RemoteAccess>,
     pub mr: Mr,
     pub area: Arc<Area>,
-    /// Whose it was last. It stays set after clearing, to tell whether clearing was needed.
-    pub user: Option<Principal>,
+    /// Whose it was last, or for whom it was made. It stays after clearing, to tell whether clearing
+    /// was needed.
+    user: UserCharge,
     /// How many bytes from the start may hold that principal's data.
     pub dirty: usize,
+    /// How many bytes from the start its last peer could have left unwritten, and whether those
+    /// are zeros again.
+    head: usize,
+    is_head_clear: bool,
     /// When it was last given back.
     pub since: Moment,
 }
 
 impl Buffer {
-    pub fn new(rail: &Arc<Rail>, kind: BufferKind, size: usize, charge: Charge) -> Result<Self> {
-        let adapter = &rail.adapter;
-        let area = Area::map(size, adapter.device.info().numa_node, Some(charge))?;
-        let (mr, remote) = match kind {
+    pub fn new(class: &BufferClass, charge: Charge, user: UserCharge) -> Result<Self> {
+        let adapter = &class.rail.adapter;
+        let area = Area::map(class.size, adapter.device.info().numa_node, Some(charge))?;
+        let (mr, remote) = match class.kind {
             BufferKind::Private => (Mr::new(&adapter.pd, &area, Access::LOCAL)?, None),
             BufferKind::OnePeer => {
                 let pd = Pd::new(&adapter.device)?;
                 let mr = Mr::new(&pd, &area, Access::REMOTE_WRITE)?;
-                (mr, Some(RemoteAccess { qp: SessionQp::new(rail, &pd, QpRole::Receiver)?, pd }))
+                let qp = SessionQp::new(&class.rail, &pd, QpRole::Receiver)?;
+                (mr, Some(RemoteAccess { qp, pd }))
             }
         };
-        Ok(Self { remote, mr, area, user: None, dirty: 0, since: Moment::now() })
+        let since = Moment::now();
+        Ok(Self { remote, mr, area, user, dirty: 0, head: 0, is_head_clear: true, since })
     }
 
-    /// Makes it `principal`'s, for `size` bytes.
-    pub fn hand_to(&mut self, principal: Principal, size: usize) -> Result<()> {
-        if self.user != Some(principal) {
+    pub fn tenant(&self) -> &Tenant {
+        self.user.tenant()
+    }
+
+    pub fn user(&self) -> Principal {
+        self.tenant().principal
+    }
+
+    /// Makes it `tenant`'s, for `size` bytes.
+    pub fn hand_to(&mut self, tenant: &Tenant, size: usize, budget: &Budget) -> Result<()> {
+        if self.user() != tenant.principal {
             self.clear()?;
+            self.user = budget.charge_user(tenant, self.area.size() as u64);
         }
-        self.user = Some(principal);
-        // A peer can write anywhere in the region, whatever size it agreed to.
-        self.dirty = if self.remote.is_some() { self.area.size() } else { self.dirty.max(size) };
+        if self.remote.is_none() {
+            self.dirty = self.dirty.max(size);
+            return Ok(());
+        }
+        // The peer's write must have `size` bytes and fit the region, but it may start late. The
+        // bytes that it can skip must not be an earlier object's.
+        let head = size.min(self.area.size() - size);
+        if !self.is_head_clear || head > self.head {
+            self.area.clear(head.min(self.dirty))?;
+        }
+        (self.dirty, self.head, self.is_head_clear) = (self.area.size(), head, false);
         Ok(())
     }
 
-    pub fn clear(&mut self) -> Result<()> {
-        self.area.clear(self.dirty)?;
-        self.dirty = 0;
-        Ok(())
-    }
-
-    /// Takes away the peer's access. Some drivers ignore a change of a queue pair's access flags,
-    /// so for any that is not known the region itself goes.
-    pub fn seal(&mut self, known_driver: bool, psn: Psn) -> Result<()> {
+    /// Takes away the peer's access: from its queue pair if the driver honours that, and otherwise
+    /// by deregistering the region.
+    pub fn seal(&mut self, by_access_flags: bool, psn: Psn) -> Result<()> {
         match &mut self.remote {
-            Some(remote) if known_driver => remote.qp.seal(psn),
+            Some(remote) if by_access_flags => remote.qp.seal(psn),
             _ => self.mr.deregister(),
         }
     }
@@ -72,13 +90,24 @@ impl Buffer {
         !self.mr.is_registered() || self.remote.as_ref().is_none_or(|remote| remote.qp.is_quiet())
     }
 
-    /// Disconnects its last peer, and makes it ready for the next. After a failure, drop it.
-    pub fn renew(&mut self) -> Result<()> {
-        let Some(remote) = &mut self.remote else { return Ok(()) };
-        remote.qp.renew()?;
-        if !self.mr.is_registered() {
-            self.mr = Mr::new(&remote.pd, &self.area, Access::REMOTE_WRITE)?;
+    /// Disconnects its last peer, and makes it ready for the next; all zeros if `clear` is set.
+    /// After a failure it is dropped.
+    pub fn renewed(mut self, clear: bool) -> Option<Self> {
+        if let Some(remote) = &mut self.remote {
+            remote.qp.renew().ok()?;
+            if !self.mr.is_registered() {
+                self.mr = Mr::new(&remote.pd, &self.area, Access::REMOTE_WRITE).ok()?;
+            }
         }
+        // The next PUT is likely to have the same size, and so to need the same bytes cleared.
+        if clear { self.clear() } else { self.area.clear(self.head.min(self.dirty)) }.ok()?;
+        self.is_head_clear = true;
+        Some(self)
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        self.area.clear(self.dirty)?;
+        self.dirty = 0;
         Ok(())
     }
 }

@@ -4,24 +4,29 @@ use std::collections::VecDeque;
 
 use super::buffer::Buffer;
 use crate::base::{Moment, Principal};
+use crate::memory::Tenant;
 
 /// How long a finished PUT's queue pair stays connected, in case its last acknowledgement was lost.
 const LINGER_MS: u64 = 500;
-/// What a shelf may grow to for the sake of that, in buffers and in bytes.
-const MOST_LINGERING: usize = 16;
+/// What a free list may grow to for the sake of that, in buffers and in bytes.
+const MAX_LINGERING: usize = 16;
 const LINGERING_BYTES: usize = 16 << 20;
 /// Clearing this much takes less time than asking another thread to.
-const CLEAR_IN_PASSING: usize = 32 << 10;
-/// A shelf grows to this many rather than clear a larger buffer, so that a few principals who
+const CLEAR_INLINE: usize = 32 << 10;
+/// A free list grows to this many rather than clear a larger buffer, so that a few principals who
 /// take turns each keep their own.
-const KEPT_APART: usize = 4;
+const MIN_BEFORE_CLEARING: usize = 4;
 /// How many of the newest buffers are searched for the best one.
 const SEARCH: usize = 16;
 
-/// What the recycler should do next for a shelf.
-pub enum Task {
-    Renew { buffer: Buffer, clear: bool },
-    MakeSpare,
+/// What the recycler should do next for a free list.
+pub enum RecycleStep {
+    Renew {
+        buffer: Buffer,
+        clear: bool,
+    },
+    /// To stand in for a buffer of this tenant's that is lingering.
+    MakeSpare(Tenant),
     Discard(Buffer),
 }
 
@@ -45,29 +50,27 @@ impl FreeList {
         Self { size, ready, waiting, changes_hands: false, reserve }
     }
 
-    pub fn idle(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.ready.len() + self.waiting.len()
     }
 
     /// Prefers one that `principal` used last, then a clean one, then to grow, then any.
     pub fn take_ready(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
-        let has_room = may_grow && self.idle() < KEPT_APART.min(self.most_lingering());
+        let has_room = may_grow && self.len() < MIN_BEFORE_CLEARING.min(self.max_lingering());
         let newest = || self.ready.iter().enumerate().rev().take(SEARCH);
-        let (place, _) = (newest().find(|(_, buffer)| buffer.user == Some(principal)))
+        let (place, _) = (newest().find(|(_, buffer)| buffer.user() == principal))
             .or_else(|| newest().find(|(_, buffer)| buffer.dirty == 0))
-            .or_else(|| {
-                newest().find(|(_, buffer)| !has_room || buffer.dirty <= CLEAR_IN_PASSING)
-            })?;
+            .or_else(|| newest().find(|(_, buffer)| !has_room || buffer.dirty <= CLEAR_INLINE))?;
         self.ready.remove(place).inspect(|buffer| self.note_user(buffer, principal))
     }
 
-    /// For a request that found none ready: one to renew, unless the shelf had better grow.
+    /// For a request that found none ready: one to renew, unless the free list had better grow.
     pub fn take_waiting(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
         if self.waiting.is_empty() {
             return None;
         }
-        self.reserve = (2 * self.reserve).clamp(1, self.most_lingering().div_ceil(2).max(1));
-        if may_grow && self.waiting.len() < self.most_lingering() {
+        self.reserve = (2 * self.reserve).clamp(1, self.max_lingering().div_ceil(2).max(1));
+        if may_grow && self.waiting.len() < self.max_lingering() {
             return None;
         }
         self.waiting
@@ -96,20 +99,29 @@ impl FreeList {
     }
 
     /// The next thing to do now, or else when there will be one.
-    pub fn next_task(&mut self, now: Moment, idle_ms: u64, may_grow: bool) -> Result<Task, Moment> {
+    pub fn next_step(
+        &mut self,
+        now: Moment,
+        idle_ms: u64,
+        may_grow: bool,
+    ) -> Result<RecycleStep, Moment> {
         let renew_by = self.waiting.front().map_or(Moment::NEVER, |(due, _)| *due);
         let short = self.ready.len() < self.reserve && !self.waiting.is_empty();
-        if short && renew_by > now && may_grow && self.idle() <= self.most_lingering() {
-            return Ok(Task::MakeSpare);
+        if short && renew_by > now && may_grow && self.len() <= self.max_lingering() {
+            return Ok(RecycleStep::MakeSpare(*self.waiting[0].1.tenant()));
         }
-        if let Some((_, buffer)) =
-            (short || renew_by <= now).then(|| self.waiting.pop_front()).flatten()
+        if (short || renew_by <= now)
+            && let Some((_, buffer)) = self.waiting.pop_front()
         {
-            return Ok(Task::Renew { clear: self.should_clear(&buffer), buffer });
+            return Ok(RecycleStep::Renew { clear: self.should_clear(&buffer), buffer });
         }
         let aged = self.ready.front().map_or(Moment::NEVER, |buffer| buffer.since.after(idle_ms));
-        let discard = (aged <= now).then(|| self.ready.pop_front()).flatten();
-        discard.map(Task::Discard).ok_or(aged.min(renew_by))
+        if aged <= now
+            && let Some(buffer) = self.ready.pop_front()
+        {
+            return Ok(RecycleStep::Discard(buffer));
+        }
+        Err(aged.min(renew_by))
     }
 
     /// When the buffer that [`Self::evict`] would give was last used.
@@ -124,17 +136,29 @@ impl FreeList {
         self.ready.pop_front().or_else(|| self.waiting.pop_front().map(|(_, buffer)| buffer))
     }
 
-    fn most_lingering(&self) -> usize {
-        (LINGERING_BYTES / self.size).min(MOST_LINGERING)
+    pub fn has_one_of(&self, principal: Principal) -> bool {
+        let waiting = self.waiting.iter().map(|(_, buffer)| buffer);
+        self.ready.iter().chain(waiting).any(|buffer| buffer.user() == principal)
+    }
+
+    pub fn evict_one_of(&mut self, principal: Principal) -> Option<Buffer> {
+        let is_theirs = |buffer: &Buffer| buffer.user() == principal;
+        if let Some(place) = self.ready.iter().position(is_theirs) {
+            return self.ready.remove(place);
+        }
+        let place = self.waiting.iter().position(|(_, buffer)| is_theirs(buffer))?;
+        self.waiting.remove(place).map(|(_, buffer)| buffer)
+    }
+
+    fn max_lingering(&self) -> usize {
+        (LINGERING_BYTES / self.size).min(MAX_LINGERING)
     }
 
     fn should_clear(&self, buffer: &Buffer) -> bool {
-        self.changes_hands && buffer.dirty > CLEAR_IN_PASSING
+        self.changes_hands && buffer.dirty > CLEAR_INLINE
     }
 
     fn note_user(&mut self, buffer: &Buffer, principal: Principal) {
-        if let Some(user) = buffer.user {
-            self.changes_hands = user != principal;
-        }
+        self.changes_hands = buffer.user() != principal;
     }
 }

@@ -31,7 +31,7 @@ impl StagingBuffer {
         &self.buffer().mr
     }
 
-    /// The lane by which its peer writes it.
+    /// The queue pair by which its peer writes it.
     ///
     /// # Panics
     ///
@@ -40,10 +40,10 @@ impl StagingBuffer {
         &mut self.buffer_mut().remote.as_mut().expect("the buffer is exposed").qp
     }
 
-    /// Freezes an exposed buffer. `psn` is the one booked for its lane.
+    /// Freezes an exposed buffer. `psn` is the one reserved for its queue pair.
     pub fn seal(&mut self, psn: Psn) -> Result<()> {
-        let known_driver = self.pool.fabric.rails[self.class.rail].adapter.has_known_driver();
-        self.buffer_mut().seal(known_driver, psn)
+        let by_access_flags = self.class.rail.adapter.traits.honours_access_flags;
+        self.buffer_mut().seal(by_access_flags, psn)
     }
 
     fn buffer(&self) -> &Buffer {
@@ -58,7 +58,7 @@ impl StagingBuffer {
 impl Drop for StagingBuffer {
     fn drop(&mut self) {
         if let Some(buffer) = self.buffer.take() {
-            self.pool.give_back(self.class, buffer);
+            self.pool.give_back(&self.class, buffer);
         }
     }
 }

@@ -2,43 +2,35 @@
 
 mod buffer;
 mod free_list;
+mod idle;
 mod lease;
 
-use std::sync::Arc;
-
-use hashbrown::HashMap;
-use rustix::param::page_size;
+use std::sync::{Arc, Weak};
 
 use buffer::Buffer;
-use free_list::{FreeList, Task};
+use free_list::RecycleStep;
+use idle::{BufferClass, IdleBuffers};
 pub use lease::StagingBuffer;
+use rustix::param::page_size;
 
-use super::{BackgroundJob, Fabric, HitCounter, Rail};
+use super::{BackgroundJob, Fabric, HitCounter, Pool, Rail};
 use crate::base::{Condvar, Moment, Mutex, MutexGuard, Principal, Result, bail};
-use crate::memory::{Budget, Charge, Usage, size_class};
+use crate::memory::{Budget, Tenant, Usage, size_class};
+
+/// A large buffer evicts others until this part of the budget is free too. A small request then
+/// finds room, and does not wait while a large buffer is unmapped.
+const HEADROOM_DIVISOR: u64 = 16;
 
 /// Who can reach a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BufferKind {
     /// Only our own work requests, in the adapter's shared domain.
     Private,
-    /// One peer can write it, through a lane and a domain that are the buffer's own.
+    /// One peer can write it, through a queue pair and a domain that are the buffer's own.
     OnePeer,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct BufferClass {
-    rail: usize,
-    kind: BufferKind,
-    size: usize,
-}
-
-#[derive(Default)]
-struct Store {
-    free_lists: HashMap<BufferClass, FreeList>,
-    /// Idle buffers that are off the shelves, being made, renewed or unmapped.
-    in_hand: usize,
-}
+type Locked<'a> = MutexGuard<'a, IdleBuffers>;
 
 /// Buffers that never show one principal's bytes to another.
 pub struct StagingPool {
@@ -47,12 +39,14 @@ pub struct StagingPool {
     fabric: Arc<Fabric>,
     budget: Budget,
     /// Idle buffers are evicted to keep under this.
-    most_bytes: u64,
+    max_bytes: u64,
     /// What buffers in use can come to, once each is rounded up to its class.
-    most_rounded_bytes: u64,
-    most_inlets: usize,
-    store: Mutex<Store>,
-    put_down: Condvar,
+    max_rounded_bytes: u64,
+    /// Of those that have a domain and a queue pair of their own.
+    max_idle_exposed: usize,
+    idle: Mutex<IdleBuffers>,
+    /// Signalled when slow work on an idle buffer ends.
+    work_done: Condvar,
     recycler: BackgroundJob,
 }
 
@@ -60,37 +54,37 @@ impl StagingPool {
     /// A pool for users who together keep to `quota`.
     pub fn new(fabric: &Arc<Fabric>, quota: Usage) -> Arc<Self> {
         let rounding = quota.bytes / 4 + u64::from(quota.sessions) * page_size() as u64;
-        let limits = fabric.adapters.iter().map(|adapter| adapter.device.info().limits);
-        let scarcest = limits.map(|most| most.pds.min(most.qps).min(most.cqs)).min().unwrap_or(0);
+        let limits = fabric.adapters().into_iter().map(|adapter| adapter.device.info().limits);
+        let scarcest = limits.map(|max| max.pds.min(max.qps).min(max.cqs)).min();
         let pool = Arc::new_cyclic(|pool| Self {
             hits: HitCounter::default(),
             fabric: fabric.clone(),
             budget: Budget::default(),
-            most_bytes: quota.bytes,
-            most_rounded_bytes: quota.bytes.saturating_add(rounding),
-            most_inlets: fabric.config.pool_size.min(scarcest as usize / 4),
-            store: Mutex::default(),
-            put_down: Condvar::new(),
+            max_bytes: quota.bytes,
+            max_rounded_bytes: quota.bytes.saturating_add(rounding),
+            max_idle_exposed: fabric.config.pool_size.min(scarcest.unwrap_or(1024) as usize / 4),
+            idle: Mutex::default(),
+            work_done: Condvar::new(),
             recycler: fabric.runtime.background_job(pool, Self::recycle),
         });
-        fabric.add_user(&pool);
+        fabric.add_pool(Arc::downgrade(&pool) as Weak<dyn Pool>);
         pool
     }
 
-    /// A buffer of at least `size` bytes, which the caller's quota must already cover. It holds
-    /// zeros or bytes of `principal`'s own.
+    /// A buffer of at least `size` bytes, which `tenant`'s quota must already cover. It holds zeros
+    /// or bytes of that principal's own.
     pub fn take(
         self: &Arc<Self>,
         rail: &Arc<Rail>,
         kind: BufferKind,
         size: usize,
-        principal: Principal,
+        tenant: &Tenant,
     ) -> Result<StagingBuffer> {
-        let class = BufferClass { rail: rail.index, kind, size: size_class(size) };
-        let ready = self.store.lock().free_list(class).take_ready(principal, true);
+        let class = BufferClass::new(rail, kind, size_class(size));
+        let ready = self.idle.lock().list(&class).take_ready(tenant.principal, true);
         self.hits.count(ready.is_some());
-        let mut buffer = ready.map_or_else(|| self.obtain(class, principal), Ok)?;
-        buffer.hand_to(principal, size)?;
+        let mut buffer = ready.map_or_else(|| self.obtain(&class, tenant), Ok)?;
+        buffer.hand_to(tenant, size, &self.budget)?;
         Ok(StagingBuffer::new(self, class, buffer))
     }
 
@@ -99,152 +93,147 @@ impl StagingPool {
         self.budget.charged()
     }
 
-    /// Unmaps every idle buffer, those being recycled included.
-    pub fn empty(&self) {
-        let mut store = self.store.lock();
-        // Whole shelves go, so that the recycler has nothing left to make spares for. The second
-        // round takes what was in hand during the first.
-        for _ in 0..2 {
-            let free_lists = std::mem::take(&mut store.free_lists);
-            self.in_hand(&mut store, || drop(free_lists));
-            // Under load more keep being taken up, so only as many as there are now are awaited.
-            for _ in 0..store.in_hand {
-                if store.in_hand > 0 {
-                    store = self.put_down.wait(store);
-                }
-            }
-        }
-    }
-
     #[cold]
-    fn obtain(&self, class: BufferClass, principal: Principal) -> Result<Buffer> {
-        let mut store = self.store.lock();
+    fn obtain(&self, class: &BufferClass, tenant: &Tenant) -> Result<Buffer> {
+        let (principal, size) = (tenant.principal, class.size as u64);
+        let headroom = self.max_bytes / HEADROOM_DIVISOR;
+        let is_large = size > headroom / 2;
+        let limit = self.max_bytes - if is_large { headroom } else { 0 };
+        let mut idle = self.idle.lock();
         let charge = loop {
-            let charge = self.budget.charge(class.size as u64, self.most_bytes);
-            if let Some(buffer) = store.free_list(class).take_ready(principal, charge.is_some()) {
+            // A principal's idle buffers count against its quota, so it pays for its own churn.
+            let is_over_quota = !self.budget.has_room_for(tenant, size);
+            let charge = self.budget.charge(size, limit);
+            let may_grow = charge.is_some() && !is_over_quota;
+            if let Some(buffer) = idle.list(class).take_ready(principal, may_grow) {
                 return Ok(buffer);
             }
-            if let Some(buffer) = store.free_list(class).take_waiting(principal, charge.is_some()) {
+            if let Some(buffer) = idle.list(class).take_waiting(principal, may_grow) {
                 drop(charge);
-                match self.in_hand(&mut store, || renewed(buffer, false)) {
+                match self.work_on(&mut idle, buffer, |buffer| buffer.renewed(false)) {
                     Some(buffer) => return Ok(buffer),
                     None => continue,
                 }
             }
-            if charge.is_some() {
+            let own = if is_over_quota { idle.evict_own(principal) } else { None };
+            let must_wait = is_over_quota && idle.in_work.contains(&Some(principal));
+            if charge.is_some() && own.is_none() && !must_wait {
                 break charge;
             }
-            if !self.evict_or_wait(&mut store) {
-                break self.budget.charge(class.size as u64, self.most_rounded_bytes);
+            drop(charge);
+            match own.or_else(|| if must_wait { None } else { idle.evict_for(class.size) }) {
+                Some(buffer) => self.work_on(&mut idle, buffer, drop),
+                None if idle.in_work.is_empty() => {
+                    break self.budget.charge(size, self.max_rounded_bytes);
+                }
+                None => idle = self.work_done.wait(idle),
             }
         };
-        drop(store);
+        let user = self.budget.charge_user(tenant, size);
+        drop(idle);
         let Some(charge) = charge else {
             bail!(Limit, "max_staging_bytes is held by buffers that the device has not let go of");
         };
-        self.make(class, charge)
+        Buffer::new(class, charge, user)
     }
 
-    fn make(&self, class: BufferClass, charge: Charge) -> Result<Buffer> {
-        Buffer::new(&self.fabric.rails[class.rail], class.kind, class.size, charge)
+    fn work_on<T>(&self, idle: &mut Locked, buffer: Buffer, work: impl FnOnce(Buffer) -> T) -> T {
+        self.work_unlocked(idle, Some(buffer.user()), || work(buffer))
     }
 
-    /// False if nothing is idle.
-    fn evict_or_wait(&self, store: &mut MutexGuard<'_, Store>) -> bool {
-        match store.evict() {
-            Some(buffer) => self.in_hand(store, || drop(buffer)),
-            None if store.in_hand > 0 => MutexGuard::unlocked(store, std::thread::yield_now),
-            None => return false,
+    /// Does slow work on `user`'s idle buffer without the lock, in a way that others can wait for.
+    fn work_unlocked<T>(
+        &self,
+        idle: &mut Locked,
+        user: Option<Principal>,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        idle.in_work.push(user);
+        let result = MutexGuard::unlocked(idle, work);
+        if let Some(place) = idle.in_work.iter().position(|listed| *listed == user) {
+            idle.in_work.swap_remove(place);
         }
-        true
-    }
-
-    /// Does slow work on an idle buffer without the lock, in a way that others can wait for.
-    fn in_hand<T>(&self, store: &mut MutexGuard<'_, Store>, work: impl FnOnce() -> T) -> T {
-        store.in_hand += 1;
-        let result = MutexGuard::unlocked(store, work);
-        store.in_hand -= 1;
-        self.put_down.notify_all();
+        self.work_done.notify_all();
         result
     }
 
-    fn give_back(&self, class: BufferClass, buffer: Buffer) {
+    fn give_back(&self, class: &BufferClass, buffer: Buffer) {
         let idle_ms = self.fabric.config.pool_idle_ms;
-        let due = self.store.lock().free_list(class).give_back(buffer, Moment::now(), idle_ms);
+        let due = self.idle.lock().list(class).give_back(buffer, Moment::now(), idle_ms);
         match due {
-            Some(due) => self.recycler.run_by(due),
-            None => self.recycler.run_soon(),
+            Some(due) if !class.rail.adapter.is_lost() => self.recycler.run_by(due),
+            _ => self.recycler.run_soon(),
         }
     }
 
     fn recycle(self: &Arc<Self>) -> Moment {
-        let (now, store) = (Moment::precise(), &mut self.store.lock());
-        let mut may_grow = true;
+        let (now, idle) = (Moment::precise(), &mut self.idle.lock());
+        let (idle_ms, mut may_grow) = (self.fabric.config.pool_idle_ms, true);
         loop {
-            let (class, task) = match self.next_task(store, now, may_grow) {
+            let lost = idle.take_lost();
+            if !lost.is_empty() {
+                self.work_unlocked(idle, None, || drop(lost));
+            }
+            let (class, step) = match idle.next_step(now, idle_ms, may_grow, self.max_idle_exposed)
+            {
                 Ok(next) => next,
                 Err(later) => return later,
             };
-            let ready = self.in_hand(store, || match task {
-                Task::Renew { buffer, clear } => renewed(buffer, clear),
-                Task::Discard(_buffer) => None,
-                Task::MakeSpare => {
-                    let charge = self.budget.charge(class.size as u64, self.most_bytes);
-                    let spare = charge.and_then(|charge| self.make(class, charge).ok());
+            let ready = match step {
+                RecycleStep::Renew { buffer, clear } => {
+                    self.work_on(idle, buffer, |buffer| buffer.renewed(clear))
+                }
+                RecycleStep::Discard(buffer) => {
+                    self.work_on(idle, buffer, drop);
+                    None
+                }
+                RecycleStep::MakeSpare(tenant) => {
+                    let spare = self.make_spare(idle, &class, &tenant);
                     may_grow = spare.is_some();
                     spare
                 }
-            });
+            };
             if let Some(buffer) = ready {
-                store.free_list(class).add_ready(buffer);
+                idle.list(&class).add_ready(buffer);
             }
         }
     }
 
-    fn next_task(
+    fn make_spare(
         &self,
-        store: &mut Store,
-        now: Moment,
-        grow: bool,
-    ) -> Result<(BufferClass, Task), Moment> {
-        let has_inlet = |class: &BufferClass| class.kind == BufferKind::OnePeer;
-        let inlets = store.idle(has_inlet);
-        let (idle_ms, mut later) = (self.fabric.config.pool_idle_ms, Moment::NEVER);
-        for (class, free_list) in &mut store.free_lists {
-            let surplus = inlets > self.most_inlets && has_inlet(class);
-            if let Some(buffer) = surplus.then(|| free_list.evict()).flatten() {
-                return Ok((*class, Task::Discard(buffer)));
-            }
-            match free_list.next_task(now, idle_ms, grow && inlets < self.most_inlets) {
-                Ok(task) => return Ok((*class, task)),
-                Err(due) => later = later.min(due),
+        idle: &mut Locked,
+        class: &BufferClass,
+        tenant: &Tenant,
+    ) -> Option<Buffer> {
+        let size = class.size as u64;
+        if !self.budget.has_room_for(tenant, size) {
+            return None;
+        }
+        let charge = self.budget.charge(size, self.max_bytes)?;
+        let user = self.budget.charge_user(tenant, size);
+        self.work_unlocked(idle, Some(tenant.principal), || Buffer::new(class, charge, user).ok())
+    }
+}
+
+impl Pool for StagingPool {
+    /// Those being recycled go too.
+    fn empty(&self) {
+        let mut idle = self.idle.lock();
+        // Whole lists go, so that the recycler has nothing left to make spares for. The second
+        // round takes what was being worked on during the first.
+        for _ in 0..2 {
+            let lists = idle.take_all();
+            self.work_unlocked(&mut idle, None, || drop(lists));
+            // Under load more keep being taken up, so only as many as there are now are awaited.
+            for _ in 0..idle.in_work.len() {
+                if !idle.in_work.is_empty() {
+                    idle = self.work_done.wait(idle);
+                }
             }
         }
-        Err(later)
-    }
-}
-
-fn renewed(mut buffer: Buffer, clear: bool) -> Option<Buffer> {
-    let renewed = buffer.renew().and_then(|()| if clear { buffer.clear() } else { Ok(()) });
-    renewed.is_ok().then_some(buffer)
-}
-
-impl Store {
-    fn free_list(&mut self, class: BufferClass) -> &mut FreeList {
-        self.free_lists.entry(class).or_insert_with(|| FreeList::new(class.size))
     }
 
-    fn idle(&self, among: impl Fn(&BufferClass) -> bool) -> usize {
-        self.free_lists
-            .iter()
-            .filter(|(class, _)| among(class))
-            .map(|(_, free_list)| free_list.idle())
-            .sum()
-    }
-
-    /// The buffer that has been idle longest.
-    fn evict(&mut self) -> Option<Buffer> {
-        let stocked = self.free_lists.values_mut().filter(|free_list| free_list.idle() > 0);
-        stocked.min_by_key(|free_list| free_list.oldest())?.evict()
+    fn forget_lost(&self) {
+        self.recycler.run_soon();
     }
 }

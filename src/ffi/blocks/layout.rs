@@ -34,7 +34,9 @@ pub struct rc_layout_shape {
 }
 
 // SAFETY: it starts with its size, and zeros are valid in every field.
-unsafe impl Growable for rc_layout_shape {}
+unsafe impl Growable for rc_layout_shape {
+    const FIRST_SIZE: usize = 32;
+}
 
 /// Describes your memory. With one range, each block is contiguous and holds its layers in order.
 /// With one for each layer, each range holds that layer of every block. The regions are in use

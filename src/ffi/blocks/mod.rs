@@ -62,7 +62,9 @@ pub struct rc_blocks_opts {
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
-unsafe impl Growable for rc_blocks_opts {}
+unsafe impl Growable for rc_blocks_opts {
+    const FIRST_SIZE: usize = 32;
+}
 
 /// What became of one key.
 #[repr(C)]

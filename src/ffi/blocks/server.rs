@@ -31,7 +31,9 @@ pub struct rc_block_server_opts {
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
-unsafe impl Growable for rc_block_server_opts {}
+unsafe impl Growable for rc_block_server_opts {
+    const FIRST_SIZE: usize = 24;
+}
 
 impl rc_block_server {
     pub(in crate::ffi) fn service(

@@ -46,7 +46,9 @@ pub struct rc_listener_opts {
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
-unsafe impl Growable for rc_listener_opts {}
+unsafe impl Growable for rc_listener_opts {
+    const FIRST_SIZE: usize = 24;
+}
 
 /// What is known of an applicant. It lasts until `rc_applicant_destroy`.
 #[repr(C)]

@@ -66,7 +66,9 @@ pub struct rc_outgoing {
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
-unsafe impl Growable for rc_outgoing {}
+unsafe impl Growable for rc_outgoing {
+    const FIRST_SIZE: usize = 56;
+}
 
 /// What is known of a message. It lasts until `rc_message_destroy`.
 #[repr(C)]

@@ -71,7 +71,9 @@ pub struct rc_link_opts {
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
-unsafe impl Growable for rc_link_opts {}
+unsafe impl Growable for rc_link_opts {
+    const FIRST_SIZE: usize = 88;
+}
 
 impl rc_bytes {
     pub(super) fn of(bytes: &[u8]) -> Self {

@@ -58,7 +58,9 @@ pub struct rc_transfer_opts {
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
-unsafe impl Growable for rc_transfer_opts {}
+unsafe impl Growable for rc_transfer_opts {
+    const FIRST_SIZE: usize = 24;
+}
 
 pub(in crate::ffi) fn rights(access: u32) -> Result<Rights> {
     let wrong = || error!(Arg, "access {access:#x} is not RC_ACCESS_READ, RC_ACCESS_WRITE or both");

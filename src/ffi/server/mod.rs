@@ -14,9 +14,9 @@ use super::device::{log_sink, rc_device};
 use super::pointers::{Opaque, c_text, free_handle, input, new_handle, output, text_field};
 use super::status::guard;
 use crate::base::{Logger, Result, SessionId, report};
-use crate::engine::{Config, Engine, PortName};
+use crate::engine::{Config, Engine};
 use crate::memory::{QuotaLimits, Usage};
-use crate::server::{Ended, Options, Reason, Server, ServerShared, TerminalSink};
+use crate::server::{Ended, Options, Server, ServerShared, TerminalSink};
 
 /// The gateway's end: sessions, their buffers and their transfers.
 pub struct rc_server(Server);
@@ -75,7 +75,7 @@ impl rc_device_opts {
         let mut config =
             Config { gid_hint: c_text(self.gid_hint), port, ..Config::from_environment()? };
         if !device.is_empty() {
-            config.devices = vec![PortName { device, port }];
+            config.set_devices(&device)?;
         } else if !config.gid_hint.is_empty() {
             config.devices.clear();
         }
@@ -130,7 +130,7 @@ pub unsafe extern "C" fn rc_server_init(
         new_handle(out, || {
             let engine = (opts.config().and_then(Engine::open))
                 .inspect_err(|failure| report!(Logger::default(), Error, "{failure}"))?;
-            Ok(rc_server(Server::new(&engine, opts.options(), engine.runtime.logger.clone())))
+            Ok(rc_server(Server::new(&engine, opts.options())))
         })
     })
 }
@@ -144,35 +144,39 @@ pub unsafe extern "C" fn rc_server_create(
 ) -> c_int {
     guard(|| {
         let (device, opts) = (input(device, "device")?, input(opts, "opts")?);
-        new_handle(out, || Ok(rc_server(Server::new(&device.0, opts.options(), Arc::default()))))
+        new_handle(out, || Ok(rc_server(Server::new(&device.0, opts.options()))))
     })
 }
 
 /// Ends every session, stops its transfer, and waits for calls under way and for every lease,
-/// view and successful READY to be finished. Those finishing calls may be made meanwhile.
+/// view and successful READY to be finished. Those finishing calls may be made meanwhile, and
+/// the log says which are missing. Results that still wait in a queue are not waited for: they
+/// arrive as RC_E_STALE.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_destroy(server: *mut rc_server) {
     guard(|| {
-        server.as_ref().inspect(|server| server.0.shut_down());
+        if let Some(server) = server.as_ref() {
+            server.0.shut_down();
+        }
         Ok(())
     });
     free_handle(server);
 }
 
-/// Sends the server's log lines to `sink`, or to standard error if it is NULL. `ctx` must last
-/// until the server is destroyed.
+/// Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. With
+/// NULL they go where its device's do. `ctx` must last until the server is destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_log_sink(
     server: *mut rc_server,
     sink: rc_log_fn,
     ctx: *mut c_void,
 ) {
-    apply(server, |server| server.logger.set_sink(log_sink(sink, ctx)));
+    apply(server, |server| server.set_log_sink(log_sink(sink, ctx)));
 }
 
 /// Has `notify` called exactly once for each session, when it has ended and its quota is back.
-/// The outcome is RC_READY_OK only if its bytes arrived; one that was cancelled before that gives
-/// RC_READY_WIRE_FAIL. `ctx` must last until the server is destroyed.
+/// The outcome is that of the session's last READY, or 0 if it had none or was cancelled during it.
+/// So only the count of bytes tells whether they arrived. `ctx` must last until the server is destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_terminal_notify(
     server: *mut rc_server,
@@ -182,14 +186,8 @@ pub unsafe extern "C" fn rc_server_set_terminal_notify(
     let ctx = Opaque::new(ctx);
     let sink = notify.map(|notify| -> TerminalSink {
         Arc::new(move |ended: &Ended| {
-            let outcome = match ended.reason {
-                Reason::Expired | Reason::TimedOut => RC_READY_TIMEOUT,
-                Reason::VerifyFailed => RC_READY_VERIFY_FAIL,
-                _ if ended.bytes > 0 => RC_READY_OK,
-                _ => RC_READY_WIRE_FAIL,
-            };
             let id = text_field::<33>(ended.id.hex().as_bytes());
-            notify(ctx.get(), id.as_ptr(), outcome, ended.bytes);
+            notify(ctx.get(), id.as_ptr(), ended.outcome as c_int, ended.bytes);
         })
     });
     apply(server, |server| server.set_terminal_sink(sink));

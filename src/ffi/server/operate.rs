@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use super::{apply, rc_server, serve, unless_zero};
 use crate::base::Principal;
 use crate::ffi::contract::{rc_principal_id, rc_str_in};
-use crate::ffi::pointers::{Growable, read_growable};
+use crate::ffi::pointers::{Growable, output, read_growable};
 use crate::memory::Usage;
 use crate::server::Reason;
 
@@ -24,7 +24,9 @@ pub struct rc_principal_limits {
 }
 
 // SAFETY: it starts with its size, and holds only integers.
-unsafe impl Growable for rc_principal_limits {}
+unsafe impl Growable for rc_principal_limits {
+    const FIRST_SIZE: usize = 24;
+}
 
 unsafe fn tell(count: usize, out: *mut u32) {
     if !out.is_null() {
@@ -75,6 +77,20 @@ pub unsafe extern "C" fn rc_server_set_limits(
             bytes: it.max_staging_bytes,
         });
         server.set_limits(Principal(who.id), limits);
+        Ok(())
+    })
+}
+
+/// The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
+/// they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_size_limit(
+    server: *mut rc_server,
+    who: rc_principal_id,
+    bytes: *mut u64,
+) -> c_int {
+    serve(server, |server| {
+        output(bytes, "bytes")?.write(server.size_limit(Principal(who.id)));
         Ok(())
     })
 }

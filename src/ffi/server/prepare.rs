@@ -46,7 +46,9 @@ pub struct rc_prepare_opts {
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
-unsafe impl Growable for rc_prepare_opts {}
+unsafe impl Growable for rc_prepare_opts {
+    const FIRST_SIZE: usize = 88;
+}
 
 impl rc_prepare_opts {
     unsafe fn options(&self) -> Result<PrepareOptions> {
@@ -62,7 +64,7 @@ impl rc_prepare_opts {
             bail!(Arg, "a source needs a queue, on which to learn that it is free again");
         }
         let on_end = self.queue.as_ref().map(|queue| -> OnEnd {
-            let queue = queue.queue.clone();
+            let queue = queue.postbox();
             Box::new(move |ended| queue.push(end_event(ended)))
         });
         Ok(PrepareOptions {
@@ -160,6 +162,8 @@ impl From<rc_handle> for PinHandle {
 /// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG for
 /// the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the client.
 /// For a PUT it can block for a second while the client's address is resolved.
+///
+/// RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_prepare(
     server: *mut rc_server,
@@ -199,10 +203,10 @@ pub unsafe extern "C" fn rc_prepare_start(
 ) -> c_int {
     with_request(server, req, |server, request| {
         let opts = read_growable(opts, "opts")?;
-        let (queue, tag) = (input(opts.queue, "opts->queue")?.queue.clone(), opts.tag);
+        let (queue, tag) = (input(opts.queue, "opts->queue")?.postbox(), opts.tag);
         server.start_prepare(request, opts.options()?, move |reply| {
-            let resp = reply.as_ref().ok().map(|&reply| Box::new(reply.into()));
-            queue.push(Delivery::new(tag, reply.err(), Detail::Prepared(resp)));
+            let reply = reply.map(|(reply, uncollected)| (reply.into(), uncollected));
+            queue.push(Delivery::of_session(tag, reply, Detail::Prepared));
         })
     })
 }

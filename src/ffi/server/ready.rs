@@ -69,10 +69,11 @@ pub unsafe extern "C" fn rc_ready_start(
     tag: u64,
 ) -> c_int {
     serve(server, |server| {
-        let (request, queue) = (request(req)?, input(queue, "queue")?.queue.clone());
+        let (request, queue) = (request(req)?, input(queue, "queue")?.postbox());
         server.start_ready(&request, move |reply| {
-            let resp = reply.as_ref().ok().map(|reply| Box::new(response(reply, request.cookie)));
-            queue.push(Delivery::new(tag, reply.err(), Detail::Ready(resp)));
+            let reply =
+                reply.map(|(reply, uncollected)| (response(&reply, request.cookie), uncollected));
+            queue.push(Delivery::of_session(tag, reply, Detail::Ready));
         })
     })
 }

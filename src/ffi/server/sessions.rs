@@ -27,7 +27,9 @@ pub struct rc_session_details {
 }
 
 // SAFETY: it starts with its size, and holds only integers.
-unsafe impl Growable for rc_session_details {}
+unsafe impl Growable for rc_session_details {
+    const FIRST_SIZE: usize = 2088;
+}
 
 fn info(session: Summary<'_>) -> rc_session_info_resp {
     let (target, target_len) = (text_field(session.target), session.target.len() as u32);

@@ -46,11 +46,12 @@ pub struct rc_stats {
     pub struct_size: usize,
     /// Sessions now, by a snapshot's state. One that has ended but is pinned counts as reaping.
     pub sessions: [u64; 5],
-    /// Sessions so far, by `RC_END_*`.
+    /// Sessions so far, by `RC_END_*` up to RC_END_WIRE_FAILED. Any later reason has a field of its
+    /// own at the end of the struct, so that the fields between never move.
     pub ended: [u64; 7],
     /// Bytes moved by sessions that have ended, by `RC_OP_*`.
     pub bytes: [u64; 2],
-    /// By limit.
+    /// By limit. Any later limit has a field of its own at the end of the struct.
     pub refusals: rc_refusals,
     /// Queue pairs for sending that were ready in the pool.
     pub qp_pool_hits: u64,
@@ -76,10 +77,14 @@ pub struct rc_stats {
     pub transfer: rc_histogram,
     /// From there to the session's end.
     pub finish: rc_histogram,
+    /// How often the retired ring, or a principal's share of it, has given RC_E_LIMIT.
+    pub ring_refusals: u64,
 }
 
 // SAFETY: it starts with its size, and holds only integers.
-unsafe impl Growable for rc_stats {}
+unsafe impl Growable for rc_stats {
+    const FIRST_SIZE: usize = 1184;
+}
 
 /// Reads the server's counts. It costs the same however many sessions are open.
 #[unsafe(no_mangle)]
@@ -91,7 +96,7 @@ pub unsafe extern "C" fn rc_server_stats(server: *mut rc_server, out: *mut rc_st
         let stats = rc_stats {
             struct_size: 0,
             sessions: stats.sessions,
-            ended: stats.ended,
+            ended: std::array::from_fn(|reason| stats.ended[reason]),
             bytes: stats.bytes,
             refusals: rc_refusals {
                 max_sessions: stats.refusals[0],
@@ -116,6 +121,7 @@ pub unsafe extern "C" fn rc_server_stats(server: *mut rc_server, out: *mut rc_st
             wait,
             transfer,
             finish,
+            ring_refusals: stats.refusals[9],
         };
         write_growable(out, "out", || Ok(stats))
     })

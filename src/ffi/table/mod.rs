@@ -34,7 +34,9 @@ pub struct rc_table_opts {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size, and is all defaults when zero.
-unsafe impl Growable for rc_table_opts {}
+unsafe impl Growable for rc_table_opts {
+    const FIRST_SIZE: usize = 40;
+}
 
 /// Sees one session, under a lock, and may change `session`. The strings in it last until the
 /// visitor returns; one that you put there must last until `rc_table_with_session` does. Keep it

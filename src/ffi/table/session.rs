@@ -90,7 +90,9 @@ pub struct rc_table_session {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size, and is all defaults when zero.
-unsafe impl Growable for rc_table_session {}
+unsafe impl Growable for rc_table_session {
+    const FIRST_SIZE: usize = 184;
+}
 
 /// The part of a session that only the table's operations change. Fields may be added at its end.
 #[repr(C)]

@@ -14,7 +14,7 @@ use crate::ffi::pointers::{borrowed, counted, input, output};
 use crate::ffi::status::{RC_OK, guard};
 use crate::wire::{
     CancelHeaders, FinalHeaders, HttpError, PrepareHeaders, PreparedHeaders, ReadyHeaders,
-    RequestKind, Token, write_decline,
+    RequestKind, Token, write_decline, write_fallback,
 };
 
 /// An ordinary S3 request.
@@ -25,11 +25,13 @@ pub const RC_WIRE_PREPARE: c_int = 1;
 pub const RC_WIRE_READY: c_int = 2;
 /// CANCEL, a POST to `/.hipobj-rc/cancel`.
 pub const RC_WIRE_CANCEL: c_int = 3;
-/// Another RDMA protocol or transport. Answer 501 with `rc_wire_write_decline`, and store nothing.
+/// Another RDMA protocol or transport. Unless `rc_wire_write_fallback` succeeds, answer 501 with
+/// `rc_wire_write_decline`, and store nothing.
 pub const RC_WIRE_DECLINE: c_int = 4;
 
 /// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
-/// every request: a plain PUT that carries a token has an empty body, and must not be stored.
+/// every request: a plain PUT that carries any vendor's token has an empty body, and must not be
+/// stored. A HEAD is plain whatever it carries.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_route(
     method: rc_str_in,
@@ -185,6 +187,25 @@ pub unsafe extern "C" fn rc_wire_write_decline(add: rc_wire_header_fn, ctx: *mut
             write_decline(writer);
             Ok(())
         })
+    })
+}
+
+/// For a declined request: if it is a GET whose client can take the object over HTTP, writes the
+/// header that says so, and you serve it as plain S3. Otherwise it gives RC_E_STATE and writes
+/// nothing. The first four arguments are those of `rc_wire_route`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_wire_write_fallback(
+    method: rc_str_in,
+    path: rc_str_in,
+    headers: *const rc_wire_header,
+    count: usize,
+    add: rc_wire_header_fn,
+    ctx: *mut c_void,
+) -> c_int {
+    guard(|| {
+        let (method, path) = (method.bytes("method")?, path.bytes("path")?);
+        let headers = read_headers(headers, count)?;
+        write_headers(add, ctx, |writer| write_fallback(method, path, &headers, writer))
     })
 }
 

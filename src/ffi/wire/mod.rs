@@ -45,7 +45,9 @@ pub struct rc_wire_extras {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size, and all zeros means no extras.
-unsafe impl Growable for rc_wire_extras {}
+unsafe impl Growable for rc_wire_extras {
+    const FIRST_SIZE: usize = 24;
+}
 
 unsafe fn read_extras(extras: *const rc_wire_extras) -> Result<(Capabilities, Option<u64>)> {
     let extras = read_growable(extras, "extras")?;

@@ -28,7 +28,7 @@ impl Host {
     }
 
     pub fn devices(&self) -> String {
-        Vec::from_iter(self.engine.rails.iter().map(ToString::to_string)).join(",")
+        Vec::from_iter(self.engine.rails().iter().map(ToString::to_string)).join(",")
     }
 
     pub fn charge(&self, bytes: u64) -> Result<Charge> {
@@ -38,7 +38,7 @@ impl Host {
 
     /// A new region of random bytes, since a host might treat zeros or untouched pages specially.
     pub fn object(&self, bytes: u64) -> Result<Range> {
-        let numa_node = self.engine.adapters[0].device.info().numa_node;
+        let numa_node = self.engine.adapters()[0].device.info().numa_node;
         let area = Area::map(bytes as usize, numa_node, Some(self.charge(bytes)?))?;
         let object = Range::new(&self.engine.register(area)?, 0, bytes)?;
         scramble(&object).map(|_| object)
@@ -52,8 +52,7 @@ impl Host {
             let all = Usage { sessions, qps: sessions, bytes: self.memory.0 };
             let quotas = QuotaLimits { total: all, each: all };
             let options = Options { quotas, ready_slots: sessions, ..Options::default() };
-            let logger = self.engine.runtime.logger.clone();
-            let server = Arc::new(Server::new(&self.engine, options, logger));
+            let server = Arc::new(Server::new(&self.engine, options));
             *shared = Arc::downgrade(&server);
             server
         })

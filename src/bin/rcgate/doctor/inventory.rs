@@ -5,8 +5,7 @@ use std::fs;
 
 use rcgate::base::Error;
 use rcgate::device::{
-    DeviceInfo, Driver, GidEntry, GidKind, LinkLayer, PortInfo, PortState, hardware_names,
-    hardware_ports,
+    DeviceInfo, GidEntry, GidKind, LinkLayer, PortInfo, PortState, hardware_names, hardware_ports,
 };
 use rcgate::engine::Engine;
 use serde::Serialize;
@@ -39,7 +38,7 @@ struct Gid {
 pub fn list(engine: Option<&Engine>) -> Vec<Port> {
     let describe = |(device, port, info): &(_, _, _)| Port::new(device, *port, info);
     let mut ports: Vec<_> = hardware_ports().unwrap_or_default().iter().map(describe).collect();
-    for rail in engine.iter().flat_map(|engine| &engine.rails) {
+    for rail in engine.iter().flat_map(|engine| engine.rails()) {
         let used = Port::new(rail.adapter.device.info(), rail.port, &rail.info());
         match ports.iter_mut().find(|it| it.device == used.device && it.port == used.port) {
             Some(listed) => listed.in_use = true,
@@ -95,12 +94,7 @@ impl Port {
                 LinkLayer::InfiniBand => "InfiniBand",
                 LinkLayer::Ethernet => "Ethernet",
             },
-            driver: match device.driver {
-                Driver::Mlx5 => "mlx5",
-                Driver::Rxe => "rxe",
-                Driver::Soft => "soft",
-                Driver::Other => "other",
-            },
+            driver: device.driver.traits().name,
             mtu: info.mtu.bytes(),
             lid: info.lid,
             max_message: info.max_message,

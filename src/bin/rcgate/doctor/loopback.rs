@@ -46,7 +46,7 @@ fn alone_on(engine: &Engine, rail: &Rail) -> Result<(Arc<Engine>, Arc<Server>)> 
     let config = Config { devices, peer_networks: Vec::new(), ..Config::clone(&engine.config) };
     let engine = Engine::open(config)?;
     let options = Options { execute_ms: EXECUTE_MS, ..Options::default() };
-    let server = Server::new(&engine, options, engine.runtime.logger.clone());
+    let server = Server::new(&engine, options);
     Ok((engine, Arc::new(server)))
 }
 
@@ -66,7 +66,7 @@ fn get_and_put(engine: &Arc<Engine>, server: &Arc<Server>) -> Result<()> {
 }
 
 fn judge(rail: &Rail, sealed: Result<Seal>) -> Check {
-    let (method, remedy) = match rail.adapter.has_known_driver() {
+    let (method, remedy) = match rail.adapter.traits.honours_access_flags {
         true => ("its access flags", "set RCGATE_CAUTIOUS_VERBS=on, and run this again"),
         false => ("deregistering", "serve no PUTs on this device, and report it to its maker"),
     };

@@ -11,7 +11,6 @@ mod settings;
 use std::net::IpAddr;
 
 use anyhow::Result;
-use rcgate::device::Driver;
 use rcgate::engine::Engine;
 use rcgate::server;
 
@@ -53,9 +52,8 @@ pub fn run(options: &Options) -> Result<bool> {
         Ok(engine) => ports::check(engine, options.peer, &mut report),
         Err(failure) => report.checks.push(inventory::explain(failure)),
     }
-    let is_soft = |engine: &Engine| {
-        engine.adapters.iter().all(|adapter| adapter.device.info().driver == Driver::Soft)
-    };
+    let is_soft =
+        |engine: &Engine| engine.adapters().iter().all(|adapter| !adapter.traits.uses_verbs);
     if engine.as_deref().is_ok_and(is_soft) {
         let passed = |name| Check::pass(name, "the software device pins no memory");
         report.checks.extend([host::MEMLOCK, host::FORK].map(passed));
@@ -63,8 +61,9 @@ pub fn run(options: &Options) -> Result<bool> {
         report.checks.extend([host::locked_memory(options.staging), host::fork_safety()]);
     }
     if let Ok(engine) = &engine {
-        let usable = engine.rails.iter().filter(|it| it.is_up() && it.choose_gid(None).is_some());
-        report.checks.extend(usable.flat_map(|rail| loopback::check(engine, rail)));
+        let usable =
+            engine.rails().into_iter().filter(|it| it.is_up() && it.choose_gid(None).is_some());
+        report.checks.extend(usable.flat_map(|rail| loopback::check(engine, &rail)));
     }
     report.ok = !report.checks.iter().any(Check::is_failure);
     if options.json { output::json(&report) } else { output::line(&report) }.map(|()| report.ok)

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use rcgate::base::Gid;
-use rcgate::device::{Driver, GidChoice, GidKind, LinkLayer, PortState};
+use rcgate::device::{GidChoice, GidKind, LinkLayer, PortState};
 use rcgate::engine::{Address, Engine, Rail};
 
 use super::report::{Check, Choice, Report};
@@ -12,8 +12,8 @@ const PORT: &str = "port";
 const GID: &str = "gid";
 
 pub fn check(engine: &Engine, peer: Option<IpAddr>, report: &mut Report) {
-    let any_is_up = engine.rails.iter().any(|rail| rail.is_up());
-    report.checks.extend(engine.rails.iter().map(|rail| state(rail, any_is_up)));
+    let any_is_up = engine.rails().iter().any(|rail| rail.is_up());
+    report.checks.extend(engine.rails().iter().map(|rail| state(rail, any_is_up)));
     if any_is_up {
         let check = choose(engine, peer, &mut report.choice);
         report.checks.push(check);
@@ -69,7 +69,7 @@ fn choose(engine: &Engine, peer: Option<IpAddr>, chosen: &mut Option<Choice>) ->
 fn judge(rail: &Rail, choice: GidChoice, peer: Option<IpAddr>, detail: &str) -> Check {
     let ours = choice.entry.gid.ip();
     let is_link_local = matches!(ours, IpAddr::V6(address) if address.is_unicast_link_local());
-    let is_soft = rail.adapter.device.info().driver == Driver::Soft;
+    let is_soft = !rail.adapter.traits.uses_verbs;
     let but = |fault| format!("{detail}; but {fault}");
     match peer {
         _ if rail.info().link_layer == LinkLayer::InfiniBand => Check::pass(GID, detail),

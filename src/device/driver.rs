@@ -1,0 +1,70 @@
+//! What each driver can do, by its source. Nothing else in the library asks which driver it has.
+
+/// The drivers whose behaviour we know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    /// NVIDIA ConnectX-4 and later.
+    Mlx5,
+    /// The kernel's Soft-RoCE.
+    Rxe,
+    /// Our own software device.
+    Soft,
+    /// Any other, of which nothing is assumed.
+    Other,
+}
+
+/// One row of the table of drivers.
+#[derive(Clone, Copy, Debug)]
+pub struct DriverTraits {
+    /// For an operator.
+    pub name: &'static str,
+    /// It is behind libibverbs: it locks memory, has a GID table, and may block in a transition.
+    pub uses_verbs: bool,
+    /// A queue pair works again after RESET. irdma's cannot leave that state.
+    pub reuses_qps: bool,
+    /// Clearing a queue pair's access flags stops remote writes. bnxt_re and irdma ignore it.
+    pub honours_access_flags: bool,
+    /// A queue pair keeps the route to its first peer, even through RESET.
+    pub caches_route: bool,
+    /// Arming a completion queue is a system call.
+    pub arms_in_kernel: bool,
+    /// It takes the inline payloads that we ask for. No device reports its limit.
+    pub has_inline_sends: bool,
+}
+
+impl Driver {
+    /// Its row.
+    pub fn traits(self) -> DriverTraits {
+        let other = DriverTraits {
+            name: "other",
+            uses_verbs: true,
+            reuses_qps: false,
+            honours_access_flags: false,
+            caches_route: false,
+            arms_in_kernel: false,
+            has_inline_sends: false,
+        };
+        let known = DriverTraits {
+            reuses_qps: true,
+            honours_access_flags: true,
+            has_inline_sends: true,
+            ..other
+        };
+        match self {
+            Self::Mlx5 => DriverTraits { name: "mlx5", ..known },
+            Self::Rxe => {
+                DriverTraits { name: "rxe", caches_route: true, arms_in_kernel: true, ..known }
+            }
+            Self::Soft => DriverTraits { name: "soft", uses_verbs: false, ..known },
+            Self::Other => other,
+        }
+    }
+}
+
+impl DriverTraits {
+    /// As the `cautious_verbs` setting has it.
+    #[must_use]
+    pub fn cautious(self) -> Self {
+        Self { reuses_qps: false, honours_access_flags: false, ..self }
+    }
+}

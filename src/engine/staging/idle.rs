@@ -1,0 +1,111 @@
+//! A pool's free lists, and the choices among them. No verbs are called here.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::BufferKind;
+use super::buffer::Buffer;
+use super::free_list::{FreeList, RecycleStep};
+use crate::base::{Moment, Principal};
+use crate::engine::Rail;
+
+/// A buffer of up to this size is unmapped in about a millisecond.
+const QUICK_TO_EVICT: usize = 16 << 20;
+
+/// Buffers that can stand in for each other.
+#[derive(Clone)]
+pub struct BufferClass {
+    pub rail: Arc<Rail>,
+    pub kind: BufferKind,
+    pub size: usize,
+}
+
+impl BufferClass {
+    pub fn new(rail: &Arc<Rail>, kind: BufferKind, size: usize) -> Self {
+        Self { rail: rail.clone(), kind, size }
+    }
+
+    /// A rail that is opened again is another rail.
+    fn key(&self) -> (*const Rail, BufferKind, usize) {
+        (Arc::as_ptr(&self.rail), self.kind, self.size)
+    }
+}
+
+impl PartialEq for BufferClass {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for BufferClass {}
+
+impl Hash for BufferClass {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+#[derive(Default)]
+pub struct IdleBuffers {
+    lists: HashMap<BufferClass, FreeList>,
+    /// The last user of each idle buffer that is off its list, being made, renewed or unmapped.
+    pub in_work: Vec<Option<Principal>>,
+}
+
+impl IdleBuffers {
+    pub fn list(&mut self, class: &BufferClass) -> &mut FreeList {
+        self.lists.entry_ref(class).or_insert_with(|| FreeList::new(class.size))
+    }
+
+    pub fn take_all(&mut self) -> HashMap<BufferClass, FreeList> {
+        std::mem::take(&mut self.lists)
+    }
+
+    /// The lists of adapters that are lost.
+    pub fn take_lost(&mut self) -> Vec<(BufferClass, FreeList)> {
+        self.lists.extract_if(|class, _| class.rail.adapter.is_lost()).collect()
+    }
+
+    /// The buffer that has been idle longest, unless that would take long to unmap for the sake of
+    /// one of `size` bytes.
+    pub fn evict_for(&mut self, size: usize) -> Option<Buffer> {
+        let stocked = self.lists.iter_mut().filter(|(_, list)| list.len() > 0);
+        let is_slow = |class: &BufferClass| class.size > size.max(QUICK_TO_EVICT);
+        stocked.min_by_key(|(class, list)| (is_slow(class), list.oldest()))?.1.evict()
+    }
+
+    /// The largest buffer that `principal` used last.
+    pub fn evict_own(&mut self, principal: Principal) -> Option<Buffer> {
+        let with_own = self.lists.iter_mut().filter(|(_, list)| list.has_one_of(principal));
+        with_own.max_by_key(|(class, _)| class.size)?.1.evict_one_of(principal)
+    }
+
+    /// What the recycler should do now, or else when it should come again.
+    pub fn next_step(
+        &mut self,
+        now: Moment,
+        idle_ms: u64,
+        may_grow: bool,
+        max_exposed: usize,
+    ) -> Result<(BufferClass, RecycleStep), Moment> {
+        let is_exposed = |class: &BufferClass| class.kind == BufferKind::OnePeer;
+        let exposed_lists = self.lists.iter().filter(|(class, _)| is_exposed(class));
+        let exposed: usize = exposed_lists.map(|(_, list)| list.len()).sum();
+        let mut later = Moment::NEVER;
+        for (class, list) in &mut self.lists {
+            if exposed > max_exposed
+                && is_exposed(class)
+                && let Some(buffer) = list.evict()
+            {
+                return Ok((class.clone(), RecycleStep::Discard(buffer)));
+            }
+            match list.next_step(now, idle_ms, may_grow && exposed < max_exposed) {
+                Ok(step) => return Ok((class.clone(), step)),
+                Err(due) => later = later.min(due),
+            }
+        }
+        Err(later)
+    }
+}
