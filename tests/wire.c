@@ -112,7 +112,8 @@ static void ready_and_cancel_reach_the_gateway(void) {
     rc_str_in id;
     EXPECT(rc_wire_write_cancel(text(SESSION), add, new_message()), RC_OK);
     EXPECT(route("POST", "/.hipobj-rc/cancel"), RC_WIRE_CANCEL);
-    EXPECT(route("GET", "/bucket/key"), RC_WIRE_PLAIN);
+    EXPECT(route("PUT", "/bucket/key"), RC_WIRE_DECLINE);
+    EXPECT(route("HEAD", "/bucket/key"), RC_WIRE_PLAIN);
     EXPECT(rc_wire_read_cancel(sent.headers, sent.count, &id), RC_OK);
     CHECK(is(id, SESSION));
 }

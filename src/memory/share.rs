@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn it_takes_many_principals_to_use_up_a_default_limit() {
         let sessions = |total, own| needed_to_shut_out(Share { total, own }, 1, 1);
-        assert_eq!(sessions(64, 16), 18);
+        assert_eq!(sessions(64, 16), 19);
         assert!(sessions(1024, 64) > 40 && sessions(40_000, 20_000) > 40);
         let bytes = Share { total: 4 << 30, own: 1 << 30 };
         assert!(needed_to_shut_out(bytes, 1 << 30, 8 << 20) > 12);

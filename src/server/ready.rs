@@ -129,15 +129,12 @@ fn conclude(
     moved: Result<(), WriteFailure>,
     busy: bool,
 ) -> Result<Final> {
-    if moved.is_ok() {
-        session.payload.bytes_moved = session.size;
-    }
     let now = Moment::now();
     let (reason, outcome, failure) = match moved {
         _ if session.state() == State::Reaping => return ended_meanwhile(session),
         Ok(()) => {
             session.begin_completing(now)?;
-            session.payload.final_pin = true;
+            (session.payload.final_pin, session.payload.bytes_moved) = (true, session.size);
             return Ok(Final::Done {
                 bytes: session.size,
                 version: session.payload.version.clone(),

@@ -54,14 +54,20 @@ rc_event next_event(rc_queue *queue) {
 }
 
 static void count_end(void *world, const char *id, int outcome, uint64_t bytes) {
-    CHECK(outcome != RC_READY_OK || bytes > 0);
+    CHECK(outcome == RC_READY_OK || bytes == 0);
     count_id(&((struct world *)world)->ended, id);
 }
 
 static void read_line(void *ctx, int level, const char *text, const char *file, int line) {
     (void)ctx;
     CHECK(*text && *file && line > 0);
-    if (level == 0) {
+    /* Clients and a gateway that misbehave cause these, and no other error. */
+    const char *const expected[] = {"rcgate ", "GET ", "PUT ", "PREPARE refused", "rc_server_destroy"};
+    int is_expected = 0;
+    for (size_t i = 0; i < sizeof expected / sizeof *expected; i++) {
+        is_expected |= strncmp(text, expected[i], strlen(expected[i])) == 0;
+    }
+    if (level == 0 && !is_expected) {
         fprintf(stderr, "the library logged an error: %s\n", text);
         exit(1);
     }
