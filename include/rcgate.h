@@ -1,24 +1,27 @@
-/*
- * rcgate: the RDMA data plane for object-storage gateways.
- * SPDX-License-Identifier: MIT OR Apache-2.0
- *
- * Made from src/ffi by scripts/header. Do not edit.
- *
- * These rules hold unless a function's comment says otherwise.
- *
- *   Status     A function that returns int returns RC_OK or an RC_E_* code. After a failure,
- *              rc_last_error() names the cause.
- *   Arguments  They run handle, inputs, outputs. A null pointer gives RC_E_ARG. Inputs are copied
- *              before the call returns. Outputs change only on success.
- *   Handles    Each is opaque, and is yours until you pass it to its destroy function, which
- *              ignores NULL. Start no call on a handle once it may be gone.
- *   Threads    Any thread may make any call, several at once. A forked child must not use its
- *              parent's handles.
- *   Callbacks  They may run on the calling thread or on one of ours, several at once. They must
- *              not call back into the library, and their strings last only until they return.
- *   Growth     A struct that starts with struct_size can gain fields. Zero it and set struct_size
- *              to its sizeof; a field left at 0 takes its default.
- */
+// rcgate: the RDMA data plane for object-storage gateways.
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//
+// Made from src/ffi by scripts/header, with cbindgen. Do not edit.
+//
+// These rules hold unless a function's comment says otherwise.
+//
+//   Status     A function that returns int returns RC_OK or an RC_E_* code. After a failure,
+//              rc_last_error() names the cause.
+//   Arguments  They run handle, inputs, outputs. A null pointer gives RC_E_ARG. Inputs are copied
+//              before the call returns. Outputs change only on success.
+//   Handles    Each is opaque, and is yours until you pass it to its destroy function, which
+//              ignores NULL. Start no call on a handle once it may be gone.
+//   Threads    Any thread may make any call, several at once. A forked child must not use its
+//              parent's handles.
+//   Callbacks  They may run on the calling thread or on one of ours, several at once. They must
+//              not call back into the library, and their strings last only until they return.
+//   Growth     A struct that starts with struct_size can gain fields. Zero it and set struct_size
+//              to its sizeof; a field left at 0 takes its default.
+//   Timeouts   As an argument, 0 does not wait and a negative time waits for ever. As a field, 0
+//              takes the default.
+//   Buffers    One that is too short gives RC_E_TRUNC, and nothing is written.
+//
+// Calls from 0.1.0 that treat a timeout or a buffer otherwise say so. Later calls never do.
 
 #ifndef RCGATE_H
 #define RCGATE_H
@@ -26,1817 +29,821 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/** The version of this header. `rc_version` gives the library's. */
+/// The version of this header. `rc_version` gives the library's.
 #define RC_VERSION "0.1.0"
 #define RC_VERSION_MAJOR 0
 #define RC_VERSION_MINOR 1
 #define RC_VERSION_PATCH 0
 
-/** A version as one number, for `#if RC_VERSION_NUMBER >= RC_MAKE_VERSION(1, 2, 0)`. */
+/// A version as one number, for `#if RC_VERSION_NUMBER >= RC_MAKE_VERSION(1, 2, 0)`.
 #define RC_MAKE_VERSION(major, minor, patch) ((major) * 1000000 + (minor) * 1000 + (patch))
 #define RC_VERSION_NUMBER RC_MAKE_VERSION(RC_VERSION_MAJOR, RC_VERSION_MINOR, RC_VERSION_PATCH)
 
-/**
- * Success.
- */
+// Contents
+//
+//    1. Status and version
+//    2. rc_server: a gateway's core calls
+//    3. rc_config and rc_device: settings and ports
+//    4. rc_region: your memory
+//    5. rc_queue: events
+//    6. rc_server: shared devices, event loops and GETs from a region
+//    7. rc_server: limits, draining and statistics
+//    8. rc_client: the other end of a session
+//    9. rc_wire: HTTP headers
+//   10. rc_table: sessions, for a gateway with its own verbs
+//   11. rc_ring: retired PSNs, for a gateway with its own verbs
+//   12. rc_link and rc_listener: lasting connections
+//   13. rc_layout and rc_block_server: blocks by key
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Defined in their sections.
+struct rc_applicant_info;
+struct rc_batch_info;
+struct rc_block_server;
+struct rc_blocks_result;
+struct rc_bytes;
+struct rc_completion;
+struct rc_layout;
+struct rc_link_terms;
+struct rc_message_info;
+struct rc_ring;
+struct rc_table_session;
+struct rc_table_status;
+
+// ==== 1. Status and version ======================================================================
+
+/// Success.
 #define RC_OK 0
 
-/**
- * An argument is null, malformed or out of range.
- */
+/// An argument is null, malformed or out of range.
 #define RC_E_ARG 1
-
-/**
- * The call does not fit the object's present state.
- */
+/// The call does not fit the object's present state.
 #define RC_E_STATE 2
-
-/**
- * The session belongs to another owner, or the cookie is wrong.
- */
+/// The session belongs to another owner, or the cookie is wrong.
 #define RC_E_SESSION 3
-
-/**
- * The session or handle has ended, or is ending.
- */
+/// The session or handle has ended, or is ending.
 #define RC_E_STALE 4
-
-/**
- * No session has that id.
- */
+/// No session has that id.
 #define RC_E_NO_SESSION 5
-
-/**
- * It has been done already.
- */
+/// The call may be made only once, and has been.
 #define RC_E_DOUBLE 6
-
-/**
- * The transfer failed or ran out of time.
- */
+/// The transfer failed or ran out of time.
 #define RC_E_WIRE 7
-
-/**
- * There are fewer bytes than were promised or are needed.
- */
+/// There are fewer bytes than were promised or are needed.
 #define RC_E_SHORT 8
-
-/**
- * A string is too long for its field.
- */
+/// A string is too long for its field, or a buffer is too short.
 #define RC_E_TRUNC 9
-
-/**
- * A quota or limit is used up.
- */
+/// A quota or limit is used up.
 #define RC_E_LIMIT 10
-
-/**
- * The device, the host or the library failed.
- */
+/// The device, the host or the library failed.
 #define RC_E_INTERNAL 11
 
-/**
- * The object moves from the gateway to the client.
- */
-#define RC_OP_GET 0
+/// The cause of the calling thread's latest failure, or "" if it has had none. The text is ours,
+/// and lasts until the thread's next failing call.
+const char *rc_last_error(void);
 
-/**
- * The object moves from the client to the gateway.
- */
+/// The version of the library that is running, such as "1.2.3". The text is ours, and lasts for
+/// ever. `RC_VERSION` is the one that you compiled against.
+const char *rc_version(void);
+
+/// The running library's version as one number, to compare with `RC_VERSION_NUMBER` or
+/// `RC_MAKE_VERSION`.
+uint32_t rc_version_number(void);
+
+// ==== 2. rc_server: a gateway's core calls =======================================================
+
+/// The object moves from the gateway to the client.
+#define RC_OP_GET 0
+/// The object moves from the client to the gateway.
 #define RC_OP_PUT 1
 
-/**
- * The bytes arrived.
- */
+/// The bytes arrived.
 #define RC_READY_OK 0
-
-/**
- * The client did not take a GET's write. The session is prepared again, for another READY.
- */
+/// The client did not take a GET's write. The session is prepared again, for another READY.
 #define RC_READY_BUSY 1
-
-/**
- * A deadline passed.
- */
+/// A deadline passed.
 #define RC_READY_TIMEOUT 2
-
-/**
- * The client's write had the wrong cookie or length.
- */
+/// The client's write had the wrong cookie or length.
 #define RC_READY_VERIFY_FAIL 3
-
-/**
- * A verb or a completion failed.
- */
+/// A verb or a completion failed.
 #define RC_READY_WIRE_FAIL 4
 
-/**
- * Set in a snapshot's state when the session is ending but still pinned.
- */
+/// Set in a snapshot's state when the session is ending but still pinned.
 #define RC_SNAPSHOT_REAP_PENDING 128
 
-/**
- * Whether the gateway has each key.
- */
-#define RC_BLOCKS_HAS 1
-
-/**
- * Each key's bytes, into a block.
- */
-#define RC_BLOCKS_GET 2
-
-/**
- * A block, to be stored under each key.
- */
-#define RC_BLOCKS_PUT 3
-
-/**
- * The key is there, its bytes have landed, or it is stored.
- */
-#define RC_KEY_DONE 0
-
-/**
- * The gateway says that it has no such key.
- */
-#define RC_KEY_MISSING 1
-
-/**
- * The gateway does not allow it.
- */
-#define RC_KEY_DENIED 2
-
-/**
- * Anything else. A get's block may hold anything, and a put may or may not be stored.
- */
-#define RC_KEY_FAILED 3
-
-/**
- * The most keys in a batch, and the most blocks in a copy.
- */
-#define RC_MAX_KEYS 16384
-
-/**
- * The most bytes in a key. A batch's keys have at most 2 MiB together.
- */
-#define RC_MAX_KEY_BYTES 1024
-
-/**
- * The result of `rc_prepare_start`, in `detail.prepared`.
- */
-#define RC_EVENT_PREPARED 1
-
-/**
- * The result of `rc_ready_start`, in `detail.ready`.
- */
-#define RC_EVENT_READY 2
-
-/**
- * A session has ended and its source ranges are free, in `detail.ended`.
- */
-#define RC_EVENT_SESSION_ENDED 3
-
-/**
- * A peer asks a listener for a link, in `detail.applicant`. The applicant is yours to destroy.
- */
-#define RC_EVENT_APPLICANT 4
-
-/**
- * Bytes for you to carry to the peer, in `detail.greeting`.
- */
-#define RC_EVENT_GREETING 5
-
-/**
- * A link is ready for work, in `detail.opened`.
- */
-#define RC_EVENT_LINK_OPENED 6
-
-/**
- * A link has ended, with RC_OK if gracefully. Its operations have completed, and it holds none of
- * your memory.
- */
-#define RC_EVENT_LINK_CLOSED 7
-
-/**
- * An operation has ended and its memory is free, in `detail.completion`.
- */
-#define RC_EVENT_COMPLETED 8
-
-/**
- * A link's peer says that a batch of its writes has landed, in `detail.completion`.
- */
-#define RC_EVENT_LANDED 9
-
-/**
- * A message has come, in `detail.message`. The message is yours to destroy.
- */
-#define RC_EVENT_MESSAGE 10
-
-/**
- * A has, a get or a put has ended, in `detail.blocks`.
- */
-#define RC_EVENT_BLOCKS_DONE 11
-
-/**
- * A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
- */
-#define RC_EVENT_BATCH 12
-
-/**
- * The bytes arrived and the gateway finished the session.
- */
-#define RC_END_DONE 0
-
-/**
- * It was cancelled, or the gateway gave it up.
- */
-#define RC_END_CANCELLED 1
-
-/**
- * No READY came in time.
- */
-#define RC_END_EXPIRED 2
-
-/**
- * The server was drained or destroyed.
- */
-#define RC_END_SHUT_DOWN 3
-
-/**
- * The transfer ran out of time.
- */
-#define RC_END_TIMED_OUT 4
-
-/**
- * The client's write had the wrong cookie or length.
- */
-#define RC_END_VERIFY_FAILED 5
-
-/**
- * A verb or a completion failed.
- */
-#define RC_END_WIRE_FAILED 6
-
-/**
- * The link may expose regions to its peer. It costs a protection domain.
- */
-#define RC_LINK_EXPOSES 1
-
-/**
- * The most credentials that a hello carries.
- */
-#define RC_MAX_CREDENTIALS 8192
-
-/**
- * `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
- */
-#define RC_OPERATION_WRITE 1
-
-/**
- * `rc_link_read`, or `rc_blocks_copy_peer` from the peer.
- */
-#define RC_OPERATION_READ 2
-
-/**
- * A message or a reply that wanted no reply.
- */
-#define RC_OPERATION_SEND 3
-
-/**
- * One that wanted a reply.
- */
-#define RC_OPERATION_REQUEST 4
-
-/**
- * `rc_message_receive`.
- */
-#define RC_OPERATION_RECEIVE 5
-
-/**
- * `rc_blocks_copy`.
- */
-#define RC_OPERATION_COPY 6
-
-/**
- * `rc_batch_fetch`.
- */
-#define RC_OPERATION_FETCH 7
-
-/**
- * `rc_batch_answer`.
- */
-#define RC_OPERATION_ANSWER 8
-
-/**
- * The listener opens no socket, and takes only what is given to `rc_listener_take_hello`.
- */
-#define RC_LISTENER_NO_SOCKET 1
-
-/**
- * Eager up to 32 KiB, and rendezvous above that.
- */
-#define RC_MODE_AUTOMATIC 0
-
-/**
- * The data goes at once, and the receiver's library holds it.
- */
-#define RC_MODE_EAGER 1
-
-/**
- * The data goes when the receiver says where, with no copy if both ends use regions.
- */
-#define RC_MODE_RENDEZVOUS 2
-
-/**
- * The most bytes in a message's header.
- */
-#define RC_MAX_HEADER 1024
-
-/**
- * The peer may read.
- */
-#define RC_ACCESS_READ 1
-
-/**
- * The peer may write.
- */
-#define RC_ACCESS_WRITE 2
-
-/**
- * This and the other `RC_WC_*` values are those of `ibv_wc_status`.
- */
-#define RC_WC_SUCCESS 0
-
-#define RC_WC_LOC_LEN_ERR 1
-
-#define RC_WC_LOC_QP_OP_ERR 2
-
-#define RC_WC_LOC_EEC_OP_ERR 3
-
-#define RC_WC_LOC_PROT_ERR 4
-
-#define RC_WC_WR_FLUSH_ERR 5
-
-#define RC_WC_MW_BIND_ERR 6
-
-#define RC_WC_BAD_RESP_ERR 7
-
-#define RC_WC_LOC_ACCESS_ERR 8
-
-#define RC_WC_REM_INV_REQ_ERR 9
-
-#define RC_WC_REM_ACCESS_ERR 10
-
-#define RC_WC_REM_OP_ERR 11
-
-#define RC_WC_RETRY_EXC_ERR 12
-
-#define RC_WC_RNR_RETRY_EXC_ERR 13
-
-#define RC_WC_LOC_RDD_VIOL_ERR 14
-
-#define RC_WC_REM_INV_RD_REQ_ERR 15
-
-#define RC_WC_REM_ABORT_ERR 16
-
-#define RC_WC_INV_EECN_ERR 17
-
-#define RC_WC_INV_EEC_STATE_ERR 18
-
-#define RC_WC_FATAL_ERR 19
-
-#define RC_WC_RESP_TIMEOUT_ERR 20
-
-#define RC_WC_GENERAL_ERR 21
-
-#define RC_WC_TM_ERR 22
-
-#define RC_WC_TM_RNDV_INCOMPLETE 23
-
-/**
- * The port has no link.
- */
-#define RC_PORT_DOWN 0
-
-/**
- * It has a link, but no subnet manager has brought it up.
- */
-#define RC_PORT_WAITING 1
-
-/**
- * It carries traffic.
- */
-#define RC_PORT_ACTIVE 2
-
-/**
- * Peers are addressed by LID.
- */
-#define RC_LINK_LAYER_INFINIBAND 0
-
-/**
- * Peers are addressed by GID.
- */
-#define RC_LINK_LAYER_ETHERNET 1
-
-/**
- * Native InfiniBand.
- */
-#define RC_GID_INFINIBAND 0
-
-/**
- * RoCE v1.
- */
-#define RC_GID_ROCE_V1 1
-
-/**
- * RoCE v2.
- */
-#define RC_GID_ROCE_V2 2
-
-/**
- * Nothing will be written to the memory, so it may be a read-only mapping. Before Linux 6.2 such
- * a mapping must be MAP_PRIVATE, and the kernel copies its pages when it pins them.
- */
-#define RC_REGION_READ_ONLY 1
-
-/**
- * The deadline that never comes.
- */
-#define RC_NEVER 18446744073709551615ull
-
-/**
- * The most ranges that a GET's source can have.
- */
-#define RC_MAX_SOURCE_RANGES 65536
-
-/**
- * A buffer of this size always holds `rc_server_metrics`'s text.
- */
-#define RC_METRICS_BYTES 32768
-
-/**
- * Waiting for READY.
- */
-#define RC_STATE_PREPARED 0
-
-/**
- * PREPARE's response is being sent.
- */
-#define RC_STATE_PUBLISHING 1
-
-/**
- * The bytes are moving.
- */
-#define RC_STATE_TRANSFERRING 2
-
-/**
- * The bytes have moved, and the last response is being sent.
- */
-#define RC_STATE_COMPLETING 3
-
-/**
- * Ended, and waiting to be torn down.
- */
-#define RC_STATE_REAPING 4
-
-/**
- * The most bytes in a table session's target, owner or authorization.
- */
-#define RC_TABLE_MAX_STRING 65536
-
-/**
- * A capability: a PUT's target may be a part of a multipart upload.
- */
-#define RC_WIRE_MULTIPART 1
-
-/**
- * An ordinary S3 request.
- */
-#define RC_WIRE_PLAIN 0
-
-/**
- * PREPARE, a POST to `/.hipobj-rc/prepare`.
- */
-#define RC_WIRE_PREPARE 1
-
-/**
- * READY, a POST to `/.hipobj-rc/ready`.
- */
-#define RC_WIRE_READY 2
-
-/**
- * CANCEL, a POST to `/.hipobj-rc/cancel`.
- */
-#define RC_WIRE_CANCEL 3
-
-/**
- * Another RDMA protocol or transport. Unless `rc_wire_write_fallback` succeeds, answer 501 with
- * `rc_wire_write_decline`, and store nothing.
- */
-#define RC_WIRE_DECLINE 4
-
-/**
- * A peer that asks for a link. It costs no queue pair or buffer until it is accepted.
- */
-typedef struct rc_applicant rc_applicant;
-
-/**
- * A batch of keys, to be answered in any order and from any thread. It may outlive its link.
- */
-typedef struct rc_batch rc_batch;
-
-/**
- * Serves blocks on each link whose `rc_link_opts` name it, and keeps their staging within limits.
- */
-typedef struct rc_block_server rc_block_server;
-
-/**
- * The client's end of transfers to and from one region. You carry the control messages.
- */
-typedef struct rc_client rc_client;
-
-/**
- * One GET or PUT of a client's.
- */
-typedef struct rc_client_transfer rc_client_transfer;
-
-/**
- * Settings for `rc_device_create`.
- */
-typedef struct rc_config rc_config;
-
-/**
- * One or more RDMA ports, or the software device, with the threads and pools that servers,
- * clients and links on it share.
- */
-typedef struct rc_device rc_device;
-
-/**
- * Blocks of one shape, in your memory or a peer's.
- */
-typedef struct rc_layout rc_layout;
-
-/**
- * One end of a lasting connection. An operation that starts with RC_OK completes exactly once, on
- * the link's queue and with the operation's tag; leave its memory alone until then. Every other
- * event has the link's tag.
- */
-typedef struct rc_link rc_link;
-
-/**
- * Turns peers' hellos into `RC_EVENT_APPLICANT`, within limits.
- */
-typedef struct rc_listener rc_listener;
-
-/**
- * A message from a link's peer. It counts against its id's window until it is destroyed, and may
- * outlive its link.
- */
-typedef struct rc_message rc_message;
-
-/**
- * Tagged events behind one file descriptor. Give each event loop its own.
- */
-typedef struct rc_queue rc_queue;
-
-/**
- * Memory of yours that transfers can use with no copy. No peer can reach it unless a client or a
- * link exposes it.
- */
-typedef struct rc_region rc_region;
-
-/**
- * A region that a link's peer has exposed.
- */
-typedef struct rc_remote rc_remote;
-
-/**
- * Remembers which PSNs each QP number used lately, so that you can keep a stale packet out of a
- * later session. It never forgets a record early.
- */
-typedef struct rc_ring rc_ring;
-
-/**
- * The gateway's end: sessions, their buffers and their transfers.
- */
-typedef struct rc_server rc_server;
-
-/**
- * The sessions of a gateway that has its own verbs code, and their retired ring.
- *
- * An id is 32 hex digits of either case; anything else gives `RC_E_ARG`, and an id that is not
- * in the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session
- * is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
- */
-typedef struct rc_table rc_table;
-
-/**
- * Any bytes. It may be (NULL, 0).
- */
-typedef struct rc_bytes {
-  /**
-   * The first.
-   */
-  const void *start;
-  /**
-   * How many.
-   */
-  size_t len;
-} rc_bytes;
-
-/**
- * What may be added to a batch or a copy.
- */
-typedef struct rc_blocks_opts {
-  /**
-   * sizeof(rc_blocks_opts).
-   */
-  size_t struct_size;
-  /**
-   * Its deadline; 0 is 30 s, and `RC_NEVER` is none. A local copy has none.
-   */
-  uint64_t timeout_ms;
-  /**
-   * The first layer that moves.
-   */
-  uint32_t first_layer;
-  /**
-   * How many move; 0 is all from the first on.
-   */
-  uint32_t layer_count;
-  /**
-   * If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it has landed.
-   */
-  uint32_t notify;
-  /**
-   * Shown in that event.
-   */
-  uint32_t immediate;
-} rc_blocks_opts;
-
-/**
- * Part of a region.
- */
-typedef struct rc_range {
-  /**
-   * The region.
-   */
-  struct rc_region *region;
-  /**
-   * Bytes from its start.
-   */
-  uint64_t offset;
-  /**
-   * How many bytes.
-   */
-  uint64_t len;
-} rc_range;
-
-/**
- * Where one key of a put is fetched to.
- */
-typedef struct rc_fetch {
-  /**
-   * Which key.
-   */
-  uint32_t index;
-  /**
-   * Room for the batch's `len` bytes. With a NULL region they go to a staging buffer.
-   */
-  struct rc_range into;
-} rc_fetch;
-
-/**
- * What you say of one key.
- */
-typedef struct rc_answer {
-  /**
-   * Which key.
-   */
-  uint32_t index;
-  /**
-   * An `RC_KEY_*` value.
-   */
-  uint32_t verdict;
-  /**
-   * For a has that is done, the object's size. For a get from staging, the bytes that you
-   * staged.
-   */
-  uint64_t size;
-  /**
-   * For a get that is done, the object's bytes from the batch's `offset` on, at most `len` of
-   * them. With a NULL region they come from the key's staging buffer.
-   */
-  struct rc_range source;
-} rc_answer;
-
-/**
- * How a layout is divided. Two layouts match if all but their `blocks` are the same.
- */
-typedef struct rc_layout_shape {
-  /**
-   * sizeof(rc_layout_shape).
-   */
-  size_t struct_size;
-  /**
-   * How many blocks there are. Their ids count from 0.
-   */
-  uint32_t blocks;
-  /**
-   * Layers in each; 1 by default, and at most 4,096.
-   */
-  uint32_t layers;
-  /**
-   * Bytes in one layer of one block.
-   */
-  uint64_t layer_bytes;
-  /**
-   * Your own name for what the bytes mean, such as a type and a model.
-   */
-  uint64_t format;
-} rc_layout_shape;
-
-/**
- * A block server's limits. A buffer counts as whole pages, rounded up by at most a quarter.
- */
-typedef struct rc_block_server_opts {
-  /**
-   * sizeof(rc_block_server_opts).
-   */
-  size_t struct_size;
-  /**
-   * For everyone together; 1 GiB by default.
-   */
-  uint64_t max_staging_bytes;
-  /**
-   * For each principal; 256 MiB by default.
-   */
-  uint64_t max_user_staging_bytes;
-} rc_block_server_opts;
-
-/**
- * Who a request is for: any 32 bytes that the gateway derives from its credentials.
- */
-typedef struct rc_principal_id {
-  /**
-   * Compared whole, and never logged.
-   */
-  uint8_t id[32];
-} rc_principal_id;
-
-/**
- * A string with no NUL at its end. It may be (NULL, 0). We copy what we keep.
- */
-typedef struct rc_str_in {
-  /**
-   * The first byte.
-   */
-  const char *ptr;
-  /**
-   * How many bytes.
-   */
-  uint32_t len;
-} rc_str_in;
-
-/**
- * A client's PREPARE.
- */
-typedef struct rc_prepare_req {
-  /**
-   * Who will own the session.
-   */
-  struct rc_principal_id principal;
-  /**
-   * `RC_OP_GET` or `RC_OP_PUT`.
-   */
-  uint8_t op;
-  /**
-   * Up to 2047 bytes, kept as they are for `rc_session_info`.
-   */
-  struct rc_str_in target;
-  /**
-   * Where in the object the range starts. With `size` it must fit an `int64_t`.
-   */
-  uint64_t offset;
-  /**
-   * 1 to 2^31-1 bytes.
-   */
-  uint64_t size;
-  /**
-   * The PSN of the client's first packet.
-   */
-  uint32_t client_psn;
-  /**
-   * The client's secret for this session, which is also the write's immediate.
-   */
-  uint32_t cookie;
-  /**
-   * The client's address. Empty or all zeros means this adapter's own.
-   */
-  struct rc_str_in client_token;
-} rc_prepare_req;
-
-/**
- * The reply to a PREPARE.
- */
-typedef struct rc_prepare_resp {
-  /**
-   * 32 lowercase hex digits and a NUL.
-   */
-  char session_id[33];
-  /**
-   * 32.
-   */
-  uint32_t session_len;
-  /**
-   * The server's queue pair.
-   */
-  uint32_t server_qpn;
-  /**
-   * The PSN of the server's first packet.
-   */
-  uint32_t server_psn;
-  /**
-   * Where a PUT is written; 0 for a GET.
-   */
-  uint64_t staging_addr;
-  /**
-   * The key for that; 0 for a GET.
-   */
-  uint32_t staging_rkey;
-  /**
-   * The server's address, with no NUL.
-   */
-  char reply_token[88];
-  /**
-   * 88.
-   */
-  uint32_t reply_len;
-} rc_prepare_resp;
-
-/**
- * A client's READY.
- */
-typedef struct rc_ready_req {
-  /**
-   * Must own the session.
-   */
-  struct rc_principal_id principal;
-  /**
-   * From the reply to PREPARE.
-   */
-  struct rc_str_in session_id;
-  /**
-   * Must be PREPARE's.
-   */
-  uint32_t cookie;
-  /**
-   * The client's queue pair, whatever its token said.
-   */
-  uint32_t client_qpn;
-  /**
-   * Where a GET is written; 0 takes the token's.
-   */
-  uint64_t client_mr_addr;
-  /**
-   * The key for that; 0 takes the token's.
-   */
-  uint32_t client_mr_rkey;
-} rc_ready_req;
-
-/**
- * The reply to a READY, called FINAL.
- */
-typedef struct rc_ready_resp {
-  /**
-   * The session's size, or 0 if the outcome is BUSY.
-   */
-  uint64_t bytes_transferred;
-  /**
-   * The session's cookie.
-   */
-  uint32_t cookie_echo;
-  /**
-   * `RC_READY_OK` or `RC_READY_BUSY`.
-   */
-  int32_t outcome;
-  /**
-   * As staged, with a NUL.
-   */
-  char etag[128];
-  /**
-   * Its length.
-   */
-  uint32_t etag_len;
-  /**
-   * As staged, with a NUL.
-   */
-  char version_id[128];
-  /**
-   * Its length.
-   */
-  uint32_t version_len;
-} rc_ready_resp;
-
-/**
- * Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
- */
-typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
-
-/**
- * The settings of one end of a link.
- */
-typedef struct rc_link_opts {
-  /**
-   * sizeof(rc_link_opts).
-   */
-  size_t struct_size;
-  /**
-   * `RC_LINK_EXPOSES`, or 0.
-   */
-  uint32_t flags;
-  /**
-   * How long opening may take; 5,000 by default.
-   */
-  uint32_t connect_timeout_ms;
-  /**
-   * How long a silence means that the peer is dead; 10,000 by default, and at least 40.
-   */
-  uint32_t peer_timeout_ms;
-  /**
-   * How long posted work may take to drain after a cancel or a deadline, before the link is
-   * ended; 2,000 by default.
-   */
-  uint32_t grace_ms;
-  /**
-   * Bytes of the peer's messages held for one id; 4 MiB by default, and from 64 KiB to 1 GiB.
-   * All ids share four times as many.
-   */
-  uint32_t message_window;
-  /**
-   * Operations outstanding at once; 65,536 by default.
-   */
-  uint32_t max_operations;
-  /**
-   * For the application at the accepting end to judge. They are not encrypted.
-   */
-  struct rc_bytes credentials;
-  /**
-   * If set, the peer's has, get and put come to the link's queue as `RC_EVENT_BATCH`.
-   */
-  struct rc_block_server *block_server;
-  /**
-   * Who those batches are for.
-   */
-  struct rc_principal_id principal;
-} rc_link_opts;
-
-/**
- * A listener's limits.
- */
-typedef struct rc_listener_opts {
-  /**
-   * sizeof(rc_listener_opts).
-   */
-  size_t struct_size;
-  /**
-   * `RC_LISTENER_NO_SOCKET`, or 0.
-   */
-  uint32_t flags;
-  /**
-   * Applicants that await your answer, and as many connections that await a hello; 128 by
-   * default.
-   */
-  uint32_t max_pending;
-  /**
-   * Links that you accepted and that have not ended; 1,024 by default.
-   */
-  uint32_t max_links;
-  /**
-   * How long a connection may take to say hello and be answered; 5,000 by default.
-   */
-  uint32_t connect_timeout_ms;
-} rc_listener_opts;
-
-/**
- * A piece of a message's data: any host memory, or part of a region.
- */
-typedef struct rc_buffer {
-  /**
-   * The first byte, if `region` is NULL.
-   */
-  void *start;
-  /**
-   * How many bytes.
-   */
-  uint64_t len;
-  /**
-   * The region, if `start` is NULL.
-   */
-  struct rc_region *region;
-  /**
-   * Bytes from the region's start.
-   */
-  uint64_t offset;
-} rc_buffer;
-
-/**
- * A message to send.
- */
-typedef struct rc_outgoing {
-  /**
-   * sizeof(rc_outgoing).
-   */
-  size_t struct_size;
-  /**
-   * Messages with one id arrive in order.
-   */
-  uint16_t id;
-  /**
-   * An `RC_MODE_*` value.
-   */
-  uint8_t mode;
-  /**
-   * If not 0, the operation completes only with the peer's reply.
-   */
-  uint8_t wants_reply;
-  /**
-   * Copied at once. The receiver sees it before the data.
-   */
-  struct rc_bytes header;
-  /**
-   * The list is copied at once, and the bytes are in use until the operation completes.
-   */
-  const struct rc_buffer *data;
-  /**
-   * How many pieces.
-   */
-  size_t data_count;
-  /**
-   * Its deadline, reply included; 0 is 30 s, and `RC_NEVER` is none.
-   */
-  uint64_t timeout_ms;
-} rc_outgoing;
-
-/**
- * What a peer needs to reach an exposed region. Send it by any means.
- */
-typedef struct rc_descriptor {
-  /**
-   * The same on every machine.
-   */
-  uint8_t bytes[34];
-} rc_descriptor;
-
-/**
- * Pieces of your memory, and the one run of the peer's that they are written to or read from.
- */
-typedef struct rc_transfer {
-  /**
-   * In order.
-   */
-  const struct rc_range *local;
-  /**
-   * How many.
-   */
-  size_t local_count;
-  /**
-   * The peer's region.
-   */
-  const struct rc_remote *remote;
-  /**
-   * Where in it the run starts.
-   */
-  uint64_t remote_offset;
-} rc_transfer;
-
-/**
- * What may be added to a batch of reads or writes.
- */
-typedef struct rc_transfer_opts {
-  /**
-   * sizeof(rc_transfer_opts).
-   */
-  size_t struct_size;
-  /**
-   * Its deadline; 0 is 30 s, and `RC_NEVER` is none.
-   */
-  uint64_t timeout_ms;
-  /**
-   * If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
-   */
-  uint32_t notify;
-  /**
-   * Shown in that event.
-   */
-  uint32_t immediate;
-} rc_transfer_opts;
-
-/**
- * A slot in use in a port's GID table.
- */
-typedef struct rc_gid_entry {
-  /**
-   * On RoCE, an IPv6 or IPv4-mapped address.
-   */
-  uint8_t gid[16];
-  /**
-   * Its place in the table.
-   */
-  uint8_t index;
-  /**
-   * An `RC_GID_*` value.
-   */
-  uint8_t kind;
-} rc_gid_entry;
-
-/**
- * One port, with its device's limits.
- */
-typedef struct rc_port_info {
-  /**
-   * sizeof(rc_port_info). In an array, set the first element's.
-   */
-  size_t struct_size;
-  /**
-   * The device's name, with a NUL.
-   */
-  char device[64];
-  /**
-   * From 1.
-   */
-  uint8_t port;
-  /**
-   * An `RC_PORT_*` value.
-   */
-  uint8_t state;
-  /**
-   * An `RC_LINK_LAYER_*` value.
-   */
-  uint8_t link_layer;
-  /**
-   * On InfiniBand; on the software device, its TCP port.
-   */
-  uint16_t lid;
-  /**
-   * The active MTU, in bytes.
-   */
-  uint32_t mtu;
-  /**
-   * -1 if the host does not say.
-   */
-  int32_t numa_node;
-  /**
-   * Bytes in one message, and so in a PUT.
-   */
-  uint32_t max_message_bytes;
-  /**
-   * Bytes in one region.
-   */
-  uint64_t max_region_bytes;
-  /**
-   * Queue pairs.
-   */
-  uint32_t max_qps;
-  /**
-   * Protection domains; each open PUT takes one.
-   */
-  uint32_t max_pds;
-  /**
-   * Registered regions.
-   */
-  uint32_t max_regions;
-  /**
-   * Pieces that one write can gather.
-   */
-  uint32_t max_sges;
-  /**
-   * How many of `gids` are filled.
-   */
-  uint32_t gid_count;
-  /**
-   * In the table's order.
-   */
-  struct rc_gid_entry gids[256];
-} rc_port_info;
-
-/**
- * How a session ended.
- */
-typedef struct rc_session_end {
-  /**
-   * 32 hex digits and a NUL.
-   */
-  char session_id[33];
-  /**
-   * Its owner.
-   */
-  struct rc_principal_id principal;
-  /**
-   * `RC_OP_GET` or `RC_OP_PUT`.
-   */
-  uint8_t op;
-  /**
-   * An `RC_END_*` value.
-   */
-  uint32_t reason;
-  /**
-   * The bytes transferred.
-   */
-  uint64_t bytes;
-} rc_session_end;
-
-/**
- * What is known of an applicant. It lasts until `rc_applicant_destroy`.
- */
-typedef struct rc_applicant_info {
-  /**
-   * Yours, to answer and destroy.
-   */
-  struct rc_applicant *applicant;
-  /**
-   * As the peer gave them.
-   */
-  struct rc_bytes credentials;
-  /**
-   * The "HOST:PORT" that the hello came from, or "" if you carried it.
-   */
-  const char *address;
-  /**
-   * The RDMA address that accepting will connect to.
-   */
-  const char *gid;
-} rc_applicant_info;
-
-/**
- * What the two ends of a link agreed.
- */
-typedef struct rc_link_terms {
-  /**
-   * The smaller of their MTUs.
-   */
-  uint32_t mtu;
-  /**
-   * How many of our reads are outstanding at once: 0 if the peer exposes nothing.
-   */
-  uint32_t read_depth;
-  /**
-   * Transfers are split into work requests of at most this many bytes.
-   */
-  uint32_t max_request;
-  /**
-   * The peer's `message_window`.
-   */
-  uint32_t message_window;
-} rc_link_terms;
-
-/**
- * What is known of a message. It lasts until `rc_message_destroy`.
- */
-typedef struct rc_message_info {
-  /**
-   * Yours, to receive, reply to and destroy.
-   */
-  struct rc_message *message;
-  /**
-   * The tag of its link.
-   */
-  uint64_t link_tag;
-  /**
-   * As its sender gave it.
-   */
-  uint16_t id;
-  /**
-   * 1 if its sender is waiting for a reply.
-   */
-  uint8_t wants_reply;
-  /**
-   * As its sender gave it.
-   */
-  struct rc_bytes header;
-  /**
-   * Bytes of data.
-   */
-  uint64_t len;
-  /**
-   * The data, if it came eagerly, or else NULL. It has no particular alignment.
-   */
-  const void *data;
-} rc_message_info;
-
-/**
- * How an operation ended.
- */
-typedef struct rc_completion {
-  /**
-   * An `RC_OPERATION_*` value.
-   */
-  uint32_t operation;
-  /**
-   * An `RC_WC_*` value. A deadline shows as `RC_WC_RESP_TIMEOUT_ERR`, and any other failure that
-   * the device had no part in as `RC_WC_WR_FLUSH_ERR`.
-   */
-  uint32_t work_status;
-  /**
-   * How many of its bytes, from the first on, are known to have arrived. It is 0 for a fetch or
-   * an answer.
-   */
-  uint64_t len;
-  /**
-   * What was given with a batch of writes that notifies.
-   */
-  uint32_t immediate;
-  /**
-   * The reply to a request that succeeded, or else NULL. Its message is yours to destroy.
-   */
-  const struct rc_message_info *reply;
-} rc_completion;
-
-/**
- * What became of one key.
- */
-typedef struct rc_key_result {
-  /**
-   * An `RC_KEY_*` value.
-   */
-  uint32_t verdict;
-  /**
-   * If it is done: the bytes stored, for a has, and otherwise the bytes moved.
-   */
-  uint64_t size;
-} rc_key_result;
-
-/**
- * How a batch ended. Nothing touches its blocks any more.
- */
-typedef struct rc_blocks_result {
-  /**
-   * An `RC_BLOCKS_*` value.
-   */
-  uint32_t verb;
-  /**
-   * As in `rc_completion`.
-   */
-  uint32_t work_status;
-  /**
-   * One for each key, in order. They are true whatever the event's status.
-   */
-  const struct rc_key_result *keys;
-  /**
-   * How many.
-   */
-  size_t count;
-} rc_blocks_result;
-
-/**
- * What a batch asks. It lasts until `rc_batch_destroy`. The fields after `count` are 0 for a has.
- */
-typedef struct rc_batch_info {
-  /**
-   * Yours, to answer and destroy.
-   */
-  struct rc_batch *batch;
-  /**
-   * An `RC_BLOCKS_*` value.
-   */
-  uint32_t verb;
-  /**
-   * That of its link.
-   */
-  struct rc_principal_id principal;
-  /**
-   * A key's index is its place here.
-   */
-  const struct rc_bytes *keys;
-  /**
-   * How many.
-   */
-  size_t count;
-  /**
-   * Bytes in a whole block of the worker's.
-   */
-  uint64_t block_bytes;
-  /**
-   * Where in each block the layers that move start.
-   */
-  uint64_t offset;
-  /**
-   * How many bytes they have.
-   */
-  uint64_t len;
-  /**
-   * Bytes in one layer.
-   */
-  uint64_t layer_bytes;
-  /**
-   * The `format` of the worker's layout.
-   */
-  uint64_t format;
-} rc_batch_info;
-
-/**
- * The member that an event's kind names.
- */
-typedef union rc_event_detail {
-  /**
-   * NULL unless the status is RC_OK.
-   */
-  const struct rc_prepare_resp *prepared;
-  /**
-   * NULL unless the status is RC_OK.
-   */
-  const struct rc_ready_resp *ready;
-  /**
-   * Never NULL.
-   */
-  const struct rc_session_end *ended;
-  /**
-   * Never NULL.
-   */
-  const struct rc_applicant_info *applicant;
-  /**
-   * Never NULL.
-   */
-  const struct rc_bytes *greeting;
-  /**
-   * Never NULL.
-   */
-  const struct rc_link_terms *opened;
-  /**
-   * Never NULL.
-   */
-  const struct rc_completion *completion;
-  /**
-   * Never NULL.
-   */
-  const struct rc_message_info *message;
-  /**
-   * Never NULL.
-   */
-  const struct rc_blocks_result *blocks;
-  /**
-   * Never NULL.
-   */
-  const struct rc_batch_info *batch;
-} rc_event_detail;
-
-/**
- * Something that has happened. What it points to lasts until the queue's next wait, or if it
- * describes a handle, as long as the handle.
- */
-typedef struct rc_event {
-  /**
-   * An `RC_EVENT_*` value.
-   */
-  uint32_t kind;
-  /**
-   * What the blocking form of the call would have returned.
-   */
-  int status;
-  /**
-   * Yours, as you gave it.
-   */
-  uint64_t tag;
-  /**
-   * What `rc_last_error` would have said, or "".
-   */
-  const char *message;
-  /**
-   * Chosen by `kind`.
-   */
-  union rc_event_detail detail;
-} rc_event;
-
-/**
- * Gives the time in milliseconds, and never goes back. It runs under no lock of ours.
- */
-typedef uint64_t (*rc_clock_fn)(void *ctx);
-
-/**
- * A ring's settings.
- */
-typedef struct rc_ring_opts {
-  /**
-   * `sizeof` this struct.
-   */
-  size_t struct_size;
-  /**
-   * The most records and reservations together; 8 million by default. Memory follows use.
-   */
-  size_t capacity;
-  /**
-   * How long a record lasts; 60 s by default.
-   */
-  uint64_t lifetime_ms;
-  /**
-   * The clock; `CLOCK_MONOTONIC_COARSE` by default.
-   */
-  rc_clock_fn clock;
-  /**
-   * Passed to the clock for as long as the ring lives.
-   */
-  void *clock_ctx;
-} rc_ring_opts;
-
-/**
- * What a ring holds.
- */
-typedef struct rc_ring_counts {
-  /**
-   * `sizeof` this struct.
-   */
-  size_t struct_size;
-  /**
-   * The most that the next two add up to.
-   */
-  size_t capacity;
-  /**
-   * Reservations that are out.
-   */
-  size_t reserved;
-  /**
-   * Records that have not been collected, expired or not.
-   */
-  size_t recorded;
-  /**
-   * When the oldest of them expires, or `RC_NEVER`.
-   */
-  uint64_t next_expiry_ms;
-} rc_ring_counts;
-
-/**
- * A server's device and limits. A limit of 0 refuses everything, unless its comment says otherwise.
- */
+/// A server's device and limits. A limit of 0 refuses everything, unless its comment says otherwise.
 typedef struct rc_device_opts {
-  /**
-   * Picks the device by an IP address, a GID, or a prefix of a GID's first four bytes such as
-   * "fe:80:0:0". May be NULL.
-   */
+  /// Picks the device by an IP address, a GID, or a prefix of a GID's first four bytes such as
+  /// "fe:80:0:0". May be NULL.
   const char *gid_hint;
-  /**
-   * Picks the device by name, or several as the "devices" setting does, and wins over the hint.
-   * "soft" is the software device. With neither, the first device with an active port is taken.
-   * May be NULL.
-   */
+  /// Picks the device by name, or several as the "devices" setting does, and wins over the hint.
+  /// "soft" is the software device. With neither, the first device with an active port is taken.
+  /// May be NULL.
   const char *dev_name;
-  /**
-   * For a device that is named with no port. 0 means 1.
-   */
+  /// For a device that is named with no port. 0 means 1.
   uint8_t port;
-  /**
-   * 0 chooses a GID to suit each peer.
-   */
+  /// 0 chooses a GID to suit each peer.
   int gid_index;
-  /**
-   * Sessions in all.
-   */
+  /// Sessions in all.
   uint32_t max_sessions;
-  /**
-   * Sessions for each principal.
-   */
+  /// Sessions for each principal.
   uint32_t max_user_sessions;
-  /**
-   * Staged bytes in all. Pooled buffers keep to this too.
-   */
+  /// Staged bytes in all. Pooled buffers keep to this too.
   uint64_t max_staging_bytes;
-  /**
-   * Staged bytes for each principal.
-   */
+  /// Staged bytes for each principal.
   uint64_t max_user_staging_bytes;
-  /**
-   * Queue pairs in all; a session takes one.
-   */
+  /// Queue pairs in all; a session takes one.
   uint32_t max_qps;
-  /**
-   * Queue pairs for each principal; 0 means no limit.
-   */
+  /// Queue pairs for each principal; 0 means no limit.
   uint32_t max_user_qps;
-  /**
-   * Time from PREPARE to READY; 0 means no timer.
-   */
+  /// Time from PREPARE to READY. Here 0 means no timer.
   uint64_t t_prep_ms;
-  /**
-   * Time for the transfer.
-   */
+  /// Time for the transfer. Here 0 is no time at all: every transfer fails.
   uint64_t t_exec_ms;
-  /**
-   * Transfers at once; 0 means 64.
-   */
+  /// Transfers at once; 0 means 64.
   uint32_t max_ready_slots;
-  /**
-   * Slots for `rc_try_acquire_stage`; 0 means 32.
-   */
+  /// Slots for `rc_try_acquire_stage`; 0 means 32.
   uint32_t max_stage_slots;
 } rc_device_opts;
 
-/**
- * Learns of a session's end, with an `RC_READY_*` outcome and the bytes transferred.
- */
-typedef void (*rc_terminal_fn)(void *ctx, const char *id, int outcome, uint64_t bytes);
+/// Fills `opts` with versitygw's limits and timers, and no choice of device.
+int rc_device_opts_init(struct rc_device_opts *opts);
 
-/**
- * One principal's limits, in place of the server's `max_user_*` options and with their meanings.
- */
-typedef struct rc_principal_limits {
-  /**
-   * sizeof(rc_principal_limits).
-   */
-  size_t struct_size;
-  /**
-   * 0 refuses everything.
-   */
-  uint32_t max_sessions;
-  /**
-   * 0 means no limit.
-   */
-  uint32_t max_qps;
-  /**
-   * 0 refuses whatever is staged.
-   */
-  uint64_t max_staging_bytes;
-} rc_principal_limits;
+/// The gateway's end: sessions, their buffers and their transfers.
+typedef struct rc_server rc_server;
 
-/**
- * What a gateway may add to a PREPARE.
- */
-typedef struct rc_prepare_opts {
-  /**
-   * sizeof(rc_prepare_opts).
-   */
-  size_t struct_size;
-  /**
-   * Comes back in the session's events and in `rc_session_info_ex`.
-   */
-  uint64_t tag;
-  /**
-   * Where the session's end is reported. May be NULL, except for `rc_prepare_start`.
-   */
-  struct rc_queue *queue;
-  /**
-   * Time to READY; 0 takes the server's, and UINT64_MAX means no timer.
-   */
-  uint64_t t_prep_ms;
-  /**
-   * Time for the transfer; 0 takes the server's.
-   */
-  uint64_t t_exec_ms;
-  /**
-   * Serves a GET from these ranges, in order, with no staging. Their lengths must add up to its
-   * size. Leave their bytes alone until the end event, for which a queue is needed. One write
-   * gathers up to 16; more need the split_gets setting.
-   */
-  const struct rc_range *source;
-  /**
-   * How many.
-   */
-  size_t source_count;
-  /**
-   * For FINAL, when there is a source.
-   */
-  struct rc_str_in etag;
-  /**
-   * Likewise.
-   */
-  struct rc_str_in version_id;
-} rc_prepare_opts;
+/// Opens a device and makes a server on it. `RCGATE_*` variables set what `opts` leaves open.
+/// With no verbs library, no device or no match it gives RC_E_INTERNAL, and also prints why, since
+/// no log sink can have been set yet.
+int rc_server_init(const struct rc_device_opts *opts, struct rc_server **out);
 
-/**
- * Names a lease or a view until it is handed back. Both halves are opaque.
- */
+/// Ends every session, stops its transfer, and waits for calls under way and for every lease,
+/// view and successful READY to be finished. Those finishing calls may be made meanwhile, and
+/// the log says which are missing. Results that still wait in a queue are not waited for: they
+/// arrive as RC_E_STALE.
+void rc_server_destroy(struct rc_server *server);
+
+/// Who a request is for: any 32 bytes that the gateway derives from its credentials.
+typedef struct rc_principal_id {
+  /// Compared whole, and never logged.
+  uint8_t id[32];
+} rc_principal_id;
+
+/// A string with no NUL at its end. It may be (NULL, 0). We copy what we keep.
+typedef struct rc_str_in {
+  /// The first byte.
+  const char *ptr;
+  /// The string's length in bytes.
+  uint32_t len;
+} rc_str_in;
+
+/// A client's PREPARE.
+typedef struct rc_prepare_req {
+  /// Who will own the session.
+  struct rc_principal_id principal;
+  /// `RC_OP_GET` or `RC_OP_PUT`.
+  uint8_t op;
+  /// Up to 2047 bytes, kept as they are for `rc_session_info`.
+  struct rc_str_in target;
+  /// Where in the object the range starts. With `size` it must fit an `int64_t`.
+  uint64_t offset;
+  /// 1 to 2^31-1 bytes.
+  uint64_t size;
+  /// The PSN of the client's first packet.
+  uint32_t client_psn;
+  /// The client's secret for this session, which is also the write's immediate.
+  uint32_t cookie;
+  /// The client's address. Empty or all zeros means this adapter's own.
+  struct rc_str_in client_token;
+} rc_prepare_req;
+
+/// The reply to a PREPARE.
+typedef struct rc_prepare_resp {
+  /// The session's id: 32 lowercase hex digits and a NUL.
+  char session_id[33];
+  /// The length of `session_id`: 32.
+  uint32_t session_len;
+  /// The server's queue pair.
+  uint32_t server_qpn;
+  /// The PSN of the server's first packet.
+  uint32_t server_psn;
+  /// Where a PUT is written; 0 for a GET.
+  uint64_t staging_addr;
+  /// The rkey for `staging_addr`; 0 for a GET.
+  uint32_t staging_rkey;
+  /// The server's address, with no NUL.
+  char reply_token[88];
+  /// The length of `reply_token`: 88.
+  uint32_t reply_len;
+} rc_prepare_resp;
+
+/// Makes a session and starts its prepare timer. Refusals, in order: RC_E_ARG for a bad op, size,
+/// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG for
+/// the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the client.
+/// For a PUT it can block for a second while the client's address is resolved.
+///
+/// RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
+int rc_prepare(struct rc_server *server,
+               const struct rc_prepare_req *req,
+               struct rc_prepare_resp *resp);
+
+/// Names a lease or a view until it is handed back. Both halves are opaque.
 typedef struct rc_handle {
-  /**
-   * One half.
-   */
+  /// Opaque.
   uint64_t session_epoch;
-  /**
-   * The other, which is never 0.
-   */
+  /// Opaque, and never 0.
   uint64_t nonce;
 } rc_handle;
 
-/**
- * A session's buffer, lent to the gateway to fill.
- */
+/// A session's buffer, lent to the gateway to fill.
 typedef struct rc_staging_lease {
-  /**
-   * Valid until `rc_finish_staging`.
-   */
+  /// The buffer, valid until `rc_finish_staging`.
   uint8_t *buf;
-  /**
-   * The session's size.
-   */
+  /// The session's size.
   size_t capacity;
-  /**
-   * All that `rc_finish_staging` reads.
-   */
+  /// The only field that `rc_finish_staging` reads.
   struct rc_handle handle;
 } rc_staging_lease;
 
-/**
- * A completed PUT's bytes, which the client can no longer change.
- */
-typedef struct rc_put_view {
-  /**
-   * All that `rc_finish_put` reads.
-   */
-  struct rc_handle handle;
-  /**
-   * Valid until `rc_finish_put`.
-   */
-  const uint8_t *buf;
-  /**
-   * The session's size.
-   */
-  size_t len;
-} rc_put_view;
+/// Lends a session's buffer to be filled, once. It holds zeros or the same principal's bytes. The
+/// lease pins the session until `rc_finish_staging`. Refusals: RC_E_NO_SESSION; RC_E_STALE past
+/// Prepared; RC_E_DOUBLE.
+int rc_borrow_staging(struct rc_server *server,
+                      struct rc_str_in session_id,
+                      struct rc_staging_lease *lease);
 
-/**
- * What a session is for.
- */
+/// Hands a lease back; RC_E_STALE if it is unknown or spent. The session ends if `ok` is 0
+/// (RC_OK), `written` is not its size (RC_E_SHORT) or a string is over 127 bytes (RC_E_TRUNC).
+int rc_finish_staging(struct rc_server *server,
+                      struct rc_staging_lease lease,
+                      int ok,
+                      size_t written,
+                      struct rc_str_in etag,
+                      struct rc_str_in version_id);
+
+/// Allows READY, or ends the session if `committed` is 0. Refusals: RC_E_NO_SESSION; RC_E_STALE
+/// past Prepared; RC_E_STATE for a GET that is not staged.
+int rc_finish_prepare(struct rc_server *server, struct rc_str_in session_id, int committed);
+
+/// What a session is for.
 typedef struct rc_session_info_resp {
-  /**
-   * PREPARE's, byte for byte, with a NUL.
-   */
+  /// PREPARE's target, byte for byte, with a NUL.
   char target[2048];
-  /**
-   * Its length.
-   */
+  /// The length of `target`.
   uint32_t target_len;
-  /**
-   * `RC_OP_GET` or `RC_OP_PUT`.
-   */
+  /// `RC_OP_GET` or `RC_OP_PUT`.
   uint8_t op;
 } rc_session_info_resp;
 
-/**
- * All that PREPARE said of a session.
- */
-typedef struct rc_session_details {
-  /**
-   * sizeof(rc_session_details).
-   */
-  size_t struct_size;
-  /**
-   * The op and the target.
-   */
-  struct rc_session_info_resp info;
-  /**
-   * Where in the object its bytes start.
-   */
-  uint64_t offset;
-  /**
-   * How many there are.
-   */
-  uint64_t size;
-  /**
-   * From `rc_prepare_opts`.
-   */
-  uint64_t tag;
-} rc_session_details;
+/// A session's op and target. Refusals: RC_E_NO_SESSION; RC_E_SESSION if it is not `who`'s.
+int rc_session_info(struct rc_server *server,
+                    struct rc_str_in session_id,
+                    struct rc_principal_id who,
+                    struct rc_session_info_resp *out);
 
-/**
- * One session, for an operator's listing.
- */
+/// A client's READY.
+typedef struct rc_ready_req {
+  /// Who is asking, which must be the session's owner.
+  struct rc_principal_id principal;
+  /// The id in the reply to PREPARE.
+  struct rc_str_in session_id;
+  /// The cookie, which must be the one in PREPARE.
+  uint32_t cookie;
+  /// The client's queue pair, whatever its token said.
+  uint32_t client_qpn;
+  /// Where a GET is written; 0 takes the token's.
+  uint64_t client_mr_addr;
+  /// The rkey for `client_mr_addr`; 0 takes the token's.
+  uint32_t client_mr_rkey;
+} rc_ready_req;
+
+/// The reply to a READY, called FINAL.
+typedef struct rc_ready_resp {
+  /// The session's size, or 0 if the outcome is BUSY.
+  uint64_t bytes_transferred;
+  /// The session's cookie.
+  uint32_t cookie_echo;
+  /// `RC_READY_OK` or `RC_READY_BUSY`.
+  int32_t outcome;
+  /// The etag that was staged, with a NUL.
+  char etag[128];
+  /// The length of `etag`.
+  uint32_t etag_len;
+  /// The version id that was staged, with a NUL.
+  char version_id[128];
+  /// The length of `version_id`.
+  uint32_t version_len;
+} rc_ready_resp;
+
+/// Moves a session's bytes, and blocks until they have arrived. The session is then pinned until
+/// `rc_finish_final` or `rc_finish_put`. RC_OK with RC_READY_BUSY leaves it prepared, for another
+/// READY. RC_E_WIRE, or RC_E_STALE after a cancel, means that the transfer failed and the library
+/// has ended the session.
+///
+/// Refusals, which leave the session as it was: RC_E_LIMIT for no slot; RC_E_NO_SESSION;
+/// RC_E_SESSION for another owner; RC_E_STATE if it is not committed or has had its READY;
+/// RC_E_STALE if it is ending or late; RC_E_SESSION for the cookie; RC_E_ARG for the QP number.
+int rc_ready_transfer(struct rc_server *server,
+                      const struct rc_ready_req *req,
+                      struct rc_ready_resp *resp);
+
+/// Drops READY's pin and ends the session. A transfer that is still running is stopped first.
+int rc_finish_final(struct rc_server *server, struct rc_str_in session_id);
+
+/// A completed PUT's bytes, which the client can no longer change.
+typedef struct rc_put_view {
+  /// The only field that `rc_finish_put` reads.
+  struct rc_handle handle;
+  /// The bytes, valid until `rc_finish_put`.
+  const uint8_t *buf;
+  /// The session's size.
+  size_t len;
+} rc_put_view;
+
+/// Lends a completed PUT's bytes, once. READY's pin passes to the view. Refusals: RC_E_NO_SESSION;
+/// RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE; RC_E_STALE if it was cancelled. After a
+/// refusal, call `rc_finish_final`.
+int rc_get_put_data(struct rc_server *server,
+                    struct rc_str_in session_id,
+                    struct rc_put_view *view);
+
+/// Hands a view back and ends its session; RC_E_STALE if it is unknown or spent. `committed` says
+/// whether the object was stored. The strings are not read, since the gateway sends FINAL itself.
+int rc_finish_put(struct rc_server *server,
+                  struct rc_put_view view,
+                  int committed,
+                  struct rc_str_in etag,
+                  struct rc_str_in version_id);
+
+/// Ends a session and stops its transfer. Refusals: RC_E_NO_SESSION; RC_E_SESSION if it is not
+/// `who`'s.
+int rc_cancel(struct rc_server *server, struct rc_str_in session_id, struct rc_principal_id who);
+
+/// Ends every session. New ones are still accepted.
+void rc_cancel_all(struct rc_server *server);
+
+/// Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
+typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
+
+/// Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. With
+/// NULL they go where its device's do. `ctx` must last until the server is destroyed.
+void rc_server_set_log_sink(struct rc_server *server, rc_log_fn sink, void *ctx);
+
+/// Learns of a session's end, with an `RC_READY_*` outcome and the bytes transferred.
+typedef void (*rc_terminal_fn)(void *ctx, const char *id, int outcome, uint64_t bytes);
+
+/// Has `notify` called exactly once for each session, when it has ended and its quota is back.
+/// The outcome is that of the session's last READY, or 0 if it had none or was cancelled during it.
+/// So only the count of bytes tells whether they arrived. `ctx` must last until the server is destroyed.
+void rc_server_set_terminal_notify(struct rc_server *server,
+                                   rc_terminal_fn notify,
+                                   void *ctx);
+
+/// One session, for an operator's listing.
 typedef struct rc_session_snapshot {
-  /**
-   * 32 hex digits and a NUL.
-   */
+  /// 32 hex digits and a NUL.
   char session_id[33];
-  /**
-   * "GET" or "PUT".
-   */
+  /// "GET" or "PUT".
   char op[4];
-  /**
-   * PREPARE's, byte for byte, with a NUL.
-   */
+  /// PREPARE's target, byte for byte, with a NUL.
   char target[2048];
-  /**
-   * Its length.
-   */
+  /// The length of `target`.
   uint32_t target_len;
-  /**
-   * 0 prepared, 1 publishing, 2 transferring, 3 completing or 4 reaping, perhaps with
-   * `RC_SNAPSHOT_REAP_PENDING`.
-   */
+  /// 0 prepared, 1 publishing, 2 transferring, 3 completing or 4 reaping, perhaps with
+  /// `RC_SNAPSHOT_REAP_PENDING`.
   uint8_t state;
-  /**
-   * Time since PREPARE.
-   */
+  /// Time since PREPARE.
   uint64_t age_ms;
-  /**
-   * The staging quota that it holds.
-   */
+  /// The staging quota that it holds.
   uint64_t staging_bytes;
 } rc_session_snapshot;
 
-/**
- * Takes one session's record, which lasts until it returns.
- */
+/// Takes one session's record, which lasts until it returns.
 typedef void (*rc_snapshot_cb)(const struct rc_session_snapshot *record, void *ctx);
 
-/**
- * How often each limit has given RC_E_LIMIT.
- */
+/// Calls `each` once for each session, on this thread, before it returns.
+int rc_server_sessions_snapshot(struct rc_server *server, rc_snapshot_cb each, void *ctx);
+
+/// Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
+int rc_try_acquire_ready(struct rc_server *server);
+
+/// Returns a slot from `rc_try_acquire_ready`. A surplus release is ignored.
+void rc_release_ready(struct rc_server *server);
+
+/// Takes one of the slots with which a gateway limits its own staging, or gives RC_E_LIMIT.
+int rc_try_acquire_stage(struct rc_server *server);
+
+/// Returns a slot from `rc_try_acquire_stage`. A surplus release is ignored.
+void rc_release_stage(struct rc_server *server);
+
+// ==== 3. rc_config and rc_device: settings and ports =============================================
+
+/// Settings for `rc_device_create`.
+typedef struct rc_config rc_config;
+
+/// Makes a config with the default settings, as changed by any `RCGATE_*` variables. One with a bad
+/// value gives RC_E_ARG.
+int rc_config_create(struct rc_config **out);
+
+/// Changes one setting, such as "devices" to "mlx5_0, mlx5_1"; docs/settings.md lists them. An
+/// unknown name or a value out of range gives RC_E_ARG and changes nothing.
+int rc_config_set(struct rc_config *config, const char *name, const char *value);
+
+/// Frees a config. Devices made from it have their own copy.
+void rc_config_destroy(struct rc_config *config);
+
+/// One or more RDMA ports, or the software device, with the threads and pools that servers,
+/// clients and links on it share.
+typedef struct rc_device rc_device;
+
+/// Opens the ports that `config` names. NULL is the same as a new config. With no "devices"
+/// setting it takes the first device with an active port.
+int rc_device_create(const struct rc_config *config, struct rc_device **out);
+
+/// Sends the device's log lines to `sink`, or to standard error if it is NULL. `ctx` must last
+/// until the device and everything made from it are destroyed.
+int rc_device_set_log_sink(struct rc_device *device, rc_log_fn sink, void *ctx);
+
+/// Gives up the handle. The ports close when everything made from it has been destroyed too.
+void rc_device_destroy(struct rc_device *device);
+
+/// The port has no link.
+#define RC_PORT_DOWN 0
+/// The port has a link, but no subnet manager has brought it up.
+#define RC_PORT_WAITING 1
+/// The port carries traffic.
+#define RC_PORT_ACTIVE 2
+
+/// Peers are addressed by LID.
+#define RC_LINK_LAYER_INFINIBAND 0
+/// Peers are addressed by GID.
+#define RC_LINK_LAYER_ETHERNET 1
+
+/// Native InfiniBand.
+#define RC_GID_INFINIBAND 0
+/// RoCE v1.
+#define RC_GID_ROCE_V1 1
+/// RoCE v2.
+#define RC_GID_ROCE_V2 2
+
+/// A slot in use in a port's GID table.
+typedef struct rc_gid_entry {
+  /// On RoCE, an IPv6 or IPv4-mapped address.
+  uint8_t gid[16];
+  /// The GID's place in the port's table.
+  uint8_t index;
+  /// An `RC_GID_*` value.
+  uint8_t kind;
+} rc_gid_entry;
+
+/// One port, with its device's limits.
+typedef struct rc_port_info {
+  /// sizeof(rc_port_info). In an array, set the first element's.
+  size_t struct_size;
+  /// The device's name, with a NUL.
+  char device[64];
+  /// The port's number, from 1.
+  uint8_t port;
+  /// An `RC_PORT_*` value.
+  uint8_t state;
+  /// An `RC_LINK_LAYER_*` value.
+  uint8_t link_layer;
+  /// On InfiniBand; on the software device, its TCP port.
+  uint16_t lid;
+  /// The active MTU, in bytes.
+  uint32_t mtu;
+  /// -1 if the host does not say.
+  int32_t numa_node;
+  /// Bytes in one message, and so in a PUT.
+  uint32_t max_message_bytes;
+  /// Bytes in one region.
+  uint64_t max_region_bytes;
+  /// Queue pairs.
+  uint32_t max_qps;
+  /// Protection domains; each open PUT takes one.
+  uint32_t max_pds;
+  /// Registered regions.
+  uint32_t max_regions;
+  /// Pieces that one write can gather.
+  uint32_t max_sges;
+  /// How many of `gids` are filled.
+  uint32_t gid_count;
+  /// In the table's order.
+  struct rc_gid_entry gids[256];
+} rc_port_info;
+
+/// Describes the host's RDMA ports, and gives the number of them all. A short array is no error:
+/// the first `capacity` are written. Set the first element's struct_size. With no verbs library or
+/// no device it gives RC_E_INTERNAL. The software device is not listed.
+int rc_device_list(struct rc_port_info *ports, size_t capacity, size_t *count);
+
+/// Describes the ports that `device` uses, and gives the number of them all. A short array is no
+/// error: the first `capacity` are written. Set the first element's struct_size. The ports of a
+/// device that is lost are left out until it is back.
+int rc_device_info(struct rc_device *device,
+                   struct rc_port_info *ports,
+                   size_t capacity,
+                   size_t *count);
+
+// ==== 4. rc_region: your memory ==================================================================
+
+/// Nothing will be written to the memory, so it may be a read-only mapping. Before Linux 6.2 such
+/// a mapping must be MAP_PRIVATE, and the kernel copies its pages when it pins them.
+#define RC_REGION_READ_ONLY 1
+
+/// Memory of yours that transfers can use with no copy. No peer can reach it unless a client or a
+/// link exposes it.
+typedef struct rc_region rc_region;
+
+/// Part of a region.
+typedef struct rc_range {
+  /// The region.
+  struct rc_region *region;
+  /// Bytes from its start.
+  uint64_t offset;
+  /// The range's length in bytes.
+  uint64_t len;
+} rc_range;
+
+/// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
+/// and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
+/// every page, so do it once, and not on an event loop.
+int rc_region_create(struct rc_device *device,
+                     void *start,
+                     size_t len,
+                     uint32_t flags,
+                     struct rc_region **out);
+
+/// As `rc_region_create`, for `len` bytes at `offset` in a dma-buf, such as GPU memory. The region
+/// keeps its own copy of `fd`.
+int rc_region_create_dmabuf(struct rc_device *device,
+                            int fd,
+                            uint64_t offset,
+                            size_t len,
+                            uint32_t flags,
+                            struct rc_region **out);
+
+/// Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
+/// session, client, link or operation uses it. After any failure the handle is still yours.
+int rc_region_destroy(struct rc_region *region);
+
+// ==== 5. rc_queue: events ========================================================================
+
+/// The result of `rc_prepare_start`, in `detail.prepared`.
+#define RC_EVENT_PREPARED 1
+/// The result of `rc_ready_start`, in `detail.ready`.
+#define RC_EVENT_READY 2
+/// A session has ended and its source ranges are free, in `detail.ended`.
+#define RC_EVENT_SESSION_ENDED 3
+/// A peer asks a listener for a link, in `detail.applicant`. The applicant is yours to destroy.
+#define RC_EVENT_APPLICANT 4
+/// Bytes for you to carry to the peer, in `detail.greeting`.
+#define RC_EVENT_GREETING 5
+/// A link is ready for work, in `detail.opened`.
+#define RC_EVENT_LINK_OPENED 6
+/// A link has ended, with RC_OK if gracefully. Its operations have completed, and it holds none of
+/// your memory.
+#define RC_EVENT_LINK_CLOSED 7
+/// An operation has ended and its memory is free, in `detail.completion`.
+#define RC_EVENT_COMPLETED 8
+/// A link's peer says that a batch of its writes has landed, in `detail.completion`.
+#define RC_EVENT_LANDED 9
+/// A message has come, in `detail.message`. The message is yours to destroy.
+#define RC_EVENT_MESSAGE 10
+/// A has, a get or a put has ended, in `detail.blocks`.
+#define RC_EVENT_BLOCKS_DONE 11
+/// A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
+#define RC_EVENT_BATCH 12
+
+/// The bytes arrived and the gateway finished the session.
+#define RC_END_DONE 0
+/// The session was cancelled, or the gateway gave it up.
+#define RC_END_CANCELLED 1
+/// No READY came in time.
+#define RC_END_EXPIRED 2
+/// The server was drained or destroyed.
+#define RC_END_SHUT_DOWN 3
+/// The transfer ran out of time.
+#define RC_END_TIMED_OUT 4
+/// The client's write had the wrong cookie or length.
+#define RC_END_VERIFY_FAILED 5
+/// A verb or a completion failed.
+#define RC_END_WIRE_FAILED 6
+
+/// How a session ended.
+typedef struct rc_session_end {
+  /// 32 hex digits and a NUL.
+  char session_id[33];
+  /// The session's owner.
+  struct rc_principal_id principal;
+  /// `RC_OP_GET` or `RC_OP_PUT`.
+  uint8_t op;
+  /// An `RC_END_*` value.
+  uint32_t reason;
+  /// The bytes transferred.
+  uint64_t bytes;
+} rc_session_end;
+
+/// The member that an event's kind names.
+typedef union rc_event_detail {
+  /// For RC_EVENT_PREPARED; NULL unless the status is RC_OK.
+  const struct rc_prepare_resp *prepared;
+  /// For RC_EVENT_READY; NULL unless the status is RC_OK.
+  const struct rc_ready_resp *ready;
+  /// For RC_EVENT_SESSION_ENDED; never NULL.
+  const struct rc_session_end *ended;
+  /// For RC_EVENT_APPLICANT; never NULL.
+  const struct rc_applicant_info *applicant;
+  /// For RC_EVENT_GREETING; never NULL.
+  const struct rc_bytes *greeting;
+  /// For RC_EVENT_LINK_OPENED; never NULL.
+  const struct rc_link_terms *opened;
+  /// For RC_EVENT_COMPLETED and RC_EVENT_LANDED; never NULL.
+  const struct rc_completion *completion;
+  /// For RC_EVENT_MESSAGE; never NULL.
+  const struct rc_message_info *message;
+  /// For RC_EVENT_BLOCKS_DONE; never NULL.
+  const struct rc_blocks_result *blocks;
+  /// For RC_EVENT_BATCH; never NULL.
+  const struct rc_batch_info *batch;
+} rc_event_detail;
+
+/// Something that has happened. What it points to lasts until the queue's next wait, or if it
+/// describes a handle, as long as the handle.
+typedef struct rc_event {
+  /// An `RC_EVENT_*` value.
+  uint32_t kind;
+  /// What the blocking form of the call would have returned.
+  int status;
+  /// Yours, as you gave it.
+  uint64_t tag;
+  /// What `rc_last_error` would have said, or "".
+  const char *message;
+  /// Chosen by `kind`.
+  union rc_event_detail detail;
+} rc_event;
+
+/// Tagged events behind one file descriptor. Give each event loop its own.
+typedef struct rc_queue rc_queue;
+
+/// Makes an empty queue. It can serve any number of devices.
+int rc_queue_create(struct rc_queue **out);
+
+/// A descriptor that is readable while events wait. Watch it, but do not read or close it.
+int rc_queue_fd(struct rc_queue *queue, int *fd);
+
+/// Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
+/// a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
+///
+/// While it waits, it drives the queue's busy links itself, and sleeps once spin_us has passed with
+/// no completion. That is fastest if `rc_queue_fd` has never been called.
+///
+/// What the events point to lasts until the next wait, so only one thread at a time may wait;
+/// another gets RC_E_STATE.
+int rc_queue_wait(struct rc_queue *queue,
+                  int timeout_ms,
+                  struct rc_event *events,
+                  size_t capacity,
+                  size_t *count);
+
+/// Frees a queue. Operations that were started with it go on, and their events are dropped. A
+/// dropped event lets go of what it held: the session of a PREPARE or a READY is cancelled.
+void rc_queue_destroy(struct rc_queue *queue);
+
+// ==== 6. rc_server: shared devices, event loops and GETs from a region ===========================
+
+/// Makes a server on a device that is open already. Only the limits and timers in `opts` are read.
+int rc_server_create(struct rc_device *device,
+                     const struct rc_device_opts *opts,
+                     struct rc_server **out);
+
+/// The most ranges that a GET's source can have.
+#define RC_MAX_SOURCE_RANGES 65536
+
+/// What a gateway may add to a PREPARE.
+typedef struct rc_prepare_opts {
+  /// sizeof(rc_prepare_opts).
+  size_t struct_size;
+  /// Comes back in the session's events and in `rc_session_info_ex`.
+  uint64_t tag;
+  /// Where the session's end is reported. May be NULL, except for `rc_prepare_start`.
+  struct rc_queue *queue;
+  /// Time to READY; 0 takes the server's, and UINT64_MAX means no timer.
+  uint64_t t_prep_ms;
+  /// Time for the transfer; 0 takes the server's.
+  uint64_t t_exec_ms;
+  /// Serves a GET from these ranges, in order, with no staging. Their lengths must add up to its
+  /// size. Leave their bytes alone until the end event, for which a queue is needed. One write
+  /// gathers up to 16; more need the split_gets setting.
+  const struct rc_range *source;
+  /// The number of ranges in `source`.
+  size_t source_count;
+  /// FINAL's etag, when there is a source.
+  struct rc_str_in etag;
+  /// FINAL's version id, when there is a source.
+  struct rc_str_in version_id;
+} rc_prepare_opts;
+
+/// `rc_prepare` with options, which may be NULL.
+int rc_prepare_ex(struct rc_server *server,
+                  const struct rc_prepare_req *req,
+                  const struct rc_prepare_opts *opts,
+                  struct rc_prepare_resp *resp);
+
+/// `rc_prepare_ex` for an event loop: it never blocks. A refusal is returned at once, with no
+/// event. After RC_OK, one RC_EVENT_PREPARED arrives on `opts->queue`, and if its status is RC_OK,
+/// one RC_EVENT_SESSION_ENDED follows in time. If it is not, any source is free again.
+int rc_prepare_start(struct rc_server *server,
+                     const struct rc_prepare_req *req,
+                     const struct rc_prepare_opts *opts);
+
+/// `rc_ready_transfer` for an event loop: it never blocks. A refusal is returned at once, with no
+/// event. After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
+int rc_ready_start(struct rc_server *server,
+                   const struct rc_ready_req *req,
+                   struct rc_queue *queue,
+                   uint64_t tag);
+
+/// All that PREPARE said of a session.
+typedef struct rc_session_details {
+  /// sizeof(rc_session_details).
+  size_t struct_size;
+  /// The op and the target.
+  struct rc_session_info_resp info;
+  /// Where in the object the session's bytes start.
+  uint64_t offset;
+  /// The session's size in bytes.
+  uint64_t size;
+  /// The tag in `rc_prepare_opts`.
+  uint64_t tag;
+} rc_session_details;
+
+/// `rc_session_info` with the size, offset and tag.
+int rc_session_info_ex(struct rc_server *server,
+                       struct rc_str_in session_id,
+                       struct rc_principal_id who,
+                       struct rc_session_details *out);
+
+/// The CRC-64/NVME of a session's bytes, computed on this thread. RC_E_STATE until a GET is staged
+/// or a PUT has arrived.
+int rc_session_checksum(struct rc_server *server, struct rc_str_in session_id, uint64_t *out);
+
+/// The CRC-64/NVME of two parts end to end, from each part's.
+int rc_checksum_combine(uint64_t first, uint64_t second, uint64_t second_len, uint64_t *out);
+
+// ==== 7. rc_server: limits, draining and statistics ==============================================
+
+/// One principal's limits, in place of the server's `max_user_*` options and with their meanings.
+typedef struct rc_principal_limits {
+  /// sizeof(rc_principal_limits).
+  size_t struct_size;
+  /// Sessions at once; 0 refuses everything.
+  uint32_t max_sessions;
+  /// Queue pairs at once; 0 means no limit.
+  uint32_t max_qps;
+  /// Staged bytes at once; 0 refuses whatever is staged.
+  uint64_t max_staging_bytes;
+} rc_principal_limits;
+
+/// Ends every session of `who`'s. `cancelled`, which may be NULL, gets their number.
+int rc_cancel_principal(struct rc_server *server, struct rc_principal_id who, uint32_t *cancelled);
+
+/// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
+/// has already go on.
+int rc_server_set_limits(struct rc_server *server,
+                         struct rc_principal_id who,
+                         const struct rc_principal_limits *limits);
+
+/// The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
+/// they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
+int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
+
+/// With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
+int rc_server_set_accepting(struct rc_server *server, int accepting);
+
+/// Stops accepting, and blocks for up to `timeout_ms` (0 does not wait; UINT64_MAX waits for ever)
+/// while sessions end by themselves. Then it ends the rest; `cancelled`, which may be NULL, gets
+/// their number. An event loop instead calls `rc_server_set_accepting`, and this with a timeout of
+/// 0 when its own deadline comes.
+int rc_server_drain(struct rc_server *server, uint64_t timeout_ms, uint32_t *cancelled);
+
+/// A buffer of this size always holds `rc_server_metrics`'s text.
+#define RC_METRICS_BYTES 32768
+
+/// Times by powers of two. Where the kernel's clock source is slow to read (hpet or acpi_pm), only
+/// one session in 16 is timed.
+typedef struct rc_histogram {
+  /// Bucket n counts times of up to 2^n microseconds that are in no earlier one. The last has no
+  /// upper bound.
+  uint64_t buckets[28];
+  /// All the times together.
+  uint64_t total_ns;
+} rc_histogram;
+
+/// How often each limit has given RC_E_LIMIT.
 typedef struct rc_refusals {
   uint64_t max_sessions;
   uint64_t max_qps;
@@ -1849,440 +856,1095 @@ typedef struct rc_refusals {
   uint64_t draining;
 } rc_refusals;
 
-/**
- * Times by powers of two. Where the kernel's clock source is slow to read (hpet or acpi_pm), only
- * one session in 16 is timed.
- */
-typedef struct rc_histogram {
-  /**
-   * Bucket n counts times of up to 2^n microseconds that are in no earlier one. The last has no
-   * upper bound.
-   */
-  uint64_t buckets[28];
-  /**
-   * All the times together.
-   */
-  uint64_t total_ns;
-} rc_histogram;
-
-/**
- * A server's counts. Those of queue pairs, the ring and poison are its whole device's.
- */
+/// A server's counts. Those of queue pairs, the ring and poison are its whole device's.
 typedef struct rc_stats {
-  /**
-   * sizeof(rc_stats).
-   */
+  /// sizeof(rc_stats).
   size_t struct_size;
-  /**
-   * Sessions now, by a snapshot's state. One that has ended but is pinned counts as reaping.
-   */
+  /// Sessions now, by a snapshot's state. One that has ended but is pinned counts as reaping.
   uint64_t sessions[5];
-  /**
-   * Sessions so far, by `RC_END_*` up to RC_END_WIRE_FAILED. Any later reason has a field of its
-   * own at the end of the struct, so that the fields between never move.
-   */
+  /// Sessions so far, by `RC_END_*` up to RC_END_WIRE_FAILED. Any later reason has a field of its
+  /// own at the end of the struct, so that the fields between never move.
   uint64_t ended[7];
-  /**
-   * Bytes moved by sessions that have ended, by `RC_OP_*`.
-   */
+  /// Bytes moved by sessions that have ended, by `RC_OP_*`.
   uint64_t bytes[2];
-  /**
-   * By limit. Any later limit has a field of its own at the end of the struct.
-   */
+  /// Refusals, by limit. Any later limit has a field of its own at the end of the struct.
   struct rc_refusals refusals;
-  /**
-   * Queue pairs for sending that were ready in the pool.
-   */
+  /// Queue pairs for sending that were ready in the pool.
   uint64_t qp_pool_hits;
-  /**
-   * Those that a request had to wait for.
-   */
+  /// Queue pairs for sending that a request had to wait for.
   uint64_t qp_pool_misses;
-  /**
-   * Buffers that were ready in the pool.
-   */
+  /// Buffers that were ready in the pool.
   uint64_t buffer_pool_hits;
-  /**
-   * Those that a request had to wait for.
-   */
+  /// Buffers that a request had to wait for.
   uint64_t buffer_pool_misses;
-  /**
-   * The staging quota in use.
-   */
+  /// The staging quota in use.
   uint64_t staged_bytes;
-  /**
-   * Buffers in use, idle or poisoned.
-   */
+  /// Buffers in use, idle or poisoned.
   uint64_t pinned_bytes;
-  /**
-   * Runs of PSNs in the retired ring; a session leaves two.
-   */
+  /// Runs of PSNs in the retired ring; a session leaves two.
   uint64_t retired_runs;
-  /**
-   * Objects that the device has failed to destroy, and that are being retried.
-   */
+  /// Objects that the device has failed to destroy, and that are being retried.
   uint64_t poisoned;
-  /**
-   * PREPARE itself.
-   */
+  /// Time in PREPARE.
   struct rc_histogram prepare;
-  /**
-   * From there to READY.
-   */
+  /// Time from PREPARE's end to READY.
   struct rc_histogram wait;
-  /**
-   * READY itself.
-   */
+  /// Time in READY.
   struct rc_histogram transfer;
-  /**
-   * From there to the session's end.
-   */
+  /// Time from READY's end to the session's.
   struct rc_histogram finish;
-  /**
-   * How often the retired ring, or a principal's share of it, has given RC_E_LIMIT.
-   */
+  /// How often the retired ring, or a principal's share of it, has given RC_E_LIMIT.
   uint64_t ring_refusals;
 } rc_stats;
 
-/**
- * A table's settings.
- */
-typedef struct rc_table_opts {
-  /**
-   * `sizeof` this struct.
-   */
+/// Reads the server's counts. It costs the same however many sessions are open.
+int rc_server_stats(struct rc_server *server, struct rc_stats *out);
+
+/// Writes the server's counts in Prometheus's text format, with a NUL, and their length to `len`.
+/// If they do not fit it gives RC_E_TRUNC; RC_METRICS_BYTES always do.
+int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, size_t *len);
+
+// ==== 8. rc_client: the other end of a session ===================================================
+
+/// The client's end of transfers to and from one region. You carry the control messages.
+typedef struct rc_client rc_client;
+
+/// One GET or PUT of a client's.
+typedef struct rc_client_transfer rc_client_transfer;
+
+/// Makes a client for `region`, which stays in use until the client and its transfers are
+/// destroyed. While a GET is connected its server can write anywhere in the region, so give servers
+/// that do not trust each other a region each.
+int rc_client_create(struct rc_device *device, struct rc_region *region, struct rc_client **out);
+
+/// Gives the server's IP address or GID, so that later transfers take a port and a GID on its
+/// network. Without it, or with NULL, they take the least loaded port and its best GID.
+int rc_client_set_server(struct rc_client *client, const char *address);
+
+/// Gives up the handle. Its transfers go on.
+void rc_client_destroy(struct rc_client *client);
+
+/// Starts a transfer of `size` bytes at `region_offset`, and fills `prepare` with all but the
+/// principal, the target and the object's offset. Its token lasts as long as the transfer.
+int rc_client_begin(struct rc_client *client,
+                    uint8_t op,
+                    uint64_t region_offset,
+                    uint64_t size,
+                    struct rc_client_transfer **out,
+                    struct rc_prepare_req *prepare);
+
+/// Pairs with the server that sent `reply`, and fills `ready` with all but the principal. A GET's
+/// bytes may arrive from now on, and a PUT's are on their way. `ready`'s session id lasts as long
+/// as the transfer. A `server_qpn` of 0 takes the token's.
+int rc_client_connect(struct rc_client_transfer *transfer,
+                      const struct rc_prepare_resp *reply,
+                      struct rc_ready_req *ready);
+
+/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL. A GET also waits
+/// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
+/// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
+/// it returns, the transfer is over and its bytes are yours again; except that an outcome of
+/// RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
+int rc_client_finish(struct rc_client_transfer *transfer,
+                     const struct rc_ready_resp *reply,
+                     const uint64_t *checksum,
+                     int timeout_ms);
+
+/// Frees a transfer, first stopping it if it has not finished.
+void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
+
+// ==== 9. rc_wire: HTTP headers ===================================================================
+
+/// A capability: a PUT's target may be a part of a multipart upload.
+#define RC_WIRE_MULTIPART 1
+
+/// One HTTP header as it was sent. The functions that read a message take all of its headers, and
+/// ignore those that are not theirs.
+typedef struct rc_wire_header {
+  /// In any case.
+  struct rc_str_in name;
+  /// Not percent-decoded. White space around it is ignored.
+  struct rc_str_in value;
+} rc_wire_header;
+
+/// Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
+/// strings are printable ASCII and end in NUL.
+typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
+
+/// The optional parts of a gateway's replies.
+typedef struct rc_wire_extras {
+  /// `sizeof(rc_wire_extras)`.
   size_t struct_size;
-  /**
-   * The clock of every deadline, and of the ring; `CLOCK_MONOTONIC_COARSE` by default.
-   */
+  /// 0 or `RC_WIRE_MULTIPART`.
+  uint32_t capabilities;
+  /// Whether `checksum` is set. Only FINAL carries one.
+  uint32_t has_checksum;
+  /// The CRC-64/NVME of the bytes that moved.
+  uint64_t checksum;
+} rc_wire_extras;
+
+/// An ordinary S3 request.
+#define RC_WIRE_PLAIN 0
+/// PREPARE, a POST to `/.hipobj-rc/prepare`.
+#define RC_WIRE_PREPARE 1
+/// READY, a POST to `/.hipobj-rc/ready`.
+#define RC_WIRE_READY 2
+/// CANCEL, a POST to `/.hipobj-rc/cancel`.
+#define RC_WIRE_CANCEL 3
+/// Another RDMA protocol or transport. Unless `rc_wire_write_fallback` succeeds, answer 501 with
+/// `rc_wire_write_decline`, and store nothing.
+#define RC_WIRE_DECLINE 4
+
+/// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
+/// every request: a plain PUT that carries any vendor's token has an empty body, and must not be
+/// stored. A HEAD is plain whatever it carries.
+int rc_wire_route(struct rc_str_in method,
+                  struct rc_str_in path,
+                  const struct rc_wire_header *headers,
+                  size_t count,
+                  int *route);
+
+/// Reads a PREPARE from `who`, for `rc_prepare`. Its strings point into the headers' values.
+int rc_wire_read_prepare(const struct rc_wire_header *headers,
+                         size_t count,
+                         struct rc_principal_id who,
+                         struct rc_prepare_req *req);
+
+/// Reads a READY from `who`, for `rc_ready_transfer`. Its session id points into a header's value.
+int rc_wire_read_ready(const struct rc_wire_header *headers,
+                       size_t count,
+                       struct rc_principal_id who,
+                       struct rc_ready_req *req);
+
+/// Reads a CANCEL, for `rc_cancel`. The id points into a header's value.
+int rc_wire_read_cancel(const struct rc_wire_header *headers, size_t count, struct rc_str_in *id);
+
+/// Writes the headers of the 200 that answers a PREPARE. `extras` may be NULL.
+int rc_wire_write_prepared(const struct rc_prepare_resp *resp,
+                           const struct rc_wire_extras *extras,
+                           rc_wire_header_fn add,
+                           void *ctx);
+
+/// Writes the headers of FINAL, the 200 that answers a READY. `extras` may be NULL. For a PUT,
+/// first put the stored etag and version in `resp`. Their bytes outside printable ASCII are sent as
+/// %XX. The outcome `RC_READY_BUSY` gives `RC_E_STATE`, whose 409 lets the client try again.
+int rc_wire_write_final(const struct rc_ready_resp *resp,
+                        const struct rc_wire_extras *extras,
+                        rc_wire_header_fn add,
+                        void *ctx);
+
+/// Writes the headers of the 200 that answers a CANCEL, or of a failure on any of the three routes.
+int rc_wire_write_protocol(rc_wire_header_fn add, void *ctx);
+
+/// Writes the headers of the 501 that sends a client to plain HTTP.
+int rc_wire_write_decline(rc_wire_header_fn add, void *ctx);
+
+/// For a declined request: if it is a GET whose client can take the object over HTTP, writes the
+/// header that says so, and you serve it as plain S3. Otherwise it gives RC_E_STATE and writes
+/// nothing. The first four arguments are those of `rc_wire_route`.
+int rc_wire_write_fallback(struct rc_str_in method,
+                           struct rc_str_in path,
+                           const struct rc_wire_header *headers,
+                           size_t count,
+                           rc_wire_header_fn add,
+                           void *ctx);
+
+/// The HTTP status code for one of our status codes: 200 for `RC_OK`, and 500 for an unknown one.
+uint16_t rc_wire_http_code(int status);
+
+/// The `Code` of the S3 error document for one of our status codes; "" for `RC_OK`. It is static.
+const char *rc_wire_error_name(int status);
+
+/// Writes the headers of a PREPARE, to be signed and posted to `/.hipobj-rc/prepare`. It refuses
+/// what a gateway would. The principal is not sent.
+int rc_wire_write_prepare(const struct rc_prepare_req *req, rc_wire_header_fn add, void *ctx);
+
+/// Writes the headers of a READY, to be signed and posted to `/.hipobj-rc/ready`.
+int rc_wire_write_ready(const struct rc_ready_req *req, rc_wire_header_fn add, void *ctx);
+
+/// Writes the headers of a CANCEL, to be signed and posted to `/.hipobj-rc/cancel`. A reply of 200,
+/// 204 or 404 means that the session is gone.
+int rc_wire_write_cancel(struct rc_str_in id, rc_wire_header_fn add, void *ctx);
+
+/// Sets `declined` to 1 if a reply is the gateway's decline, and otherwise to 0. It is the only
+/// reply after which a client may fall back to plain HTTP.
+int rc_wire_read_decline(uint16_t http_code,
+                         const struct rc_wire_header *headers,
+                         size_t count,
+                         int *declined);
+
+/// Reads the 200 that answers a PREPARE, for `rc_client_connect`. `extras` may be NULL.
+int rc_wire_read_prepared(const struct rc_wire_header *headers,
+                          size_t count,
+                          struct rc_prepare_resp *resp,
+                          struct rc_wire_extras *extras);
+
+/// Reads FINAL, the 200 or 204 that answers a READY, for `rc_client_finish`. `extras` may be NULL;
+/// if it comes back with a checksum, pass that on too.
+int rc_wire_read_final(const struct rc_wire_header *headers,
+                       size_t count,
+                       struct rc_ready_resp *resp,
+                       struct rc_wire_extras *extras);
+
+/// A target, decoded. Each name ends in NUL, and is "" if it is absent.
+typedef struct rc_wire_target {
+  /// Holds no `/`.
+  char bucket[256];
+  /// Any bytes, `..` included. Check it before you use it as a path.
+  char key[1025];
+  /// The version that a GET asks for.
+  char version_id[1025];
+  /// The multipart upload that a PUT is part of.
+  char upload_id[1025];
+  /// 1 to 10000 with an upload, and otherwise 0.
+  uint32_t part_number;
+} rc_wire_target;
+
+/// A target, encoded.
+typedef struct rc_wire_target_text {
+  /// `/bucket/key[?query]`, with a NUL.
+  char text[2048];
+  /// The length of `text`.
+  uint32_t len;
+} rc_wire_target_text;
+
+/// A token's fields. The transport is always RC.
+typedef struct rc_wire_token {
+  /// The queue pair, or 0.
+  uint32_t qpn;
+  /// The port's global address.
+  uint8_t gid[16];
+  /// The key of a client's buffer.
+  uint32_t rkey;
+  /// The address of the buffer.
+  uint64_t addr;
+  /// The length of the buffer.
+  uint64_t len;
+  /// The port's number.
+  uint8_t port;
+  /// The port's local address.
+  uint16_t lid;
+} rc_wire_token;
+
+/// A token, encoded.
+typedef struct rc_wire_token_text {
+  /// 88 lowercase hex digits and a NUL.
+  char text[89];
+} rc_wire_token_text;
+
+/// Decodes `/bucket/key[?query]`. A query that names anything but `versionId`, or `uploadId` and
+/// `partNumber`, gives `RC_E_ARG`. A name too long for its field gives `RC_E_TRUNC`.
+int rc_wire_read_target(struct rc_str_in text, struct rc_wire_target *out);
+
+/// Encodes a target. The text is also the path and query of the same request in plain S3.
+int rc_wire_write_target(const struct rc_wire_target *target, struct rc_wire_target_text *out);
+
+/// Decodes a token. An empty or all-zero one gives all zeros, and a DC token gives `RC_E_ARG`.
+int rc_wire_read_token(struct rc_str_in text, struct rc_wire_token *out);
+
+/// Encodes a token, for a client that makes its own queue pairs.
+int rc_wire_write_token(const struct rc_wire_token *token, struct rc_wire_token_text *out);
+
+/// The CRC-64/NVME of `len` bytes, as FINAL carries it.
+int rc_wire_checksum(const void *bytes, size_t len, uint64_t *out);
+
+// ==== 10. rc_table: sessions, for a gateway with its own verbs ===================================
+
+/// Gives the time in milliseconds, and never goes back. It runs under no lock of ours.
+typedef uint64_t (*rc_clock_fn)(void *ctx);
+
+/// A table's settings.
+typedef struct rc_table_opts {
+  /// `sizeof` this struct.
+  size_t struct_size;
+  /// The clock of every deadline, and of the ring; `CLOCK_MONOTONIC_COARSE` by default.
   rc_clock_fn clock;
-  /**
-   * Passed to the clock for as long as the table or its ring lives.
-   */
+  /// Passed to the clock for as long as the table or its ring lives.
   void *clock_ctx;
-  /**
-   * As `capacity` in `rc_ring_opts`.
-   */
+  /// As `capacity` in `rc_ring_opts`.
   size_t ring_capacity;
-  /**
-   * As `lifetime_ms` in `rc_ring_opts`.
-   */
+  /// As `lifetime_ms` in `rc_ring_opts`.
   uint64_t ring_lifetime_ms;
 } rc_table_opts;
 
-/**
- * The gateway's side of a transfer. The table never reads through these pointers, or frees them.
- */
-typedef struct rc_table_transport {
-  /**
-   * The queue pair.
-   */
-  void *qp;
-  /**
-   * Its completion queue.
-   */
-  void *cq;
-  /**
-   * The reference to the device. Release it when you destroy the QP: both are forgotten then.
-   */
-  void *device;
-  /**
-   * The staging buffer.
-   */
-  void *staging;
-  /**
-   * Its memory region.
-   */
-  void *staging_mr;
-  /**
-   * The slot in the retired ring, or 0. It is yours to spend.
-   */
-  uint64_t ring_reservation;
-  /**
-   * The QP's number, or 0.
-   */
-  uint32_t qpn;
-  /**
-   * Its first PSN.
-   */
-  uint32_t psn;
-} rc_table_transport;
-
-/**
- * The client's side of a transfer.
- */
-typedef struct rc_table_endpoint {
-  /**
-   * Its QP's number, or 0.
-   */
-  uint32_t qpn;
-  /**
-   * Its first PSN.
-   */
-  uint32_t psn;
-  /**
-   * Its GID.
-   */
-  uint8_t gid[16];
-  /**
-   * Its buffer's address.
-   */
-  uint64_t addr;
-  /**
-   * The key to that buffer.
-   */
-  uint32_t rkey;
-} rc_table_endpoint;
-
-/**
- * The part of a session that you set, when you insert it or in a visitor.
- */
-typedef struct rc_table_session {
-  /**
-   * `sizeof` this struct.
-   */
-  size_t struct_size;
-  /**
-   * `RC_OP_GET` or `RC_OP_PUT`.
-   */
-  uint8_t op;
-  /**
-   * Not 0 once READY may be claimed. `rc_table_finish_publishing` sets it.
-   */
-  uint8_t published;
-  /**
-   * The client's secret, which READY must repeat.
-   */
-  uint32_t cookie;
-  /**
-   * How many bytes move.
-   */
-  uint64_t size;
-  /**
-   * Where in the object they start.
-   */
-  uint64_t offset;
-  /**
-   * When a Prepared or Transferring session expires, on the table's clock. 0 means never.
-   */
-  uint64_t client_deadline_ms;
-  /**
-   * The object's name.
-   */
-  struct rc_str_in target;
-  /**
-   * Who may claim READY.
-   */
-  struct rc_str_in owner;
-  /**
-   * Any bytes of yours.
-   */
-  struct rc_str_in authorization;
-  /**
-   * The gateway's side.
-   */
-  struct rc_table_transport transport;
-  /**
-   * The client's side.
-   */
-  struct rc_table_endpoint client;
-} rc_table_session;
-
-/**
- * The part of a session that only the table's operations change. Fields may be added at its end.
- */
-typedef struct rc_table_status {
-  /**
-   * 32 lowercase hex digits and a NUL.
-   */
-  char id[33];
-  /**
-   * An `RC_STATE_*` value.
-   */
-  uint8_t state;
-  /**
-   * 1 while a destroy is under way.
-   */
-  uint8_t destroy_claimed;
-  /**
-   * 1 once a destroy has failed.
-   */
-  uint8_t poisoned;
-  /**
-   * How many I/O references keep it from being destroyed.
-   */
-  uint32_t io_count;
-  /**
-   * When the response being sent is overdue, on the table's clock. 0 means never.
-   */
-  uint64_t send_deadline_ms;
-} rc_table_status;
-
-/**
- * Sees one session, under a lock, and may change `session`. The strings in it last until the
- * visitor returns; one that you put there must last until `rc_table_with_session` does. Keep it
- * brief. Any `rc_table_*` call from inside it is refused with `RC_E_STATE`.
- */
+/// Sees one session, under a lock, and may change `session`. The strings in it last until the
+/// visitor returns; one that you put there must last until `rc_table_with_session` does. Keep it
+/// brief. Any `rc_table_*` call from inside it is refused with `RC_E_STATE`.
 typedef void (*rc_table_visit_fn)(void *ctx,
                                   const struct rc_table_status *status,
                                   struct rc_table_session *session);
 
-/**
- * Is given a session's id, on the calling thread and under no lock. It may call the table.
- */
+/// Is given a session's id, on the calling thread and under no lock. It may call the table.
 typedef void (*rc_table_id_fn)(void *ctx, const char *id);
 
-/**
- * Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
- * strings are printable ASCII and end in NUL.
- */
-typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
+/// The sessions of a gateway that has its own verbs code, and their retired ring.
+///
+/// An id is 32 hex digits of either case; anything else gives `RC_E_ARG`, and an id that is not
+/// in the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session
+/// is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
+typedef struct rc_table rc_table;
 
-/**
- * One HTTP header as it was sent. The functions that read a message take all of its headers, and
- * ignore those that are not theirs.
- */
-typedef struct rc_wire_header {
-  /**
-   * In any case.
-   */
-  struct rc_str_in name;
-  /**
-   * Not percent-decoded. White space around it is ignored.
-   */
-  struct rc_str_in value;
-} rc_wire_header;
+/// Makes an empty table. `opts` may be NULL.
+int rc_table_create(const struct rc_table_opts *opts, struct rc_table **out);
 
-/**
- * The optional parts of a gateway's replies.
- */
-typedef struct rc_wire_extras {
-  /**
-   * `sizeof(rc_wire_extras)`.
-   */
-  size_t struct_size;
-  /**
-   * 0 or `RC_WIRE_MULTIPART`.
-   */
-  uint32_t capabilities;
-  /**
-   * Whether `checksum` is set. Only FINAL carries one.
-   */
-  uint32_t has_checksum;
-  /**
-   * The CRC-64/NVME of the bytes that moved.
-   */
-  uint64_t checksum;
-} rc_wire_extras;
+/// Frees the table and forgets its sessions; their transport objects stay yours. No call on it
+/// may be running.
+void rc_table_destroy(struct rc_table *table);
 
-/**
- * A target, decoded. Each name ends in NUL, and is "" if it is absent.
- */
-typedef struct rc_wire_target {
-  /**
-   * Holds no `/`.
-   */
-  char bucket[256];
-  /**
-   * Any bytes, `..` included. Check it before you use it as a path.
-   */
-  char key[1025];
-  /**
-   * The version that a GET asks for.
-   */
-  char version_id[1025];
-  /**
-   * The multipart upload that a PUT is part of.
-   */
-  char upload_id[1025];
-  /**
-   * 1 to 10000 with an upload, and otherwise 0.
-   */
-  uint32_t part_number;
-} rc_wire_target;
+/// Reads the table's clock.
+int rc_table_now(const struct rc_table *table, uint64_t *now_ms);
 
-/**
- * A target, encoded.
- */
-typedef struct rc_wire_target_text {
-  /**
-   * `/bucket/key[?query]`, with a NUL.
-   */
-  char text[2048];
-  /**
-   * Its length.
-   */
-  uint32_t len;
-} rc_wire_target_text;
+/// Adds a Prepared session with one I/O reference, which is yours. `RC_E_DOUBLE`: the id is taken.
+int rc_table_insert(const struct rc_table *table,
+                    struct rc_str_in id,
+                    const struct rc_table_session *session);
 
-/**
- * A token's fields. The transport is always RC.
- */
-typedef struct rc_wire_token {
-  /**
-   * The queue pair, or 0.
-   */
+/// Runs `visit` on a session, atomically. If it leaves a field out of range, none of its changes
+/// are kept.
+int rc_table_with_session(const struct rc_table *table,
+                          struct rc_str_in id,
+                          rc_table_visit_fn visit,
+                          void *ctx);
+
+/// Counts the sessions.
+int rc_table_size(const struct rc_table *table, size_t *size);
+
+/// Copies the ids, then calls `each` with them one by one, in no order.
+int rc_table_ids(const struct rc_table *table, rc_table_id_fn each, void *ctx);
+
+/// The reaper's pass, which costs only as much as what is due. It sends to Reaping each Prepared
+/// or Transferring session at its client deadline, and each Publishing one at its send deadline.
+/// An overdue publisher also loses its I/O reference, if that has been the only one since
+/// publishing began, and its own release will then fail. A Completing session never expires.
+///
+/// Then it calls `each`, which may be NULL, for every session that it dealt with. It gives the
+/// earliest deadline left, or `RC_NEVER`; a later call can set an earlier one.
+int rc_table_expire(const struct rc_table *table,
+                    rc_table_id_fn each,
+                    void *ctx,
+                    uint64_t *next_deadline_ms);
+
+/// Makes a handle to the table's own ring, for all of `rc_ring_*`. Pass it to `rc_ring_destroy`,
+/// before or after the table is gone.
+int rc_table_ring(const struct rc_table *table, struct rc_ring **out);
+
+/// `rc_ring_reserve` on the table's ring.
+int rc_table_ring_reserve(const struct rc_table *table, uint64_t *reservation);
+
+/// `rc_ring_unreserve` on the table's ring.
+int rc_table_ring_unreserve(const struct rc_table *table, uint64_t reservation);
+
+/// `rc_ring_record` on the table's ring.
+int rc_table_ring_record(const struct rc_table *table,
+                         uint64_t reservation,
+                         uint32_t qpn,
+                         uint32_t psn);
+
+/// `rc_ring_collect_expired` on the table's ring.
+int rc_table_ring_collect_expired(const struct rc_table *table, size_t *collected);
+
+/// Waiting for READY.
+#define RC_STATE_PREPARED 0
+/// PREPARE's response is being sent.
+#define RC_STATE_PUBLISHING 1
+/// The bytes are moving.
+#define RC_STATE_TRANSFERRING 2
+/// The bytes have moved, and the last response is being sent.
+#define RC_STATE_COMPLETING 3
+/// Ended, and waiting to be torn down.
+#define RC_STATE_REAPING 4
+
+/// The most bytes in a table session's target, owner or authorization.
+#define RC_TABLE_MAX_STRING 65536
+
+/// The gateway's side of a transfer. The table never reads through these pointers, or frees them.
+typedef struct rc_table_transport {
+  /// The queue pair.
+  void *qp;
+  /// Its completion queue.
+  void *cq;
+  /// The reference to the device. Release it when you destroy the QP: both are forgotten then.
+  void *device;
+  /// The staging buffer.
+  void *staging;
+  /// Its memory region.
+  void *staging_mr;
+  /// The slot in the retired ring, or 0. It is yours to spend.
+  uint64_t ring_reservation;
+  /// The QP's number, or 0.
   uint32_t qpn;
-  /**
-   * The port's global address.
-   */
+  /// Its first PSN.
+  uint32_t psn;
+} rc_table_transport;
+
+/// The client's side of a transfer.
+typedef struct rc_table_endpoint {
+  /// Its QP's number, or 0.
+  uint32_t qpn;
+  /// Its first PSN.
+  uint32_t psn;
+  /// Its GID.
   uint8_t gid[16];
-  /**
-   * The key of a client's buffer.
-   */
-  uint32_t rkey;
-  /**
-   * Its address.
-   */
+  /// Its buffer's address.
   uint64_t addr;
-  /**
-   * Its length.
-   */
+  /// The key to that buffer.
+  uint32_t rkey;
+} rc_table_endpoint;
+
+/// The part of a session that you set, when you insert it or in a visitor.
+typedef struct rc_table_session {
+  /// `sizeof` this struct.
+  size_t struct_size;
+  /// `RC_OP_GET` or `RC_OP_PUT`.
+  uint8_t op;
+  /// Not 0 once READY may be claimed. `rc_table_finish_publishing` sets it.
+  uint8_t published;
+  /// The client's secret, which READY must repeat.
+  uint32_t cookie;
+  /// How many bytes move.
+  uint64_t size;
+  /// Where in the object they start.
+  uint64_t offset;
+  /// When a Prepared or Transferring session expires, on the table's clock. 0 means never.
+  uint64_t client_deadline_ms;
+  /// The object's name.
+  struct rc_str_in target;
+  /// Who may claim READY.
+  struct rc_str_in owner;
+  /// Any bytes of yours.
+  struct rc_str_in authorization;
+  /// The gateway's side.
+  struct rc_table_transport transport;
+  /// The client's side.
+  struct rc_table_endpoint client;
+} rc_table_session;
+
+/// The part of a session that only the table's operations change. Fields may be added at its end.
+typedef struct rc_table_status {
+  /// 32 lowercase hex digits and a NUL.
+  char id[33];
+  /// An `RC_STATE_*` value.
+  uint8_t state;
+  /// 1 while a destroy is under way.
+  uint8_t destroy_claimed;
+  /// 1 once a destroy has failed.
+  uint8_t poisoned;
+  /// How many I/O references keep it from being destroyed.
+  uint32_t io_count;
+  /// When the response being sent is overdue, on the table's clock. 0 means never.
+  uint64_t send_deadline_ms;
+} rc_table_status;
+
+/// Prepared to Publishing, with a send deadline 5 s ahead.
+int rc_table_begin_publishing(const struct rc_table *table, struct rc_str_in id);
+
+/// Publishing to Prepared and published. The client deadline is set `prepare_ms` ahead (never,
+/// for `RC_NEVER`), and the send deadline is cleared.
+int rc_table_finish_publishing(const struct rc_table *table,
+                               struct rc_str_in id,
+                               uint64_t prepare_ms);
+
+/// Prepared to Transferring, with a client deadline `execute_ms` ahead. If the old deadline has
+/// passed, the session goes to Reaping instead and the call gives `RC_E_STALE`.
+int rc_table_begin_transferring(const struct rc_table *table,
+                                struct rc_str_in id,
+                                uint64_t execute_ms);
+
+/// Checks a READY, begins transferring and takes an I/O reference for you, all atomically.
+///
+/// Refusals, in order: `RC_E_SESSION`, another owner; `RC_E_STATE`, it has had its READY or is not
+/// published; `RC_E_STALE`, it is Reaping or late; `RC_E_SESSION`, another cookie, compared in
+/// constant time. A READY whose only fault is being late also sends the session to Reaping.
+int rc_table_claim_ready(const struct rc_table *table,
+                         struct rc_str_in id,
+                         struct rc_str_in owner,
+                         uint32_t cookie,
+                         uint64_t execute_ms);
+
+/// Transferring to Completing, with a send deadline 5 s ahead. Your I/O reference now belongs to
+/// completion, and expiry never drops it.
+int rc_table_begin_completing(const struct rc_table *table, struct rc_str_in id);
+
+/// Transferring to Prepared, after a BUSY, with a client deadline `prepare_ms` ahead.
+int rc_table_return_to_prepared(const struct rc_table *table,
+                                struct rc_str_in id,
+                                uint64_t prepare_ms);
+
+/// Any state to Reaping. `changed`, which may be NULL, is 0 if it was Reaping already, or else 1.
+int rc_table_to_reaping(const struct rc_table *table, struct rc_str_in id, int *changed);
+
+/// Gives an `RC_STATE_*` value. An id that is not in the table reads as Reaping.
+int rc_table_state_of(const struct rc_table *table, struct rc_str_in id, uint8_t *state);
+
+/// Like `rc_table_state_of`, but sleeps while the session is Publishing. At `deadline_ms` on the
+/// table's clock it gives `RC_OK` and that state.
+int rc_table_await_not_publishing(const struct rc_table *table,
+                                  struct rc_str_in id,
+                                  uint64_t deadline_ms,
+                                  uint8_t *state);
+
+/// Takes an I/O reference, which keeps the session from being destroyed. `RC_E_STALE`: a destroy
+/// is under way already.
+int rc_table_acquire_io(const struct rc_table *table, struct rc_str_in id);
+
+/// Returns an I/O reference. `left`, which may be NULL, is the new count. `RC_E_STATE`: it was 0.
+int rc_table_release_io(const struct rc_table *table, struct rc_str_in id, uint32_t *left);
+
+/// Makes you the only one to destroy a session's objects, and gives those that remain in
+/// `transport`, which may be NULL. Follow it with `rc_table_commit_destroy`. `RC_E_STATE`: it is
+/// not Reaping, or has I/O references. `RC_E_DOUBLE`: another destroy is under way.
+int rc_table_claim_destroy(const struct rc_table *table,
+                           struct rc_str_in id,
+                           struct rc_table_transport *transport);
+
+/// Ends a claimed destroy, and forgets each object that is gone; the device reference goes with
+/// the QP. With no QP and no CQ left the session is erased, and its staging buffer may be freed.
+/// Otherwise it is poisoned, to be claimed again. `erased`, which may be NULL, says which.
+/// `RC_E_STATE`: no destroy is under way.
+int rc_table_commit_destroy(const struct rc_table *table,
+                            struct rc_str_in id,
+                            int qp_gone,
+                            int cq_gone,
+                            int *erased);
+
+/// Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
+int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
+
+// ==== 11. rc_ring: retired PSNs, for a gateway with its own verbs ================================
+
+/// The deadline that never comes.
+#define RC_NEVER 18446744073709551615ull
+
+/// A ring's settings.
+typedef struct rc_ring_opts {
+  /// `sizeof` this struct.
+  size_t struct_size;
+  /// The most records and reservations together; 8 million by default. Memory follows use.
+  size_t capacity;
+  /// How long a record lasts; 60 s by default.
+  uint64_t lifetime_ms;
+  /// The clock; `CLOCK_MONOTONIC_COARSE` by default.
+  rc_clock_fn clock;
+  /// Passed to the clock for as long as the ring lives.
+  void *clock_ctx;
+} rc_ring_opts;
+
+/// What a ring holds.
+typedef struct rc_ring_counts {
+  /// `sizeof` this struct.
+  size_t struct_size;
+  /// The most that the next two add up to.
+  size_t capacity;
+  /// Reservations that are out.
+  size_t reserved;
+  /// Records that have not been collected, expired or not.
+  size_t recorded;
+  /// When the oldest of them expires, or `RC_NEVER`.
+  uint64_t next_expiry_ms;
+} rc_ring_counts;
+
+/// Remembers which PSNs each QP number used lately, so that you can keep a stale packet out of a
+/// later session. It never forgets a record early.
+typedef struct rc_ring rc_ring;
+
+/// Makes an empty ring. `opts` may be NULL.
+int rc_ring_create(const struct rc_ring_opts *opts, struct rc_ring **out);
+
+/// Frees the handle. A table's ring lives until the table is gone too.
+void rc_ring_destroy(struct rc_ring *ring);
+
+/// Takes a slot before a QP is used, so that recording at its teardown cannot fail. Spend the
+/// reservation once, on a record or on `rc_ring_unreserve`. It is never 0: a full ring gives 0,
+/// and `RC_E_LIMIT`.
+int rc_ring_reserve(const struct rc_ring *ring, uint64_t *reservation);
+
+/// Gives a slot back unused. `RC_E_STALE`: the reservation is unknown or spent.
+int rc_ring_unreserve(const struct rc_ring *ring, uint64_t reservation);
+
+/// `rc_ring_record_run` for one PSN.
+int rc_ring_record(const struct rc_ring *ring, uint64_t reservation, uint32_t qpn, uint32_t psn);
+
+/// Spends a reservation to remember that a QP used `count` PSNs from `first_psn` on. Runs wrap at
+/// 24 bits, so a count of 2^24 or more means every PSN. `RC_E_STALE`: the reservation is unknown
+/// or spent.
+int rc_ring_record_run(const struct rc_ring *ring,
+                       uint64_t reservation,
+                       uint32_t qpn,
+                       uint32_t first_psn,
+                       uint32_t count);
+
+/// `rc_ring_contains_run` for one PSN.
+int rc_ring_contains(const struct rc_ring *ring, uint32_t qpn, uint32_t psn, int *found);
+
+/// Gives 1 if any PSN of the run is in a record of that QP's that has not expired, or else 0.
+int rc_ring_contains_run(const struct rc_ring *ring,
+                         uint32_t qpn,
+                         uint32_t first_psn,
+                         uint32_t count,
+                         int *found);
+
+/// Frees the records that have expired, at the cost of those alone, and counts them. Call it now
+/// and then: nothing else gives their memory back.
+int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
+
+/// Says what the ring holds.
+int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
+
+// ==== 12. rc_link and rc_listener: lasting connections ===========================================
+
+/// The link may expose regions to its peer. It costs a protection domain.
+#define RC_LINK_EXPOSES 1
+
+/// The most credentials that a hello carries.
+#define RC_MAX_CREDENTIALS 8192
+
+/// One end of a lasting connection. An operation that starts with RC_OK completes exactly once, on
+/// the link's queue and with the operation's tag; leave its memory alone until then. Every other
+/// event has the link's tag.
+typedef struct rc_link rc_link;
+
+/// Any bytes. It may be (NULL, 0).
+typedef struct rc_bytes {
+  /// The first.
+  const void *start;
+  /// How many.
+  size_t len;
+} rc_bytes;
+
+/// The settings of one end of a link.
+typedef struct rc_link_opts {
+  /// sizeof(rc_link_opts).
+  size_t struct_size;
+  /// `RC_LINK_EXPOSES`, or 0.
+  uint32_t flags;
+  /// How long opening may take; 5,000 by default.
+  uint32_t connect_timeout_ms;
+  /// How long a silence means that the peer is dead; 10,000 by default, and at least 40.
+  uint32_t peer_timeout_ms;
+  /// How long posted work may take to drain after a cancel or a deadline, before the link is
+  /// ended; 2,000 by default.
+  uint32_t grace_ms;
+  /// Bytes of the peer's messages held for one id; 4 MiB by default, and from 64 KiB to 1 GiB.
+  /// All ids share four times as many.
+  uint32_t message_window;
+  /// Operations outstanding at once; 65,536 by default.
+  uint32_t max_operations;
+  /// For the application at the accepting end to judge. They are not encrypted.
+  struct rc_bytes credentials;
+  /// If set, the peer's has, get and put come to the link's queue as `RC_EVENT_BATCH`.
+  struct rc_block_server *block_server;
+  /// Who those batches are for.
+  struct rc_principal_id principal;
+} rc_link_opts;
+
+/// Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
+/// `RC_EVENT_LINK_OPENED` follows if that works, and `RC_EVENT_LINK_CLOSED` whenever it ends.
+///
+/// With a NULL address, the hello comes as `RC_EVENT_GREETING`. Carry it to the peer's
+/// `rc_listener_take_hello`, and the answer back to `rc_link_take_answer`. `opts` may be NULL.
+int rc_link_create(struct rc_device *device,
+                   struct rc_queue *queue,
+                   const char *address,
+                   const struct rc_link_opts *opts,
+                   uint64_t tag,
+                   struct rc_link **out);
+
+/// Takes the answer to a hello that you carried. After a failure the link still waits for it.
+int rc_link_take_answer(struct rc_link *link, struct rc_bytes answer);
+
+/// Asks every operation with this tag to end; RC_E_STALE if there is none. Each still completes:
+/// with RC_E_STALE, or with RC_OK if it finished first. Work that is posted drains within grace_ms,
+/// or else the link ends.
+int rc_link_cancel(struct rc_link *link, uint64_t tag);
+
+/// Starts to close an open link. Both ends finish what is outstanding, and may receive and reply,
+/// but start nothing else. After `timeout_ms` (0 is 30 s) it is ended by force.
+int rc_link_close(struct rc_link *link, uint64_t timeout_ms);
+
+/// Starts to end a link by force, in any state. It does nothing to one that has ended.
+int rc_link_abort(struct rc_link *link);
+
+/// Aborts the link and frees the handle; its last events still come. Before `RC_EVENT_LINK_CLOSED`
+/// it waits for queue pairs to be destroyed, so on an event loop call it after that.
+void rc_link_destroy(struct rc_link *link);
+
+/// `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
+#define RC_OPERATION_WRITE 1
+/// `rc_link_read`, or `rc_blocks_copy_peer` from the peer.
+#define RC_OPERATION_READ 2
+/// A message or a reply that wanted no reply.
+#define RC_OPERATION_SEND 3
+/// One that wanted a reply.
+#define RC_OPERATION_REQUEST 4
+/// `rc_message_receive`.
+#define RC_OPERATION_RECEIVE 5
+/// `rc_blocks_copy`.
+#define RC_OPERATION_COPY 6
+/// `rc_batch_fetch`.
+#define RC_OPERATION_FETCH 7
+/// `rc_batch_answer`.
+#define RC_OPERATION_ANSWER 8
+
+/// How an operation ended.
+typedef struct rc_completion {
+  /// An `RC_OPERATION_*` value.
+  uint32_t operation;
+  /// An `RC_WC_*` value. A deadline shows as `RC_WC_RESP_TIMEOUT_ERR`, and any other failure that
+  /// the device had no part in as `RC_WC_WR_FLUSH_ERR`.
+  uint32_t work_status;
+  /// How many of its bytes, from the first on, are known to have arrived. It is 0 for a fetch or
+  /// an answer.
   uint64_t len;
-  /**
-   * The port's number.
-   */
-  uint8_t port;
-  /**
-   * The port's local address.
-   */
-  uint16_t lid;
-} rc_wire_token;
+  /// What was given with a batch of writes that notifies.
+  uint32_t immediate;
+  /// The reply to a request that succeeded, or else NULL. Its message is yours to destroy.
+  const struct rc_message_info *reply;
+} rc_completion;
 
-/**
- * A token, encoded.
- */
-typedef struct rc_wire_token_text {
-  /**
-   * 88 lowercase hex digits and a NUL.
-   */
-  char text[89];
-} rc_wire_token_text;
+/// What the two ends of a link agreed.
+typedef struct rc_link_terms {
+  /// The smaller of their MTUs.
+  uint32_t mtu;
+  /// How many of our reads are outstanding at once: 0 if the peer exposes nothing.
+  uint32_t read_depth;
+  /// Transfers are split into work requests of at most this many bytes.
+  uint32_t max_request;
+  /// The peer's `message_window`.
+  uint32_t message_window;
+} rc_link_terms;
 
-#ifdef __cplusplus
-extern "C" {
-#endif // __cplusplus
+/// The listener opens no socket, and takes only what is given to `rc_listener_take_hello`.
+#define RC_LISTENER_NO_SOCKET 1
 
-/**
- * The cause of the calling thread's latest failure, or "" if it has had none. The text is ours,
- * and lasts until the thread's next failing call.
- */
-const char *rc_last_error(void);
+/// Turns peers' hellos into `RC_EVENT_APPLICANT`, within limits.
+typedef struct rc_listener rc_listener;
 
-/**
- * Asks the link's gateway which keys it has. The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and
- * `rc_link_cancel` takes its tag. More than `RC_MAX_KEYS` gives RC_E_LIMIT. `opts` may be NULL.
- */
+/// A peer that asks for a link. It costs no queue pair or buffer until it is accepted.
+typedef struct rc_applicant rc_applicant;
+
+/// A listener's limits.
+typedef struct rc_listener_opts {
+  /// sizeof(rc_listener_opts).
+  size_t struct_size;
+  /// `RC_LISTENER_NO_SOCKET`, or 0.
+  uint32_t flags;
+  /// Applicants that await your answer, and as many connections that await a hello; 128 by
+  /// default.
+  uint32_t max_pending;
+  /// Links that you accepted and that have not ended; 1,024 by default.
+  uint32_t max_links;
+  /// How long a connection may take to say hello and be answered; 5,000 by default.
+  uint32_t connect_timeout_ms;
+} rc_listener_opts;
+
+/// What is known of an applicant. It lasts until `rc_applicant_destroy`.
+typedef struct rc_applicant_info {
+  /// Yours, to answer and destroy.
+  struct rc_applicant *applicant;
+  /// As the peer gave them.
+  struct rc_bytes credentials;
+  /// The "HOST:PORT" that the hello came from, or "" if you carried it.
+  const char *address;
+  /// The RDMA address that accepting will connect to.
+  const char *gid;
+} rc_applicant_info;
+
+/// Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. Port 0 is any free port, and
+/// NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name
+/// is looked up before this returns. `opts` may be NULL.
+int rc_listener_create(struct rc_device *device,
+                       struct rc_queue *queue,
+                       const char *address,
+                       const struct rc_listener_opts *opts,
+                       uint64_t tag,
+                       struct rc_listener **out);
+
+/// Gives the "HOST:PORT" that it listens at. The text is ours, and lasts as long as the listener.
+int rc_listener_address(struct rc_listener *listener, const char **address);
+
+/// Takes a hello that you carried. `RC_EVENT_APPLICANT` follows with `tag`, and once you have
+/// answered it, so does `RC_EVENT_GREETING` with the bytes to carry back.
+int rc_listener_take_hello(struct rc_listener *listener, struct rc_bytes hello, uint64_t tag);
+
+/// Closes the socket, and hangs up on peers that have no answer yet. Open links carry on.
+void rc_listener_destroy(struct rc_listener *listener);
+
+/// Starts to open the link, on the listener's device, with its events on `queue`. After a failure
+/// the applicant can still be refused. `opts` may be NULL.
+int rc_applicant_accept(struct rc_applicant *applicant,
+                        struct rc_queue *queue,
+                        const struct rc_link_opts *opts,
+                        uint64_t tag,
+                        struct rc_link **out);
+
+/// Ends the peer's link with RC_E_SESSION and the first 512 bytes of `reason`, which may be NULL.
+int rc_applicant_refuse(struct rc_applicant *applicant, const char *reason);
+
+/// Frees an applicant, and refuses it if it has had no answer.
+void rc_applicant_destroy(struct rc_applicant *applicant);
+
+/// Eager up to 32 KiB, and rendezvous above that.
+#define RC_MODE_AUTOMATIC 0
+/// The data goes at once, and the receiver's library holds it.
+#define RC_MODE_EAGER 1
+/// The data goes when the receiver says where, with no copy if both ends use regions.
+#define RC_MODE_RENDEZVOUS 2
+
+/// The most bytes in a message's header.
+#define RC_MAX_HEADER 1024
+
+/// A message from a link's peer. It counts against its id's window until it is destroyed, and may
+/// outlive its link.
+typedef struct rc_message rc_message;
+
+/// A piece of a message's data: any host memory, or part of a region.
+typedef struct rc_buffer {
+  /// The first byte, if `region` is NULL.
+  void *start;
+  /// How many bytes.
+  uint64_t len;
+  /// The region, if `start` is NULL.
+  struct rc_region *region;
+  /// Bytes from the region's start.
+  uint64_t offset;
+} rc_buffer;
+
+/// A message to send.
+typedef struct rc_outgoing {
+  /// sizeof(rc_outgoing).
+  size_t struct_size;
+  /// Messages with one id arrive in order.
+  uint16_t id;
+  /// An `RC_MODE_*` value.
+  uint8_t mode;
+  /// If not 0, the operation completes only with the peer's reply.
+  uint8_t wants_reply;
+  /// Copied at once. The receiver sees it before the data.
+  struct rc_bytes header;
+  /// The list is copied at once, and the bytes are in use until the operation completes.
+  const struct rc_buffer *data;
+  /// How many pieces.
+  size_t data_count;
+  /// Its deadline, reply included; 0 is 30 s, and `RC_NEVER` is none.
+  uint64_t timeout_ms;
+} rc_outgoing;
+
+/// What is known of a message. It lasts until `rc_message_destroy`.
+typedef struct rc_message_info {
+  /// Yours, to receive, reply to and destroy.
+  struct rc_message *message;
+  /// The tag of its link.
+  uint64_t link_tag;
+  /// As its sender gave it.
+  uint16_t id;
+  /// 1 if its sender is waiting for a reply.
+  uint8_t wants_reply;
+  /// As its sender gave it.
+  struct rc_bytes header;
+  /// Bytes of data.
+  uint64_t len;
+  /// The data, if it came eagerly, or else NULL. It has no particular alignment.
+  const void *data;
+} rc_message_info;
+
+/// Starts to send a message. It completes when the peer's library has it (eager), when the peer has
+/// received or discarded it (rendezvous), or with the reply if it wants one.
+int rc_link_send(struct rc_link *link, const struct rc_outgoing *message, uint64_t tag);
+
+/// Sends a message that is all header, in order with the others of its id. It is not an operation:
+/// it has no completion and no deadline, and arrives unless the link ends by force first. This is
+/// the quickest way to send a few bytes.
+int rc_link_tell(struct rc_link *link, uint16_t id, struct rc_bytes header);
+
+/// Starts to move a message's data into host buffers, in order. If they are too short it gives
+/// RC_E_SHORT, and can be tried again. A `timeout_ms` of 0 is 30 s. The message may be destroyed at
+/// once.
+int rc_message_receive(struct rc_message *message,
+                       const struct rc_buffer *into,
+                       size_t count,
+                       uint64_t timeout_ms,
+                       uint64_t tag);
+
+/// As `rc_link_send`, for the one reply that a message asks for. If the link has ended it gives
+/// RC_E_STALE.
+int rc_message_reply(struct rc_message *message, const struct rc_outgoing *reply, uint64_t tag);
+
+/// Frees a message. Data that was not received is discarded, and a sender that is still waiting for
+/// a reply is told that none will come.
+void rc_message_destroy(struct rc_message *message);
+
+/// The peer may read.
+#define RC_ACCESS_READ 1
+/// The peer may write.
+#define RC_ACCESS_WRITE 2
+
+/// A region that a link's peer has exposed.
+typedef struct rc_remote rc_remote;
+
+/// What a peer needs to reach an exposed region. Send it by any means.
+typedef struct rc_descriptor {
+  /// The same on every machine.
+  uint8_t bytes[34];
+} rc_descriptor;
+
+/// Pieces of your memory, and the one run of the peer's that they are written to or read from.
+typedef struct rc_transfer {
+  /// In order.
+  const struct rc_range *local;
+  /// How many.
+  size_t local_count;
+  /// The peer's region.
+  const struct rc_remote *remote;
+  /// Where in it the run starts.
+  uint64_t remote_offset;
+} rc_transfer;
+
+/// What may be added to a batch of reads or writes.
+typedef struct rc_transfer_opts {
+  /// sizeof(rc_transfer_opts).
+  size_t struct_size;
+  /// Its deadline; 0 is 30 s, and `RC_NEVER` is none.
+  uint64_t timeout_ms;
+  /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
+  uint32_t notify;
+  /// Shown in that event.
+  uint32_t immediate;
+} rc_transfer_opts;
+
+/// Lets the peer of an open link, and no other, reach all of a region until it is revoked or the
+/// link ends. The link needs `RC_LINK_EXPOSES`. It waits for a registration, as `rc_region_create`
+/// does; doing it again with the same access only gives the descriptor.
+int rc_link_expose(struct rc_link *link,
+                   struct rc_region *region,
+                   uint32_t access,
+                   struct rc_descriptor *descriptor);
+
+/// After RC_OK the peer cannot touch the region, and the link ends if it tries. It waits for a
+/// deregistration. A region that is not exposed gives RC_OK.
+int rc_link_revoke(struct rc_link *link, struct rc_region *region);
+
+/// Reads a descriptor that the peer made for this link.
+int rc_link_import(struct rc_link *link, struct rc_bytes descriptor, struct rc_remote **out);
+
+/// Gives the size of a peer's region.
+int rc_remote_size(const struct rc_remote *remote, uint64_t *size);
+
+/// Frees the handle. Operations that were started with it go on.
+void rc_remote_destroy(struct rc_remote *remote);
+
+/// Starts a batch of writes, of any number and size, with one completion. Its success means that
+/// every byte has landed. `opts` may be NULL.
+int rc_link_write(struct rc_link *link,
+                  const struct rc_transfer *transfers,
+                  size_t count,
+                  const struct rc_transfer_opts *opts,
+                  uint64_t tag);
+
+/// As `rc_link_write`, for reads.
+int rc_link_read(struct rc_link *link,
+                 const struct rc_transfer *transfers,
+                 size_t count,
+                 const struct rc_transfer_opts *opts,
+                 uint64_t tag);
+
+/// This and the other `RC_WC_*` values are those of `ibv_wc_status`.
+#define RC_WC_SUCCESS 0
+#define RC_WC_LOC_LEN_ERR 1
+#define RC_WC_LOC_QP_OP_ERR 2
+#define RC_WC_LOC_EEC_OP_ERR 3
+#define RC_WC_LOC_PROT_ERR 4
+#define RC_WC_WR_FLUSH_ERR 5
+#define RC_WC_MW_BIND_ERR 6
+#define RC_WC_BAD_RESP_ERR 7
+#define RC_WC_LOC_ACCESS_ERR 8
+#define RC_WC_REM_INV_REQ_ERR 9
+#define RC_WC_REM_ACCESS_ERR 10
+#define RC_WC_REM_OP_ERR 11
+#define RC_WC_RETRY_EXC_ERR 12
+#define RC_WC_RNR_RETRY_EXC_ERR 13
+#define RC_WC_LOC_RDD_VIOL_ERR 14
+#define RC_WC_REM_INV_RD_REQ_ERR 15
+#define RC_WC_REM_ABORT_ERR 16
+#define RC_WC_INV_EECN_ERR 17
+#define RC_WC_INV_EEC_STATE_ERR 18
+#define RC_WC_FATAL_ERR 19
+#define RC_WC_RESP_TIMEOUT_ERR 20
+#define RC_WC_GENERAL_ERR 21
+#define RC_WC_TM_ERR 22
+#define RC_WC_TM_RNDV_INCOMPLETE 23
+
+/// The name that libibverbs gives an `RC_WC_*` value, or "unknown status". The text is static.
+const char *rc_work_status_name(uint32_t work_status);
+
+// ==== 13. rc_layout and rc_block_server: blocks by key ===========================================
+
+/// Whether the gateway has each key.
+#define RC_BLOCKS_HAS 1
+/// Each key's bytes, into a block.
+#define RC_BLOCKS_GET 2
+/// A block, to be stored under each key.
+#define RC_BLOCKS_PUT 3
+
+/// The key is there, its bytes have landed, or it is stored.
+#define RC_KEY_DONE 0
+/// The gateway says that it has no such key.
+#define RC_KEY_MISSING 1
+/// The gateway does not allow it.
+#define RC_KEY_DENIED 2
+/// Anything else. A get's block may hold anything, and a put may or may not be stored.
+#define RC_KEY_FAILED 3
+
+/// The most keys in a batch, and the most blocks in a copy.
+#define RC_MAX_KEYS 16384
+/// The most bytes in a key. A batch's keys have at most 2 MiB together.
+#define RC_MAX_KEY_BYTES 1024
+
+/// What may be added to a batch or a copy.
+typedef struct rc_blocks_opts {
+  /// sizeof(rc_blocks_opts).
+  size_t struct_size;
+  /// Its deadline; 0 is 30 s, and `RC_NEVER` is none. A local copy has none.
+  uint64_t timeout_ms;
+  /// The first layer that moves.
+  uint32_t first_layer;
+  /// How many move; 0 is all from the first on.
+  uint32_t layer_count;
+  /// If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it has landed.
+  uint32_t notify;
+  /// Shown in that event.
+  uint32_t immediate;
+} rc_blocks_opts;
+
+/// What became of one key.
+typedef struct rc_key_result {
+  /// An `RC_KEY_*` value.
+  uint32_t verdict;
+  /// If it is done: the bytes stored, for a has, and otherwise the bytes moved.
+  uint64_t size;
+} rc_key_result;
+
+/// How a batch ended. Nothing touches its blocks any more.
+typedef struct rc_blocks_result {
+  /// An `RC_BLOCKS_*` value.
+  uint32_t verb;
+  /// As in `rc_completion`.
+  uint32_t work_status;
+  /// One for each key, in order. They are true whatever the event's status.
+  const struct rc_key_result *keys;
+  /// How many.
+  size_t count;
+} rc_blocks_result;
+
+/// Asks the link's gateway which keys it has. The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and
+/// `rc_link_cancel` takes its tag. More than `RC_MAX_KEYS` gives RC_E_LIMIT. `opts` may be NULL.
 int rc_blocks_has(struct rc_link *link,
                   const struct rc_bytes *keys,
                   size_t count,
                   const struct rc_blocks_opts *opts,
                   uint64_t tag);
 
-/**
- * As `rc_blocks_has`, and the gateway writes each key's bytes to the block whose id has the same
- * place. The layout must be exposed to the link with `RC_ACCESS_WRITE`.
- */
+/// As `rc_blocks_has`, and the gateway writes each key's bytes to the block whose id has the same
+/// place. The layout must be exposed to the link with `RC_ACCESS_WRITE`.
 int rc_blocks_get(struct rc_link *link,
                   const struct rc_bytes *keys,
                   const struct rc_layout *layout,
@@ -2291,10 +1953,8 @@ int rc_blocks_get(struct rc_link *link,
                   const struct rc_blocks_opts *opts,
                   uint64_t tag);
 
-/**
- * As `rc_blocks_has`, and the gateway reads each block and stores it under the key that has the
- * same place. The layout must be exposed to the link with `RC_ACCESS_READ`.
- */
+/// As `rc_blocks_has`, and the gateway reads each block and stores it under the key that has the
+/// same place. The layout must be exposed to the link with `RC_ACCESS_READ`.
 int rc_blocks_put(struct rc_link *link,
                   const struct rc_bytes *keys,
                   const struct rc_layout *layout,
@@ -2303,10 +1963,8 @@ int rc_blocks_put(struct rc_link *link,
                   const struct rc_blocks_opts *opts,
                   uint64_t tag);
 
-/**
- * Starts to copy blocks between two layouts of yours in host memory, on one of the device's
- * threads. It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
- */
+/// Starts to copy blocks between two layouts of yours in host memory, on one of the device's
+/// threads. It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
 int rc_blocks_copy(struct rc_device *device,
                    struct rc_queue *queue,
                    const struct rc_layout *from,
@@ -2317,10 +1975,8 @@ int rc_blocks_copy(struct rc_device *device,
                    const struct rc_blocks_opts *opts,
                    uint64_t tag);
 
-/**
- * As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as
- * a write or a read on the link.
- */
+/// As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as
+/// a write or a read on the link.
 int rc_blocks_copy_peer(struct rc_link *link,
                         const struct rc_layout *from,
                         const uint32_t *from_ids,
@@ -2330,1121 +1986,163 @@ int rc_blocks_copy_peer(struct rc_link *link,
                         const struct rc_blocks_opts *opts,
                         uint64_t tag);
 
-/**
- * Lends a key's staging buffer of the batch's `len` bytes, until you answer the key or destroy the
- * batch. For a get, fill it; it gives RC_E_LIMIT at a limit, and waits for a registration if the
- * pool has no buffer ready. For a put it gives RC_E_STATE until the bytes have been fetched whole.
- */
+/// A batch of keys, to be answered in any order and from any thread. It may outlive its link.
+typedef struct rc_batch rc_batch;
+
+/// What a batch asks. It lasts until `rc_batch_destroy`. The fields after `count` are 0 for a has.
+typedef struct rc_batch_info {
+  /// Yours, to answer and destroy.
+  struct rc_batch *batch;
+  /// An `RC_BLOCKS_*` value.
+  uint32_t verb;
+  /// That of its link.
+  struct rc_principal_id principal;
+  /// A key's index is its place here.
+  const struct rc_bytes *keys;
+  /// How many.
+  size_t count;
+  /// Bytes in a whole block of the worker's.
+  uint64_t block_bytes;
+  /// Where in each block the layers that move start.
+  uint64_t offset;
+  /// How many bytes they have.
+  uint64_t len;
+  /// Bytes in one layer.
+  uint64_t layer_bytes;
+  /// The `format` of the worker's layout.
+  uint64_t format;
+} rc_batch_info;
+
+/// What you say of one key.
+typedef struct rc_answer {
+  /// Which key.
+  uint32_t index;
+  /// An `RC_KEY_*` value.
+  uint32_t verdict;
+  /// For a has that is done, the object's size. For a get from staging, the bytes that you
+  /// staged.
+  uint64_t size;
+  /// For a get that is done, the object's bytes from the batch's `offset` on, at most `len` of
+  /// them. With a NULL region they come from the key's staging buffer.
+  struct rc_range source;
+} rc_answer;
+
+/// Where one key of a put is fetched to.
+typedef struct rc_fetch {
+  /// Which key.
+  uint32_t index;
+  /// Room for the batch's `len` bytes. With a NULL region they go to a staging buffer.
+  struct rc_range into;
+} rc_fetch;
+
+/// Lends a key's staging buffer of the batch's `len` bytes, until you answer the key or destroy the
+/// batch. For a get, fill it; it gives RC_E_LIMIT at a limit, and waits for a registration if the
+/// pool has no buffer ready. For a put it gives RC_E_STATE until the bytes have been fetched whole.
 int rc_batch_staging(struct rc_batch *batch, uint32_t index, void **bytes);
 
-/**
- * Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole:
- * store them, then answer. Otherwise those keys have failed, and what was read must not be used.
- * Staging is taken as by `rc_batch_staging`. A refusal changes nothing.
- */
+/// Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole:
+/// store them, then answer. Otherwise those keys have failed, and what was read must not be used.
+/// Staging is taken as by `rc_batch_staging`. A refusal changes nothing.
 int rc_batch_fetch(struct rc_batch *batch,
                    const struct rc_fetch *fetches,
                    size_t count,
                    uint64_t tag);
 
-/**
- * Answers some keys, each once. It completes on the link's queue when their sources are free; a
- * failure there means that the worker did not get every answer. A refusal changes nothing.
- */
+/// Answers some keys, each once. It completes on the link's queue when their sources are free; a
+/// failure there means that the worker did not get every answer. A refusal changes nothing.
 int rc_batch_answer(struct rc_batch *batch,
                     const struct rc_answer *answers,
                     size_t count,
                     uint64_t tag);
 
-/**
- * Frees a batch, and fails the keys that have no answer. Answers that are under way go on.
- */
+/// Frees a batch, and fails the keys that have no answer. Answers that are under way go on.
 void rc_batch_destroy(struct rc_batch *batch);
 
-/**
- * Describes your memory. With one range, each block is contiguous and holds its layers in order.
- * With one for each layer, each range holds that layer of every block. The regions are in use
- * until the layout is destroyed.
- */
+/// Blocks of one shape, in your memory or a peer's.
+typedef struct rc_layout rc_layout;
+
+/// How a layout is divided. Two layouts match if all but their `blocks` are the same.
+typedef struct rc_layout_shape {
+  /// sizeof(rc_layout_shape).
+  size_t struct_size;
+  /// How many blocks there are. Their ids count from 0.
+  uint32_t blocks;
+  /// Layers in each; 1 by default, and at most 4,096.
+  uint32_t layers;
+  /// Bytes in one layer of one block.
+  uint64_t layer_bytes;
+  /// Your own name for what the bytes mean, such as a type and a model.
+  uint64_t format;
+} rc_layout_shape;
+
+/// Describes your memory. With one range, each block is contiguous and holds its layers in order.
+/// With one for each layer, each range holds that layer of every block. The regions are in use
+/// until the layout is destroyed.
 int rc_layout_create(const struct rc_layout_shape *shape,
                      const struct rc_range *ranges,
                      size_t count,
                      struct rc_layout **out);
 
-/**
- * Gives a layout's shape.
- */
+/// Gives a layout's shape.
 int rc_layout_get_shape(const struct rc_layout *layout, struct rc_layout_shape *shape);
 
-/**
- * `rc_link_expose` for each of the layout's regions. The peer can reach all of those regions, not
- * only the layout's ranges.
- */
+/// `rc_link_expose` for each of the layout's regions. The peer can reach all of those regions, not
+/// only the layout's ranges.
 int rc_layout_expose(const struct rc_layout *layout, struct rc_link *link, uint32_t access);
 
-/**
- * `rc_link_revoke` for each of the layout's regions.
- */
+/// `rc_link_revoke` for each of the layout's regions.
 int rc_layout_revoke(const struct rc_layout *layout, struct rc_link *link);
 
-/**
- * Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer
- * can copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the
- * length.
- */
+/// Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer
+/// can copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the
+/// length.
 int rc_layout_export(const struct rc_layout *layout,
                      struct rc_link *link,
                      void *bytes,
                      size_t capacity,
                      size_t *len);
 
-/**
- * Reads a peer's metadata. Unless `like` is NULL, a layout that does not match it gives RC_E_ARG,
- * naming the field.
- */
+/// Reads a peer's metadata. Unless `like` is NULL, a layout that does not match it gives RC_E_ARG,
+/// naming the field.
 int rc_layout_import(struct rc_bytes metadata,
                      const struct rc_layout *like,
                      struct rc_layout **out);
 
-/**
- * Frees the handle. Operations that were started with it go on, and what is exposed stays so.
- */
+/// Frees the handle. Operations that were started with it go on, and what is exposed stays so.
 void rc_layout_destroy(struct rc_layout *layout);
 
-/**
- * Makes a block server for links on `device`. `opts` may be NULL.
- */
+/// Serves blocks on each link whose `rc_link_opts` name it, and keeps their staging within limits.
+typedef struct rc_block_server rc_block_server;
+
+/// A block server's limits. A buffer counts as whole pages, rounded up by at most a quarter.
+typedef struct rc_block_server_opts {
+  /// sizeof(rc_block_server_opts).
+  size_t struct_size;
+  /// For everyone together; 1 GiB by default.
+  uint64_t max_staging_bytes;
+  /// For each principal; 256 MiB by default.
+  uint64_t max_user_staging_bytes;
+} rc_block_server_opts;
+
+/// Makes a block server for links on `device`. `opts` may be NULL.
 int rc_block_server_create(struct rc_device *device,
                            const struct rc_block_server_opts *opts,
                            struct rc_block_server **out);
 
-/**
- * Gives a principal a staging limit of its own, or with NULL the common one again. What it holds,
- * it keeps.
- */
+/// Gives a principal a staging limit of its own, or with NULL the common one again. What it holds,
+/// it keeps.
 int rc_block_server_set_limit(struct rc_block_server *server,
                               struct rc_principal_id principal,
                               const uint64_t *staging_bytes);
 
-/**
- * Gives the bytes of staging that are in use.
- */
+/// Gives the bytes of staging that are in use.
 int rc_block_server_staged_bytes(struct rc_block_server *server, uint64_t *bytes);
 
-/**
- * Gives up the handle. Links that use the server go on being served.
- */
+/// Gives up the handle. Links that use the server go on being served.
 void rc_block_server_destroy(struct rc_block_server *server);
 
-/**
- * Makes a client for `region`, which stays in use until the client and its transfers are
- * destroyed. While a GET is connected its server can write anywhere in the region, so give servers
- * that do not trust each other a region each.
- */
-int rc_client_create(struct rc_device *device, struct rc_region *region, struct rc_client **out);
-
-/**
- * Gives the server's IP address or GID, so that later transfers take a port and a GID on its
- * network. Without it, or with NULL, they take the least loaded port and its best GID.
- */
-int rc_client_set_server(struct rc_client *client, const char *address);
-
-/**
- * Gives up the handle. Its transfers go on.
- */
-void rc_client_destroy(struct rc_client *client);
-
-/**
- * Starts a transfer of `size` bytes at `region_offset`, and fills `prepare` with all but the
- * principal, the target and the object's offset. Its token lasts as long as the transfer.
- */
-int rc_client_begin(struct rc_client *client,
-                    uint8_t op,
-                    uint64_t region_offset,
-                    uint64_t size,
-                    struct rc_client_transfer **out,
-                    struct rc_prepare_req *prepare);
-
-/**
- * Pairs with the server that sent `reply`, and fills `ready` with all but the principal. A GET's
- * bytes may arrive from now on, and a PUT's are on their way. `ready`'s session id lasts as long
- * as the transfer. A `server_qpn` of 0 takes the token's.
- */
-int rc_client_connect(struct rc_client_transfer *transfer,
-                      const struct rc_prepare_resp *reply,
-                      struct rc_ready_req *ready);
-
-/**
- * Checks the server's FINAL, and the bytes against `checksum` unless it is NULL. A GET also waits
- * up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
- * checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
- * it returns, the transfer is over and its bytes are yours again; except that an outcome of
- * RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
- */
-int rc_client_finish(struct rc_client_transfer *transfer,
-                     const struct rc_ready_resp *reply,
-                     const uint64_t *checksum,
-                     int timeout_ms);
-
-/**
- * Frees a transfer, first stopping it if it has not finished.
- */
-void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
-
-/**
- * Makes a config with the default settings, as changed by any `RCGATE_*` variables. One with a bad
- * value gives RC_E_ARG.
- */
-int rc_config_create(struct rc_config **out);
-
-/**
- * Changes one setting, such as "devices" to "mlx5_0, mlx5_1"; docs/settings.md lists them. An
- * unknown name or a value out of range gives RC_E_ARG and changes nothing.
- */
-int rc_config_set(struct rc_config *config, const char *name, const char *value);
-
-/**
- * Frees a config. Devices made from it have their own copy.
- */
-void rc_config_destroy(struct rc_config *config);
-
-/**
- * Opens the ports that `config` names. NULL is the same as a new config. With no "devices"
- * setting it takes the first device with an active port.
- */
-int rc_device_create(const struct rc_config *config, struct rc_device **out);
-
-/**
- * Sends the device's log lines to `sink`, or to standard error if it is NULL. `ctx` must last
- * until the device and everything made from it are destroyed.
- */
-int rc_device_set_log_sink(struct rc_device *device, rc_log_fn sink, void *ctx);
-
-/**
- * Gives up the handle. The ports close when everything made from it has been destroyed too.
- */
-void rc_device_destroy(struct rc_device *device);
-
-/**
- * Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
- * `RC_EVENT_LINK_OPENED` follows if that works, and `RC_EVENT_LINK_CLOSED` whenever it ends.
- *
- * With a NULL address, the hello comes as `RC_EVENT_GREETING`. Carry it to the peer's
- * `rc_listener_take_hello`, and the answer back to `rc_link_take_answer`. `opts` may be NULL.
- */
-int rc_link_create(struct rc_device *device,
-                   struct rc_queue *queue,
-                   const char *address,
-                   const struct rc_link_opts *opts,
-                   uint64_t tag,
-                   struct rc_link **out);
-
-/**
- * Takes the answer to a hello that you carried. After a failure the link still waits for it.
- */
-int rc_link_take_answer(struct rc_link *link, struct rc_bytes answer);
-
-/**
- * Asks every operation with this tag to end; RC_E_STALE if there is none. Each still completes:
- * with RC_E_STALE, or with RC_OK if it finished first. Work that is posted drains within grace_ms,
- * or else the link ends.
- */
-int rc_link_cancel(struct rc_link *link, uint64_t tag);
-
-/**
- * Starts to close an open link. Both ends finish what is outstanding, and may receive and reply,
- * but start nothing else. After `timeout_ms` (0 is 30 s) it is ended by force.
- */
-int rc_link_close(struct rc_link *link, uint64_t timeout_ms);
-
-/**
- * Starts to end a link by force, in any state. It does nothing to one that has ended.
- */
-int rc_link_abort(struct rc_link *link);
-
-/**
- * Aborts the link and frees the handle; its last events still come. Before `RC_EVENT_LINK_CLOSED`
- * it waits for queue pairs to be destroyed, so on an event loop call it after that.
- */
-void rc_link_destroy(struct rc_link *link);
-
-/**
- * Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. Port 0 is any free port, and
- * NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name
- * is looked up before this returns. `opts` may be NULL.
- */
-int rc_listener_create(struct rc_device *device,
-                       struct rc_queue *queue,
-                       const char *address,
-                       const struct rc_listener_opts *opts,
-                       uint64_t tag,
-                       struct rc_listener **out);
-
-/**
- * Gives the "HOST:PORT" that it listens at. The text is ours, and lasts as long as the listener.
- */
-int rc_listener_address(struct rc_listener *listener, const char **address);
-
-/**
- * Takes a hello that you carried. `RC_EVENT_APPLICANT` follows with `tag`, and once you have
- * answered it, so does `RC_EVENT_GREETING` with the bytes to carry back.
- */
-int rc_listener_take_hello(struct rc_listener *listener, struct rc_bytes hello, uint64_t tag);
-
-/**
- * Closes the socket, and hangs up on peers that have no answer yet. Open links carry on.
- */
-void rc_listener_destroy(struct rc_listener *listener);
-
-/**
- * Starts to open the link, on the listener's device, with its events on `queue`. After a failure
- * the applicant can still be refused. `opts` may be NULL.
- */
-int rc_applicant_accept(struct rc_applicant *applicant,
-                        struct rc_queue *queue,
-                        const struct rc_link_opts *opts,
-                        uint64_t tag,
-                        struct rc_link **out);
-
-/**
- * Ends the peer's link with RC_E_SESSION and the first 512 bytes of `reason`, which may be NULL.
- */
-int rc_applicant_refuse(struct rc_applicant *applicant, const char *reason);
-
-/**
- * Frees an applicant, and refuses it if it has had no answer.
- */
-void rc_applicant_destroy(struct rc_applicant *applicant);
-
-/**
- * Starts to send a message. It completes when the peer's library has it (eager), when the peer has
- * received or discarded it (rendezvous), or with the reply if it wants one.
- */
-int rc_link_send(struct rc_link *link, const struct rc_outgoing *message, uint64_t tag);
-
-/**
- * Sends a message that is all header, in order with the others of its id. It is not an operation:
- * it has no completion and no deadline, and arrives unless the link ends by force first. This is
- * the quickest way to send a few bytes.
- */
-int rc_link_tell(struct rc_link *link, uint16_t id, struct rc_bytes header);
-
-/**
- * Starts to move a message's data into host buffers, in order. If they are too short it gives
- * RC_E_SHORT, and can be tried again. A `timeout_ms` of 0 is 30 s. The message may be destroyed at
- * once.
- */
-int rc_message_receive(struct rc_message *message,
-                       const struct rc_buffer *into,
-                       size_t count,
-                       uint64_t timeout_ms,
-                       uint64_t tag);
-
-/**
- * As `rc_link_send`, for the one reply that a message asks for. If the link has ended it gives
- * RC_E_STALE.
- */
-int rc_message_reply(struct rc_message *message, const struct rc_outgoing *reply, uint64_t tag);
-
-/**
- * Frees a message. Data that was not received is discarded, and a sender that is still waiting for
- * a reply is told that none will come.
- */
-void rc_message_destroy(struct rc_message *message);
-
-/**
- * Lets the peer of an open link, and no other, reach all of a region until it is revoked or the
- * link ends. The link needs `RC_LINK_EXPOSES`. It waits for a registration, as `rc_region_create`
- * does; doing it again with the same access only gives the descriptor.
- */
-int rc_link_expose(struct rc_link *link,
-                   struct rc_region *region,
-                   uint32_t access,
-                   struct rc_descriptor *descriptor);
-
-/**
- * After RC_OK the peer cannot touch the region, and the link ends if it tries. It waits for a
- * deregistration. A region that is not exposed gives RC_OK.
- */
-int rc_link_revoke(struct rc_link *link, struct rc_region *region);
-
-/**
- * Reads a descriptor that the peer made for this link.
- */
-int rc_link_import(struct rc_link *link, struct rc_bytes descriptor, struct rc_remote **out);
-
-/**
- * Gives the size of a peer's region.
- */
-int rc_remote_size(const struct rc_remote *remote, uint64_t *size);
-
-/**
- * Frees the handle. Operations that were started with it go on.
- */
-void rc_remote_destroy(struct rc_remote *remote);
-
-/**
- * Starts a batch of writes, of any number and size, with one completion. Its success means that
- * every byte has landed. `opts` may be NULL.
- */
-int rc_link_write(struct rc_link *link,
-                  const struct rc_transfer *transfers,
-                  size_t count,
-                  const struct rc_transfer_opts *opts,
-                  uint64_t tag);
-
-/**
- * As `rc_link_write`, for reads.
- */
-int rc_link_read(struct rc_link *link,
-                 const struct rc_transfer *transfers,
-                 size_t count,
-                 const struct rc_transfer_opts *opts,
-                 uint64_t tag);
-
-/**
- * The name that libibverbs gives an `RC_WC_*` value, or "unknown status". The text is static.
- */
-const char *rc_work_status_name(uint32_t work_status);
-
-/**
- * Describes up to `capacity` of the host's RDMA ports, and gives the number of them all. With no
- * verbs library or no device it gives RC_E_INTERNAL. The software device is not listed.
- */
-int rc_device_list(struct rc_port_info *ports, size_t capacity, size_t *count);
-
-/**
- * As `rc_device_list`, for the ports that `device` has open.
- */
-int rc_device_info(struct rc_device *device,
-                   struct rc_port_info *ports,
-                   size_t capacity,
-                   size_t *count);
-
-/**
- * Makes an empty queue. It can serve any number of devices.
- */
-int rc_queue_create(struct rc_queue **out);
-
-/**
- * A descriptor that is readable while events wait. Watch it, but do not read or close it.
- */
-int rc_queue_fd(struct rc_queue *queue, int *fd);
-
-/**
- * Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
- * a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
- *
- * While it waits, it drives the queue's busy links itself, and sleeps once spin_us has passed with
- * no completion. That is fastest if `rc_queue_fd` has never been called.
- *
- * What the events point to lasts until the next wait, so only one thread at a time may wait;
- * another gets RC_E_STATE.
- */
-int rc_queue_wait(struct rc_queue *queue,
-                  int timeout_ms,
-                  struct rc_event *events,
-                  size_t capacity,
-                  size_t *count);
-
-/**
- * Frees a queue. Operations that were started with it go on, and their events are dropped. A
- * dropped event lets go of what it held: the session of a PREPARE or a READY is cancelled.
- */
-void rc_queue_destroy(struct rc_queue *queue);
-
-/**
- * Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
- * and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
- * every page, so do it once, and not on an event loop.
- */
-int rc_region_create(struct rc_device *device,
-                     void *start,
-                     size_t len,
-                     uint32_t flags,
-                     struct rc_region **out);
-
-/**
- * As `rc_region_create`, for `len` bytes at `offset` in a dma-buf, such as GPU memory. The region
- * keeps its own copy of `fd`.
- */
-int rc_region_create_dmabuf(struct rc_device *device,
-                            int fd,
-                            uint64_t offset,
-                            size_t len,
-                            uint32_t flags,
-                            struct rc_region **out);
-
-/**
- * Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
- * session, client, link or operation uses it. After any failure the handle is still yours.
- */
-int rc_region_destroy(struct rc_region *region);
-
-/**
- * Makes an empty ring. `opts` may be NULL.
- */
-int rc_ring_create(const struct rc_ring_opts *opts, struct rc_ring **out);
-
-/**
- * Frees the handle. A table's ring lives until the table is gone too.
- */
-void rc_ring_destroy(struct rc_ring *ring);
-
-/**
- * Takes a slot before a QP is used, so that recording at its teardown cannot fail. Spend the
- * reservation once, on a record or on `rc_ring_unreserve`. It is never 0: a full ring gives 0,
- * and `RC_E_LIMIT`.
- */
-int rc_ring_reserve(const struct rc_ring *ring, uint64_t *reservation);
-
-/**
- * Gives a slot back unused. `RC_E_STALE`: the reservation is unknown or spent.
- */
-int rc_ring_unreserve(const struct rc_ring *ring, uint64_t reservation);
-
-/**
- * `rc_ring_record_run` for one PSN.
- */
-int rc_ring_record(const struct rc_ring *ring, uint64_t reservation, uint32_t qpn, uint32_t psn);
-
-/**
- * Spends a reservation to remember that a QP used `count` PSNs from `first_psn` on. Runs wrap at
- * 24 bits, so a count of 2^24 or more means every PSN. `RC_E_STALE`: the reservation is unknown
- * or spent.
- */
-int rc_ring_record_run(const struct rc_ring *ring,
-                       uint64_t reservation,
-                       uint32_t qpn,
-                       uint32_t first_psn,
-                       uint32_t count);
-
-/**
- * `rc_ring_contains_run` for one PSN.
- */
-int rc_ring_contains(const struct rc_ring *ring, uint32_t qpn, uint32_t psn, int *found);
-
-/**
- * Gives 1 if any PSN of the run is in a record of that QP's that has not expired, or else 0.
- */
-int rc_ring_contains_run(const struct rc_ring *ring,
-                         uint32_t qpn,
-                         uint32_t first_psn,
-                         uint32_t count,
-                         int *found);
-
-/**
- * Frees the records that have expired, at the cost of those alone, and counts them. Call it now
- * and then: nothing else gives their memory back.
- */
-int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
-
-/**
- * Says what the ring holds.
- */
-int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
-
-/**
- * Fills `opts` with versitygw's limits and timers, and no choice of device.
- */
-int rc_device_opts_init(struct rc_device_opts *opts);
-
-/**
- * Opens a device and makes a server on it. `RCGATE_*` variables set what `opts` leaves open.
- * With no verbs library, no device or no match it gives RC_E_INTERNAL, and also prints why, since
- * no log sink can have been set yet.
- */
-int rc_server_init(const struct rc_device_opts *opts, struct rc_server **out);
-
-/**
- * Makes a server on a device that is open already. Only the limits and timers in `opts` are read.
- */
-int rc_server_create(struct rc_device *device,
-                     const struct rc_device_opts *opts,
-                     struct rc_server **out);
-
-/**
- * Ends every session, stops its transfer, and waits for calls under way and for every lease,
- * view and successful READY to be finished. Those finishing calls may be made meanwhile, and
- * the log says which are missing. Results that still wait in a queue are not waited for: they
- * arrive as RC_E_STALE.
- */
-void rc_server_destroy(struct rc_server *server);
-
-/**
- * Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. With
- * NULL they go where its device's do. `ctx` must last until the server is destroyed.
- */
-void rc_server_set_log_sink(struct rc_server *server, rc_log_fn sink, void *ctx);
-
-/**
- * Has `notify` called exactly once for each session, when it has ended and its quota is back.
- * The outcome is that of the session's last READY, or 0 if it had none or was cancelled during it.
- * So only the count of bytes tells whether they arrived. `ctx` must last until the server is destroyed.
- */
-void rc_server_set_terminal_notify(struct rc_server *server,
-                                   rc_terminal_fn notify,
-                                   void *ctx);
-
-/**
- * Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
- */
-int rc_try_acquire_ready(struct rc_server *server);
-
-/**
- * Returns a slot from `rc_try_acquire_ready`. A surplus release is ignored.
- */
-void rc_release_ready(struct rc_server *server);
-
-/**
- * Takes one of the slots with which a gateway limits its own staging, or gives RC_E_LIMIT.
- */
-int rc_try_acquire_stage(struct rc_server *server);
-
-/**
- * Returns a slot from `rc_try_acquire_stage`. A surplus release is ignored.
- */
-void rc_release_stage(struct rc_server *server);
-
-/**
- * Ends a session and stops its transfer. Refusals: RC_E_NO_SESSION; RC_E_SESSION if it is not
- * `who`'s.
- */
-int rc_cancel(struct rc_server *server, struct rc_str_in session_id, struct rc_principal_id who);
-
-/**
- * Ends every session. New ones are still accepted.
- */
-void rc_cancel_all(struct rc_server *server);
-
-/**
- * Ends every session of `who`'s. `cancelled`, which may be NULL, gets their number.
- */
-int rc_cancel_principal(struct rc_server *server, struct rc_principal_id who, uint32_t *cancelled);
-
-/**
- * Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
- * has already go on.
- */
-int rc_server_set_limits(struct rc_server *server,
-                         struct rc_principal_id who,
-                         const struct rc_principal_limits *limits);
-
-/**
- * The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
- * they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
- */
-int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
-
-/**
- * With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
- */
-int rc_server_set_accepting(struct rc_server *server, int accepting);
-
-/**
- * Stops accepting, and blocks for up to `timeout_ms` while sessions end by themselves. Then it ends
- * the rest; `cancelled`, which may be NULL, gets their number. An event loop instead calls
- * `rc_server_set_accepting`, and this with a timeout of 0 when its own deadline comes.
- */
-int rc_server_drain(struct rc_server *server, uint64_t timeout_ms, uint32_t *cancelled);
-
-/**
- * Makes a session and starts its prepare timer. Refusals, in order: RC_E_ARG for a bad op, size,
- * offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG for
- * the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the client.
- * For a PUT it can block for a second while the client's address is resolved.
- *
- * RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
- */
-int rc_prepare(struct rc_server *server,
-               const struct rc_prepare_req *req,
-               struct rc_prepare_resp *resp);
-
-/**
- * `rc_prepare` with options, which may be NULL.
- */
-int rc_prepare_ex(struct rc_server *server,
-                  const struct rc_prepare_req *req,
-                  const struct rc_prepare_opts *opts,
-                  struct rc_prepare_resp *resp);
-
-/**
- * `rc_prepare_ex` for an event loop: it never blocks. A refusal is returned at once, with no
- * event. After RC_OK, one RC_EVENT_PREPARED arrives on `opts->queue`, and if its status is RC_OK,
- * one RC_EVENT_SESSION_ENDED follows in time. If it is not, any source is free again.
- */
-int rc_prepare_start(struct rc_server *server,
-                     const struct rc_prepare_req *req,
-                     const struct rc_prepare_opts *opts);
-
-/**
- * Lends a session's buffer to be filled, once. It holds zeros or the same principal's bytes. The
- * lease pins the session until `rc_finish_staging`. Refusals: RC_E_NO_SESSION; RC_E_STALE past
- * Prepared; RC_E_DOUBLE.
- */
-int rc_borrow_staging(struct rc_server *server,
-                      struct rc_str_in session_id,
-                      struct rc_staging_lease *lease);
-
-/**
- * Hands a lease back; RC_E_STALE if it is unknown or spent. The session ends if `ok` is 0
- * (RC_OK), `written` is not its size (RC_E_SHORT) or a string is over 127 bytes (RC_E_TRUNC).
- */
-int rc_finish_staging(struct rc_server *server,
-                      struct rc_staging_lease lease,
-                      int ok,
-                      size_t written,
-                      struct rc_str_in etag,
-                      struct rc_str_in version_id);
-
-/**
- * Allows READY, or ends the session if `committed` is 0. Refusals: RC_E_NO_SESSION; RC_E_STALE
- * past Prepared; RC_E_STATE for a GET that is not staged.
- */
-int rc_finish_prepare(struct rc_server *server, struct rc_str_in session_id, int committed);
-
-/**
- * Moves a session's bytes, and blocks until they have arrived. The session is then pinned until
- * `rc_finish_final` or `rc_finish_put`. RC_OK with RC_READY_BUSY leaves it prepared, for another
- * READY. RC_E_WIRE, or RC_E_STALE after a cancel, means that the transfer failed and the library
- * has ended the session.
- *
- * Refusals, which leave the session as it was: RC_E_LIMIT for no slot; RC_E_NO_SESSION;
- * RC_E_SESSION for another owner; RC_E_STATE if it is not committed or has had its READY;
- * RC_E_STALE if it is ending or late; RC_E_SESSION for the cookie; RC_E_ARG for the QP number.
- */
-int rc_ready_transfer(struct rc_server *server,
-                      const struct rc_ready_req *req,
-                      struct rc_ready_resp *resp);
-
-/**
- * `rc_ready_transfer` for an event loop: it never blocks. A refusal is returned at once, with no
- * event. After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
- */
-int rc_ready_start(struct rc_server *server,
-                   const struct rc_ready_req *req,
-                   struct rc_queue *queue,
-                   uint64_t tag);
-
-/**
- * Lends a completed PUT's bytes, once. READY's pin passes to the view. Refusals: RC_E_NO_SESSION;
- * RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE; RC_E_STALE if it was cancelled. After a
- * refusal, call `rc_finish_final`.
- */
-int rc_get_put_data(struct rc_server *server,
-                    struct rc_str_in session_id,
-                    struct rc_put_view *view);
-
-/**
- * Hands a view back and ends its session; RC_E_STALE if it is unknown or spent. `committed` says
- * whether the object was stored. The strings are not read, since the gateway sends FINAL itself.
- */
-int rc_finish_put(struct rc_server *server,
-                  struct rc_put_view view,
-                  int committed,
-                  struct rc_str_in etag,
-                  struct rc_str_in version_id);
-
-/**
- * Drops READY's pin and ends the session. A transfer that is still running is stopped first.
- */
-int rc_finish_final(struct rc_server *server, struct rc_str_in session_id);
-
-/**
- * A session's op and target. Refusals: RC_E_NO_SESSION; RC_E_SESSION if it is not `who`'s.
- */
-int rc_session_info(struct rc_server *server,
-                    struct rc_str_in session_id,
-                    struct rc_principal_id who,
-                    struct rc_session_info_resp *out);
-
-/**
- * `rc_session_info` with the size, offset and tag.
- */
-int rc_session_info_ex(struct rc_server *server,
-                       struct rc_str_in session_id,
-                       struct rc_principal_id who,
-                       struct rc_session_details *out);
-
-/**
- * Calls `each` once for each session, on this thread, before it returns.
- */
-int rc_server_sessions_snapshot(struct rc_server *server, rc_snapshot_cb each, void *ctx);
-
-/**
- * The CRC-64/NVME of a session's bytes, computed on this thread. RC_E_STATE until a GET is staged
- * or a PUT has arrived.
- */
-int rc_session_checksum(struct rc_server *server, struct rc_str_in session_id, uint64_t *out);
-
-/**
- * The CRC-64/NVME of two parts end to end, from each part's.
- */
-int rc_checksum_combine(uint64_t first, uint64_t second, uint64_t second_len, uint64_t *out);
-
-/**
- * Reads the server's counts. It costs the same however many sessions are open.
- */
-int rc_server_stats(struct rc_server *server, struct rc_stats *out);
-
-/**
- * Writes the same counts in Prometheus's text format, with a NUL, and their length to `len`.
- * RC_E_TRUNC if they do not fit.
- */
-int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, size_t *len);
-
-/**
- * Makes an empty table. `opts` may be NULL.
- */
-int rc_table_create(const struct rc_table_opts *opts, struct rc_table **out);
-
-/**
- * Frees the table and forgets its sessions; their transport objects stay yours. No call on it
- * may be running.
- */
-void rc_table_destroy(struct rc_table *table);
-
-/**
- * Reads the table's clock.
- */
-int rc_table_now(const struct rc_table *table, uint64_t *now_ms);
-
-/**
- * Adds a Prepared session with one I/O reference, which is yours. `RC_E_DOUBLE`: the id is taken.
- */
-int rc_table_insert(const struct rc_table *table,
-                    struct rc_str_in id,
-                    const struct rc_table_session *session);
-
-/**
- * Runs `visit` on a session, atomically. If it leaves a field out of range, none of its changes
- * are kept.
- */
-int rc_table_with_session(const struct rc_table *table,
-                          struct rc_str_in id,
-                          rc_table_visit_fn visit,
-                          void *ctx);
-
-/**
- * Counts the sessions.
- */
-int rc_table_size(const struct rc_table *table, size_t *size);
-
-/**
- * Copies the ids, then calls `each` with them one by one, in no order.
- */
-int rc_table_ids(const struct rc_table *table, rc_table_id_fn each, void *ctx);
-
-/**
- * The reaper's pass, which costs only as much as what is due. It sends to Reaping each Prepared
- * or Transferring session at its client deadline, and each Publishing one at its send deadline.
- * An overdue publisher also loses its I/O reference, if that has been the only one since
- * publishing began, and its own release will then fail. A Completing session never expires.
- *
- * Then it calls `each`, which may be NULL, for every session that it dealt with. It gives the
- * earliest deadline left, or `RC_NEVER`; a later call can set an earlier one.
- */
-int rc_table_expire(const struct rc_table *table,
-                    rc_table_id_fn each,
-                    void *ctx,
-                    uint64_t *next_deadline_ms);
-
-/**
- * Makes a handle to the table's own ring, for all of `rc_ring_*`. Pass it to `rc_ring_destroy`,
- * before or after the table is gone.
- */
-int rc_table_ring(const struct rc_table *table, struct rc_ring **out);
-
-/**
- * `rc_ring_reserve` on the table's ring.
- */
-int rc_table_ring_reserve(const struct rc_table *table, uint64_t *reservation);
-
-/**
- * `rc_ring_unreserve` on the table's ring.
- */
-int rc_table_ring_unreserve(const struct rc_table *table, uint64_t reservation);
-
-/**
- * `rc_ring_record` on the table's ring.
- */
-int rc_table_ring_record(const struct rc_table *table,
-                         uint64_t reservation,
-                         uint32_t qpn,
-                         uint32_t psn);
-
-/**
- * `rc_ring_collect_expired` on the table's ring.
- */
-int rc_table_ring_collect_expired(const struct rc_table *table, size_t *collected);
-
-/**
- * Prepared to Publishing, with a send deadline 5 s ahead.
- */
-int rc_table_begin_publishing(const struct rc_table *table, struct rc_str_in id);
-
-/**
- * Publishing to Prepared and published. The client deadline is set `prepare_ms` ahead (never,
- * for `RC_NEVER`), and the send deadline is cleared.
- */
-int rc_table_finish_publishing(const struct rc_table *table,
-                               struct rc_str_in id,
-                               uint64_t prepare_ms);
-
-/**
- * Prepared to Transferring, with a client deadline `execute_ms` ahead. If the old deadline has
- * passed, the session goes to Reaping instead and the call gives `RC_E_STALE`.
- */
-int rc_table_begin_transferring(const struct rc_table *table,
-                                struct rc_str_in id,
-                                uint64_t execute_ms);
-
-/**
- * Checks a READY, begins transferring and takes an I/O reference for you, all atomically.
- *
- * Refusals, in order: `RC_E_SESSION`, another owner; `RC_E_STATE`, it has had its READY or is not
- * published; `RC_E_STALE`, it is Reaping or late; `RC_E_SESSION`, another cookie, compared in
- * constant time. A READY whose only fault is being late also sends the session to Reaping.
- */
-int rc_table_claim_ready(const struct rc_table *table,
-                         struct rc_str_in id,
-                         struct rc_str_in owner,
-                         uint32_t cookie,
-                         uint64_t execute_ms);
-
-/**
- * Transferring to Completing, with a send deadline 5 s ahead. Your I/O reference now belongs to
- * completion, and expiry never drops it.
- */
-int rc_table_begin_completing(const struct rc_table *table, struct rc_str_in id);
-
-/**
- * Transferring to Prepared, after a BUSY, with a client deadline `prepare_ms` ahead.
- */
-int rc_table_return_to_prepared(const struct rc_table *table,
-                                struct rc_str_in id,
-                                uint64_t prepare_ms);
-
-/**
- * Any state to Reaping. `changed`, which may be NULL, is 0 if it was Reaping already, or else 1.
- */
-int rc_table_to_reaping(const struct rc_table *table, struct rc_str_in id, int *changed);
-
-/**
- * Gives an `RC_STATE_*` value. An id that is not in the table reads as Reaping.
- */
-int rc_table_state_of(const struct rc_table *table, struct rc_str_in id, uint8_t *state);
-
-/**
- * Like `rc_table_state_of`, but sleeps while the session is Publishing. At `deadline_ms` on the
- * table's clock it gives `RC_OK` and that state.
- */
-int rc_table_await_not_publishing(const struct rc_table *table,
-                                  struct rc_str_in id,
-                                  uint64_t deadline_ms,
-                                  uint8_t *state);
-
-/**
- * Takes an I/O reference, which keeps the session from being destroyed. `RC_E_STALE`: a destroy
- * is under way already.
- */
-int rc_table_acquire_io(const struct rc_table *table, struct rc_str_in id);
-
-/**
- * Returns an I/O reference. `left`, which may be NULL, is the new count. `RC_E_STATE`: it was 0.
- */
-int rc_table_release_io(const struct rc_table *table, struct rc_str_in id, uint32_t *left);
-
-/**
- * Makes you the only one to destroy a session's objects, and gives those that remain in
- * `transport`, which may be NULL. Follow it with `rc_table_commit_destroy`. `RC_E_STATE`: it is
- * not Reaping, or has I/O references. `RC_E_DOUBLE`: another destroy is under way.
- */
-int rc_table_claim_destroy(const struct rc_table *table,
-                           struct rc_str_in id,
-                           struct rc_table_transport *transport);
-
-/**
- * Ends a claimed destroy, and forgets each object that is gone; the device reference goes with
- * the QP. With no QP and no CQ left the session is erased, and its staging buffer may be freed.
- * Otherwise it is poisoned, to be claimed again. `erased`, which may be NULL, says which.
- * `RC_E_STATE`: no destroy is under way.
- */
-int rc_table_commit_destroy(const struct rc_table *table,
-                            struct rc_str_in id,
-                            int qp_gone,
-                            int cq_gone,
-                            int *erased);
-
-/**
- * Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
- */
-int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
-
-/**
- * The version of the library that is running, such as "1.2.3". The text is ours, and lasts for
- * ever. `RC_VERSION` is the one that you compiled against.
- */
-const char *rc_version(void);
-
-/**
- * The same as a number, to compare with `RC_VERSION_NUMBER` or `RC_MAKE_VERSION`.
- */
-uint32_t rc_version_number(void);
-
-/**
- * Writes the headers of a PREPARE, to be signed and posted to `/.hipobj-rc/prepare`. It refuses
- * what a gateway would. The principal is not sent.
- */
-int rc_wire_write_prepare(const struct rc_prepare_req *req, rc_wire_header_fn add, void *ctx);
-
-/**
- * Writes the headers of a READY, to be signed and posted to `/.hipobj-rc/ready`.
- */
-int rc_wire_write_ready(const struct rc_ready_req *req, rc_wire_header_fn add, void *ctx);
-
-/**
- * Writes the headers of a CANCEL, to be signed and posted to `/.hipobj-rc/cancel`. A reply of 200,
- * 204 or 404 means that the session is gone.
- */
-int rc_wire_write_cancel(struct rc_str_in id, rc_wire_header_fn add, void *ctx);
-
-/**
- * Sets `declined` to 1 if a reply is the gateway's decline, and otherwise to 0. It is the only
- * reply after which a client may fall back to plain HTTP.
- */
-int rc_wire_read_decline(uint16_t http_code,
-                         const struct rc_wire_header *headers,
-                         size_t count,
-                         int *declined);
-
-/**
- * Reads the 200 that answers a PREPARE, for `rc_client_connect`. `extras` may be NULL.
- */
-int rc_wire_read_prepared(const struct rc_wire_header *headers,
-                          size_t count,
-                          struct rc_prepare_resp *resp,
-                          struct rc_wire_extras *extras);
-
-/**
- * Reads FINAL, the 200 or 204 that answers a READY, for `rc_client_finish`. `extras` may be NULL;
- * if it comes back with a checksum, pass that on too.
- */
-int rc_wire_read_final(const struct rc_wire_header *headers,
-                       size_t count,
-                       struct rc_ready_resp *resp,
-                       struct rc_wire_extras *extras);
-
-/**
- * Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
- * every request: a plain PUT that carries any vendor's token has an empty body, and must not be
- * stored. A HEAD is plain whatever it carries.
- */
-int rc_wire_route(struct rc_str_in method,
-                  struct rc_str_in path,
-                  const struct rc_wire_header *headers,
-                  size_t count,
-                  int *route);
-
-/**
- * Reads a PREPARE from `who`, for `rc_prepare`. Its strings point into the headers' values.
- */
-int rc_wire_read_prepare(const struct rc_wire_header *headers,
-                         size_t count,
-                         struct rc_principal_id who,
-                         struct rc_prepare_req *req);
-
-/**
- * Reads a READY from `who`, for `rc_ready_transfer`. Its session id points into a header's value.
- */
-int rc_wire_read_ready(const struct rc_wire_header *headers,
-                       size_t count,
-                       struct rc_principal_id who,
-                       struct rc_ready_req *req);
-
-/**
- * Reads a CANCEL, for `rc_cancel`. The id points into a header's value.
- */
-int rc_wire_read_cancel(const struct rc_wire_header *headers, size_t count, struct rc_str_in *id);
-
-/**
- * Writes the headers of the 200 that answers a PREPARE. `extras` may be NULL.
- */
-int rc_wire_write_prepared(const struct rc_prepare_resp *resp,
-                           const struct rc_wire_extras *extras,
-                           rc_wire_header_fn add,
-                           void *ctx);
-
-/**
- * Writes the headers of FINAL, the 200 that answers a READY. `extras` may be NULL. For a PUT,
- * first put the stored etag and version in `resp`. Their bytes outside printable ASCII are sent as
- * %XX. The outcome `RC_READY_BUSY` gives `RC_E_STATE`, whose 409 lets the client try again.
- */
-int rc_wire_write_final(const struct rc_ready_resp *resp,
-                        const struct rc_wire_extras *extras,
-                        rc_wire_header_fn add,
-                        void *ctx);
-
-/**
- * Writes the headers of the 200 that answers a CANCEL, or of a failure on any of the three routes.
- */
-int rc_wire_write_protocol(rc_wire_header_fn add, void *ctx);
-
-/**
- * Writes the headers of the 501 that sends a client to plain HTTP.
- */
-int rc_wire_write_decline(rc_wire_header_fn add, void *ctx);
-
-/**
- * For a declined request: if it is a GET whose client can take the object over HTTP, writes the
- * header that says so, and you serve it as plain S3. Otherwise it gives RC_E_STATE and writes
- * nothing. The first four arguments are those of `rc_wire_route`.
- */
-int rc_wire_write_fallback(struct rc_str_in method,
-                           struct rc_str_in path,
-                           const struct rc_wire_header *headers,
-                           size_t count,
-                           rc_wire_header_fn add,
-                           void *ctx);
-
-/**
- * The HTTP status code for one of our status codes: 200 for `RC_OK`, and 500 for an unknown one.
- */
-uint16_t rc_wire_http_code(int status);
-
-/**
- * The `Code` of the S3 error document for one of our status codes; "" for `RC_OK`. It is static.
- */
-const char *rc_wire_error_name(int status);
-
-/**
- * Decodes `/bucket/key[?query]`. A query that names anything but `versionId`, or `uploadId` and
- * `partNumber`, gives `RC_E_ARG`. A name too long for its field gives `RC_E_TRUNC`.
- */
-int rc_wire_read_target(struct rc_str_in text, struct rc_wire_target *out);
-
-/**
- * Encodes a target. The text is also the path and query of the same request in plain S3.
- */
-int rc_wire_write_target(const struct rc_wire_target *target, struct rc_wire_target_text *out);
-
-/**
- * Decodes a token. An empty or all-zero one gives all zeros, and a DC token gives `RC_E_ARG`.
- */
-int rc_wire_read_token(struct rc_str_in text, struct rc_wire_token *out);
-
-/**
- * Encodes a token, for a client that makes its own queue pairs.
- */
-int rc_wire_write_token(const struct rc_wire_token *token, struct rc_wire_token_text *out);
-
-/**
- * The CRC-64/NVME of `len` bytes, as FINAL carries it.
- */
-int rc_wire_checksum(const void *bytes, size_t len, uint64_t *out);
-
 #ifdef __cplusplus
-}  // extern "C"
-#endif  // __cplusplus
+}
+#endif
 
-#endif  /* RCGATE_H */
+#endif

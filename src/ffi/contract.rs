@@ -27,7 +27,7 @@ pub const RC_SNAPSHOT_REAP_PENDING: u8 = 0x80;
 pub struct rc_str_in {
     /// The first byte.
     pub ptr: *const c_char,
-    /// How many bytes.
+    /// The string's length in bytes.
     pub len: u32,
 }
 
@@ -43,9 +43,9 @@ pub struct rc_principal_id {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_handle {
-    /// One half.
+    /// Opaque.
     pub session_epoch: u64,
-    /// The other, which is never 0.
+    /// Opaque, and never 0.
     pub nonce: u64,
 }
 
@@ -76,9 +76,9 @@ pub struct rc_device_opts {
     pub max_qps: u32,
     /// Queue pairs for each principal; 0 means no limit.
     pub max_user_qps: u32,
-    /// Time from PREPARE to READY; 0 means no timer.
+    /// Time from PREPARE to READY. Here 0 means no timer.
     pub t_prep_ms: u64,
-    /// Time for the transfer.
+    /// Time for the transfer. Here 0 is no time at all: every transfer fails.
     pub t_exec_ms: u64,
     /// Transfers at once; 0 means 64.
     pub max_ready_slots: u32,
@@ -112,9 +112,9 @@ pub struct rc_prepare_req {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_prepare_resp {
-    /// 32 lowercase hex digits and a NUL.
+    /// The session's id: 32 lowercase hex digits and a NUL.
     pub session_id: [c_char; 33],
-    /// 32.
+    /// The length of `session_id`: 32.
     pub session_len: u32,
     /// The server's queue pair.
     pub server_qpn: u32,
@@ -122,11 +122,11 @@ pub struct rc_prepare_resp {
     pub server_psn: u32,
     /// Where a PUT is written; 0 for a GET.
     pub staging_addr: u64,
-    /// The key for that; 0 for a GET.
+    /// The rkey for `staging_addr`; 0 for a GET.
     pub staging_rkey: u32,
     /// The server's address, with no NUL.
     pub reply_token: [c_char; 88],
-    /// 88.
+    /// The length of `reply_token`: 88.
     pub reply_len: u32,
 }
 
@@ -134,11 +134,11 @@ pub struct rc_prepare_resp {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_staging_lease {
-    /// Valid until `rc_finish_staging`.
+    /// The buffer, valid until `rc_finish_staging`.
     pub buf: *mut u8,
     /// The session's size.
     pub capacity: usize,
-    /// All that `rc_finish_staging` reads.
+    /// The only field that `rc_finish_staging` reads.
     pub handle: rc_handle,
 }
 
@@ -146,9 +146,9 @@ pub struct rc_staging_lease {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_put_view {
-    /// All that `rc_finish_put` reads.
+    /// The only field that `rc_finish_put` reads.
     pub handle: rc_handle,
-    /// Valid until `rc_finish_put`.
+    /// The bytes, valid until `rc_finish_put`.
     pub buf: *const u8,
     /// The session's size.
     pub len: usize,
@@ -158,17 +158,17 @@ pub struct rc_put_view {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_ready_req {
-    /// Must own the session.
+    /// Who is asking, which must be the session's owner.
     pub principal: rc_principal_id,
-    /// From the reply to PREPARE.
+    /// The id in the reply to PREPARE.
     pub session_id: rc_str_in,
-    /// Must be PREPARE's.
+    /// The cookie, which must be the one in PREPARE.
     pub cookie: u32,
     /// The client's queue pair, whatever its token said.
     pub client_qpn: u32,
     /// Where a GET is written; 0 takes the token's.
     pub client_mr_addr: u64,
-    /// The key for that; 0 takes the token's.
+    /// The rkey for `client_mr_addr`; 0 takes the token's.
     pub client_mr_rkey: u32,
 }
 
@@ -182,13 +182,13 @@ pub struct rc_ready_resp {
     pub cookie_echo: u32,
     /// `RC_READY_OK` or `RC_READY_BUSY`.
     pub outcome: i32,
-    /// As staged, with a NUL.
+    /// The etag that was staged, with a NUL.
     pub etag: [c_char; 128],
-    /// Its length.
+    /// The length of `etag`.
     pub etag_len: u32,
-    /// As staged, with a NUL.
+    /// The version id that was staged, with a NUL.
     pub version_id: [c_char; 128],
-    /// Its length.
+    /// The length of `version_id`.
     pub version_len: u32,
 }
 
@@ -196,9 +196,9 @@ pub struct rc_ready_resp {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_session_info_resp {
-    /// PREPARE's, byte for byte, with a NUL.
+    /// PREPARE's target, byte for byte, with a NUL.
     pub target: [c_char; 2048],
-    /// Its length.
+    /// The length of `target`.
     pub target_len: u32,
     /// `RC_OP_GET` or `RC_OP_PUT`.
     pub op: u8,
@@ -212,9 +212,9 @@ pub struct rc_session_snapshot {
     pub session_id: [c_char; 33],
     /// "GET" or "PUT".
     pub op: [c_char; 4],
-    /// PREPARE's, byte for byte, with a NUL.
+    /// PREPARE's target, byte for byte, with a NUL.
     pub target: [c_char; 2048],
-    /// Its length.
+    /// The length of `target`.
     pub target_len: u32,
     /// 0 prepared, 1 publishing, 2 transferring, 3 completing or 4 reaping, perhaps with
     /// `RC_SNAPSHOT_REAP_PENDING`.

@@ -41,7 +41,7 @@ pub const RC_EVENT_BATCH: u32 = 12;
 
 /// The bytes arrived and the gateway finished the session.
 pub const RC_END_DONE: u32 = 0;
-/// It was cancelled, or the gateway gave it up.
+/// The session was cancelled, or the gateway gave it up.
 pub const RC_END_CANCELLED: u32 = 1;
 /// No READY came in time.
 pub const RC_END_EXPIRED: u32 = 2;
@@ -60,7 +60,7 @@ pub const RC_END_WIRE_FAILED: u32 = 6;
 pub struct rc_session_end {
     /// 32 hex digits and a NUL.
     pub session_id: [c_char; 33],
-    /// Its owner.
+    /// The session's owner.
     pub principal: rc_principal_id,
     /// `RC_OP_GET` or `RC_OP_PUT`.
     pub op: u8,
@@ -74,25 +74,25 @@ pub struct rc_session_end {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub union rc_event_detail {
-    /// NULL unless the status is RC_OK.
+    /// For RC_EVENT_PREPARED; NULL unless the status is RC_OK.
     pub prepared: *const rc_prepare_resp,
-    /// NULL unless the status is RC_OK.
+    /// For RC_EVENT_READY; NULL unless the status is RC_OK.
     pub ready: *const rc_ready_resp,
-    /// Never NULL.
+    /// For RC_EVENT_SESSION_ENDED; never NULL.
     pub ended: *const rc_session_end,
-    /// Never NULL.
+    /// For RC_EVENT_APPLICANT; never NULL.
     pub applicant: *const rc_applicant_info,
-    /// Never NULL.
+    /// For RC_EVENT_GREETING; never NULL.
     pub greeting: *const rc_bytes,
-    /// Never NULL.
+    /// For RC_EVENT_LINK_OPENED; never NULL.
     pub opened: *const rc_link_terms,
-    /// Never NULL.
+    /// For RC_EVENT_COMPLETED and RC_EVENT_LANDED; never NULL.
     pub completion: *const rc_completion,
-    /// Never NULL.
+    /// For RC_EVENT_MESSAGE; never NULL.
     pub message: *const rc_message_info,
-    /// Never NULL.
+    /// For RC_EVENT_BLOCKS_DONE; never NULL.
     pub blocks: *const rc_blocks_result,
-    /// Never NULL.
+    /// For RC_EVENT_BATCH; never NULL.
     pub batch: *const rc_batch_info,
 }
 

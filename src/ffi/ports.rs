@@ -10,9 +10,9 @@ use crate::device::{DeviceInfo, GidEntry, PortInfo, hardware_ports};
 
 /// The port has no link.
 pub const RC_PORT_DOWN: u8 = 0;
-/// It has a link, but no subnet manager has brought it up.
+/// The port has a link, but no subnet manager has brought it up.
 pub const RC_PORT_WAITING: u8 = 1;
-/// It carries traffic.
+/// The port carries traffic.
 pub const RC_PORT_ACTIVE: u8 = 2;
 
 /// Peers are addressed by LID.
@@ -33,7 +33,7 @@ pub const RC_GID_ROCE_V2: u8 = 2;
 pub struct rc_gid_entry {
     /// On RoCE, an IPv6 or IPv4-mapped address.
     pub gid: [u8; 16],
-    /// Its place in the table.
+    /// The GID's place in the port's table.
     pub index: u8,
     /// An `RC_GID_*` value.
     pub kind: u8,
@@ -47,7 +47,7 @@ pub struct rc_port_info {
     pub struct_size: usize,
     /// The device's name, with a NUL.
     pub device: [c_char; 64],
-    /// From 1.
+    /// The port's number, from 1.
     pub port: u8,
     /// An `RC_PORT_*` value.
     pub state: u8,
@@ -120,8 +120,9 @@ unsafe fn list(
     })
 }
 
-/// Describes up to `capacity` of the host's RDMA ports, and gives the number of them all. With no
-/// verbs library or no device it gives RC_E_INTERNAL. The software device is not listed.
+/// Describes the host's RDMA ports, and gives the number of them all. A short array is no error:
+/// the first `capacity` are written. Set the first element's struct_size. With no verbs library or
+/// no device it gives RC_E_INTERNAL. The software device is not listed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_device_list(
     ports: *mut rc_port_info,
@@ -136,7 +137,9 @@ pub unsafe extern "C" fn rc_device_list(
     })
 }
 
-/// As `rc_device_list`, for the ports that `device` has open.
+/// Describes the ports that `device` uses, and gives the number of them all. A short array is no
+/// error: the first `capacity` are written. Set the first element's struct_size. The ports of a
+/// device that is lost are left out until it is back.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_device_info(
     device: *mut rc_device,

@@ -31,7 +31,7 @@ pub struct rc_range {
     pub region: *mut rc_region,
     /// Bytes from its start.
     pub offset: u64,
-    /// How many bytes.
+    /// The range's length in bytes.
     pub len: u64,
 }
 

@@ -18,13 +18,13 @@ pub const RC_E_SESSION: c_int = 3;
 pub const RC_E_STALE: c_int = 4;
 /// No session has that id.
 pub const RC_E_NO_SESSION: c_int = 5;
-/// It has been done already.
+/// The call may be made only once, and has been.
 pub const RC_E_DOUBLE: c_int = 6;
 /// The transfer failed or ran out of time.
 pub const RC_E_WIRE: c_int = 7;
 /// There are fewer bytes than were promised or are needed.
 pub const RC_E_SHORT: c_int = 8;
-/// A string is too long for its field.
+/// A string is too long for its field, or a buffer is too short.
 pub const RC_E_TRUNC: c_int = 9;
 /// A quota or limit is used up.
 pub const RC_E_LIMIT: c_int = 10;

@@ -9,7 +9,8 @@ pub extern "C" fn rc_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-/// The same as a number, to compare with `RC_VERSION_NUMBER` or `RC_MAKE_VERSION`.
+/// The running library's version as one number, to compare with `RC_VERSION_NUMBER` or
+/// `RC_MAKE_VERSION`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rc_version_number() -> u32 {
     let [major, minor, patch] = [

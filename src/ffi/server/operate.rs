@@ -15,11 +15,11 @@ use crate::server::Reason;
 pub struct rc_principal_limits {
     /// sizeof(rc_principal_limits).
     pub struct_size: usize,
-    /// 0 refuses everything.
+    /// Sessions at once; 0 refuses everything.
     pub max_sessions: u32,
-    /// 0 means no limit.
+    /// Queue pairs at once; 0 means no limit.
     pub max_qps: u32,
-    /// 0 refuses whatever is staged.
+    /// Staged bytes at once; 0 refuses whatever is staged.
     pub max_staging_bytes: u64,
 }
 
@@ -104,9 +104,10 @@ pub unsafe extern "C" fn rc_server_set_accepting(
     apply(server, |server| server.set_accepting(accepting != 0))
 }
 
-/// Stops accepting, and blocks for up to `timeout_ms` while sessions end by themselves. Then it ends
-/// the rest; `cancelled`, which may be NULL, gets their number. An event loop instead calls
-/// `rc_server_set_accepting`, and this with a timeout of 0 when its own deadline comes.
+/// Stops accepting, and blocks for up to `timeout_ms` (0 does not wait; UINT64_MAX waits for ever)
+/// while sessions end by themselves. Then it ends the rest; `cancelled`, which may be NULL, gets
+/// their number. An event loop instead calls `rc_server_set_accepting`, and this with a timeout of
+/// 0 when its own deadline comes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_drain(
     server: *mut rc_server,

@@ -37,11 +37,11 @@ pub struct rc_prepare_opts {
     /// size. Leave their bytes alone until the end event, for which a queue is needed. One write
     /// gathers up to 16; more need the split_gets setting.
     pub source: *const rc_range,
-    /// How many.
+    /// The number of ranges in `source`.
     pub source_count: usize,
-    /// For FINAL, when there is a source.
+    /// FINAL's etag, when there is a source.
     pub etag: rc_str_in,
-    /// Likewise.
+    /// FINAL's version id, when there is a source.
     pub version_id: rc_str_in,
 }
 

@@ -18,11 +18,11 @@ pub struct rc_session_details {
     pub struct_size: usize,
     /// The op and the target.
     pub info: rc_session_info_resp,
-    /// Where in the object its bytes start.
+    /// Where in the object the session's bytes start.
     pub offset: u64,
-    /// How many there are.
+    /// The session's size in bytes.
     pub size: u64,
-    /// From `rc_prepare_opts`.
+    /// The tag in `rc_prepare_opts`.
     pub tag: u64,
 }
 

@@ -51,15 +51,15 @@ pub struct rc_stats {
     pub ended: [u64; 7],
     /// Bytes moved by sessions that have ended, by `RC_OP_*`.
     pub bytes: [u64; 2],
-    /// By limit. Any later limit has a field of its own at the end of the struct.
+    /// Refusals, by limit. Any later limit has a field of its own at the end of the struct.
     pub refusals: rc_refusals,
     /// Queue pairs for sending that were ready in the pool.
     pub qp_pool_hits: u64,
-    /// Those that a request had to wait for.
+    /// Queue pairs for sending that a request had to wait for.
     pub qp_pool_misses: u64,
     /// Buffers that were ready in the pool.
     pub buffer_pool_hits: u64,
-    /// Those that a request had to wait for.
+    /// Buffers that a request had to wait for.
     pub buffer_pool_misses: u64,
     /// The staging quota in use.
     pub staged_bytes: u64,
@@ -69,13 +69,13 @@ pub struct rc_stats {
     pub retired_runs: u64,
     /// Objects that the device has failed to destroy, and that are being retried.
     pub poisoned: u64,
-    /// PREPARE itself.
+    /// Time in PREPARE.
     pub prepare: rc_histogram,
-    /// From there to READY.
+    /// Time from PREPARE's end to READY.
     pub wait: rc_histogram,
-    /// READY itself.
+    /// Time in READY.
     pub transfer: rc_histogram,
-    /// From there to the session's end.
+    /// Time from READY's end to the session's.
     pub finish: rc_histogram,
     /// How often the retired ring, or a principal's share of it, has given RC_E_LIMIT.
     pub ring_refusals: u64,
@@ -127,8 +127,8 @@ pub unsafe extern "C" fn rc_server_stats(server: *mut rc_server, out: *mut rc_st
     })
 }
 
-/// Writes the same counts in Prometheus's text format, with a NUL, and their length to `len`.
-/// RC_E_TRUNC if they do not fit.
+/// Writes the server's counts in Prometheus's text format, with a NUL, and their length to `len`.
+/// If they do not fit it gives RC_E_TRUNC; RC_METRICS_BYTES always do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_metrics(
     server: *mut rc_server,

@@ -31,7 +31,7 @@ pub struct rc_wire_target {
 pub struct rc_wire_target_text {
     /// `/bucket/key[?query]`, with a NUL.
     pub text: [c_char; 2048],
-    /// Its length.
+    /// The length of `text`.
     pub len: u32,
 }
 
@@ -45,9 +45,9 @@ pub struct rc_wire_token {
     pub gid: [u8; 16],
     /// The key of a client's buffer.
     pub rkey: u32,
-    /// Its address.
+    /// The address of the buffer.
     pub addr: u64,
-    /// Its length.
+    /// The length of the buffer.
     pub len: u64,
     /// The port's number.
     pub port: u8,

@@ -1,4 +1,7 @@
-//! The committed header is what cbindgen makes of `src/ffi`.
+//! The committed header is what cbindgen makes of `src/ffi`, put in the order of `sections.rs`.
+
+mod arrange;
+mod sections;
 
 use std::path::Path;
 use std::{env, fs};
@@ -13,11 +16,11 @@ fn with_version(text: String) -> String {
 fn generate(root: &Path) -> String {
     let mut config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
     config.after_includes = config.after_includes.map(with_version);
-    let builder =
-        cbindgen::Builder::new().with_config(config).with_src(root.join("src/ffi/mod.rs"));
+    let ffi = root.join("src/ffi");
+    let builder = cbindgen::Builder::new().with_config(config).with_src(ffi.join("mod.rs"));
     let mut header = Vec::new();
     builder.generate().unwrap().write(&mut header);
-    String::from_utf8(header).unwrap()
+    arrange::by_section(&String::from_utf8(header).unwrap(), &ffi)
 }
 
 #[test]
