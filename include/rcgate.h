@@ -388,8 +388,9 @@ void rc_cancel_all(struct rc_server *server);
 /// Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
 typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
 
-/// Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. With
-/// NULL they go where its device's do. `ctx` must last until the server is destroyed.
+/// Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. A
+/// server from `rc_server_init` sends its device's lines there too. With NULL they go where the
+/// device's do. `ctx` must last until the server is destroyed.
 void rc_server_set_log_sink(struct rc_server *server, rc_log_fn sink, void *ctx);
 
 /// Learns of a session's end, with an `RC_READY_*` outcome and the bytes transferred.
@@ -819,6 +820,7 @@ int rc_server_set_limits(struct rc_server *server,
 
 /// The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
 /// they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
+/// It does not apply to a GET that has a source.
 int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
 
 /// With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
@@ -997,7 +999,7 @@ typedef struct rc_wire_extras {
 
 /// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
 /// every request: a plain PUT that carries any vendor's token has an empty body, and must not be
-/// stored. A HEAD is plain whatever it carries.
+/// stored. A HEAD that carries a token is plain.
 int rc_wire_route(struct rc_str_in method,
                   struct rc_str_in path,
                   const struct rc_wire_header *headers,

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use crate::base::Principal;
 
 /// A small limit keeps this many in reserve, if that is no more than half of it.
-const MIN_RESERVE: u64 = 8;
+const MIN_RESERVE: u64 = 4;
 
 /// A principal, with the quota by which its use of the engine is measured.
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,6 @@
 //! What a server tells its operator. versitygw shows only errors, so all of this is at that level.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use log::Level;
@@ -13,16 +14,16 @@ const MAX_NAMED: usize = 4;
 
 /// A server's logger, with a limit for each kind of line that a client can cause.
 pub struct ServerLog {
-    pub logger: Logger,
+    pub logger: Arc<Logger>,
     failed_transfers: RateLimit,
     refused_addresses: RateLimit,
     failed_prepares: RateLimit,
-    /// A sink has had the start-up line.
+    /// A sink of the server's own has had the start-up line.
     has_announced: AtomicBool,
 }
 
 impl ServerLog {
-    pub fn new(logger: Logger) -> Self {
+    pub fn new(logger: Arc<Logger>) -> Self {
         let (failed_transfers, refused_addresses, failed_prepares, has_announced) =
             Default::default();
         Self { logger, failed_transfers, refused_addresses, failed_prepares, has_announced }
@@ -52,8 +53,9 @@ impl ServerLog {
 impl ServerShared {
     /// Sends later lines to `sink`, or with `None` to wherever the device's go.
     pub fn set_log_sink(&self, sink: Option<LogSink>) {
+        let is_first = sink.is_some() && !self.log.has_announced.swap(true, SeqCst);
         self.log.logger.set_sink(sink);
-        if self.log.logger.has_sink() {
+        if is_first {
             self.log_start();
         }
     }
@@ -61,10 +63,6 @@ impl ServerShared {
     /// Says which ports are served. A gateway can set a sink only once the server exists, so the
     /// line is repeated for the first sink. On standard error it is no error.
     pub(super) fn log_start(&self) {
-        let has_sink = self.log.logger.has_sink();
-        if self.log.has_announced.fetch_or(has_sink, SeqCst) {
-            return;
-        }
         let mut ports = Vec::new();
         for rail in self.fabric.rails() {
             ports.push(match rail.choose_gid(None).filter(|_| rail.is_up()) {
@@ -75,7 +73,7 @@ impl ServerShared {
             });
         }
         let (version, ports) = (env!("CARGO_PKG_VERSION"), ports.join(", "));
-        let level = if has_sink { Level::Error } else { Level::Info };
+        let level = if self.log.logger.has_sink() { Level::Error } else { Level::Info };
         self.log.logger.write(level, format_args!("rcgate {version} is serving on {ports}"));
     }
 

@@ -104,14 +104,23 @@ pub struct ServerShared {
 pub struct Call(Arc<ServerShared>);
 
 impl Server {
-    /// A server on `engine`.
+    /// A server on an engine that others may use too.
     pub fn new(engine: &Arc<Engine>, options: Options) -> Self {
+        Self::with_logger(engine, options, Arc::new(Logger::child_of(&engine.runtime.logger)))
+    }
+
+    /// A server on an engine of its own, whose lines go to the server's sink too.
+    pub fn owning(engine: Arc<Engine>, options: Options) -> Self {
+        Self::with_logger(&engine, options, engine.runtime.logger.clone())
+    }
+
+    fn with_logger(engine: &Arc<Engine>, options: Options, logger: Arc<Logger>) -> Self {
         let (fabric, random) = (engine.fabric(), &engine.runtime.random);
         fabric.warm_up();
         let server = Arc::new_cyclic(|server| ServerShared {
             ready_slots: Slots::new("max_ready_slots", options.ready_slots),
             stage_slots: Slots::new("max_stage_slots", options.stage_slots),
-            log: ServerLog::new(Logger::child_of(&fabric.runtime.logger)),
+            log: ServerLog::new(logger),
             fabric: fabric.clone(),
             options,
             table: Table::new(),
@@ -166,7 +175,7 @@ impl ServerShared {
     /// The largest staged session that a principal's limits could ever admit.
     pub fn size_limit(&self, principal: Principal) -> u64 {
         let tenant = self.quotas.tenant(principal);
-        if tenant.max_open == 0 { 0 } else { tenant.max_bytes }
+        if tenant.max_open == 0 { 0 } else { tenant.max_bytes.min(prepare::MAX_SIZE) }
     }
 }
 

@@ -31,7 +31,8 @@ impl Uncollected {
 
     /// Makes the session the gateway's to finish, unless the server has shut down meanwhile.
     pub fn collect(self) -> Result<()> {
-        if !self.race.win() {
+        let is_open = self.server.upgrade().is_some_and(|server| !server.closing.load(SeqCst));
+        if !(is_open && self.race.win()) {
             bail!(Stale, "the server was destroyed before this result was collected");
         }
         Ok(())

@@ -25,7 +25,7 @@ fn prepare(rig: &Rig, who: Principal, op: Op, size: usize) -> Result<Prepared> {
 
 #[test]
 fn stalled_transfers_leave_a_ready_slot() {
-    for (ready_slots, hog_count) in [(64, 12), (16, 6), (8, 4), (2, 1)] {
+    for (ready_slots, hog_count) in [(64, 12), (16, 4), (8, 4), (2, 1)] {
         let options = Options { ready_slots, execute_ms: 600_000, ..Options::default() };
         let rig = Setup { options, ..Setup::default() }.open();
         let mut stalled = Vec::new();

@@ -129,7 +129,7 @@ fn logs_hold_no_principal_cookie_or_target() {
     rig.server.set_log_sink(Some(Arc::new(move |line| _ = lines.send(line.message.to_string()))));
     let flow = rig.publish(Principal([0xab; 32]), Put, 10);
     rig.server.ready(&flow.ready()).unwrap_err();
-    let (line, cookie) = (read.recv().unwrap(), flow.ready().cookie);
+    let (line, cookie) = (read.iter().nth(1).unwrap(), flow.ready().cookie);
     assert!(line.contains(&flow.reply.id.to_string()), "{line}");
     for secret in ["abababab", "171, 171", "/b/k", &cookie.to_string(), &format!("{cookie:08x}")] {
         assert!(!line.contains(secret), "{line}");

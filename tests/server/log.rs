@@ -34,6 +34,17 @@ fn the_first_sink_is_told_the_device_port_and_gid_once() {
 }
 
 #[test]
+fn a_server_with_a_device_of_its_own_reports_that_devices_lines() {
+    let faults = Faults::default();
+    let engine = faults.open(config(&server_device(), &[])).unwrap();
+    let (server, (sink, lines)) = (Server::owning(engine, Options::default()), errors());
+    server.set_log_sink(Some(sink));
+    faults.raise(&server_device(), rcgate::device::Event::Lost);
+    eventually("it is back", || count(&lines, "is back in use") == 1);
+    assert_eq!(count(&lines, "has failed or been removed"), 1);
+}
+
+#[test]
 fn a_flood_of_refusals_is_bounded_and_hides_no_failed_transfer() {
     let options = Options { execute_ms: 20, ..Options::default() };
     let (rig, (sink, lines)) = (Setup { options, ..Setup::default() }.open(), errors());

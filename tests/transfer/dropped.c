@@ -68,7 +68,24 @@ static void test_destroying_the_server_takes_back_a_result(void) {
     }
 }
 
+static void test_a_prepare_is_not_reported_after_its_server_has_gone(void) {
+    struct rig rig = rig_open(roomy_opts(), sizeof object);
+    rc_prepare_opts opts = {.struct_size = sizeof opts};
+    OK(rc_queue_create(&opts.queue));
+    struct flow flow = flow_begin(&rig, RC_OP_GET, 0, sizeof object);
+    OK(rc_prepare_start(rig.server, &flow.request, &opts));
+    await_readable(opts.queue);
+    rc_client_transfer_destroy(flow.transfer);
+    rig_close(&rig);
+    rc_event event;
+    size_t count;
+    OK(rc_queue_wait(opts.queue, 0, &event, 1, &count));
+    CHECK(event.kind == RC_EVENT_PREPARED && event.status == RC_E_STALE && !event.detail.prepared);
+    rc_queue_destroy(opts.queue);
+}
+
 int main(void) {
+    test_a_prepare_is_not_reported_after_its_server_has_gone();
     test_destroying_the_queue_ends_its_sessions();
     test_destroying_the_server_takes_back_a_result();
     return 0;

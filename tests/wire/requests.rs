@@ -232,6 +232,8 @@ fn any_vendors_token_is_declined_and_only_one_kind_of_get_goes_over_http() {
         with("x-gpu-buffer", &format!(" {DC_TOKEN}:1:1")),
         with("x-gpu-buffer", &format!("AMD:RC:3:{v3}")),
         with("x-gpu-buffer", TOKEN),
+        with("x-gpu-buffer", &format!("rc:{TOKEN}")),
+        with("x-gpu-buffer", "1000:10:ofi1:tcp:00"),
     ] {
         assert_eq!(["PUT", "GET", "POST"].map(|it| route(it, &offer)), [RequestKind::Decline; 3]);
         assert_eq!(route("HEAD", &offer), RequestKind::Plain);
@@ -241,6 +243,8 @@ fn any_vendors_token_is_declined_and_only_one_kind_of_get_goes_over_http() {
         with("X-Amz-Meta-RDMA", DC_TOKEN),
         with("x-amz-content-sha256", &"a".repeat(64)),
         with("x-amz-checksum-sha512", &"a".repeat(128)),
+        with("X-Cardmarket-Id", "1"),
+        with("x-goog-meta-rdma", "1"),
         with("user-agent", "rdma-client/1"),
     ] {
         assert_eq!(route("PUT", &plain), RequestKind::Plain);

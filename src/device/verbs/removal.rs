@@ -4,24 +4,21 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 /// A watch on one device's node in `/dev/infiniband`.
 pub struct RemovalWatch {
     inotify: OwnedFd,
-    node: PathBuf,
+    node: String,
 }
 
 impl RemovalWatch {
     /// `None` if the node cannot be watched. Removal then shows as ports that cannot be read.
-    pub fn new(node_name: &str) -> Option<Self> {
-        let node = Path::new("/dev/infiniband").join(node_name);
+    pub fn new(node: &str) -> Option<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-        // While the node is open, deleting it shows only as a change of its link count.
-        inotify::add_watch(&inotify, &node, WatchFlags::ATTRIB).ok()?;
-        Some(Self { inotify, node })
+        inotify::add_watch(&inotify, "/dev/infiniband", WatchFlags::DELETE).ok()?;
+        Some(Self { inotify, node: node.into() })
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -30,9 +27,12 @@ impl RemovalWatch {
 
     /// Takes the waiting events, and says whether the node has gone.
     pub fn take_removed(&self) -> bool {
-        let mut room = [MaybeUninit::uninit(); 256];
-        let mut events = inotify::Reader::new(&self.inotify, &mut room);
-        while events.next().is_ok() {}
-        !self.node.exists()
+        let mut room = [MaybeUninit::uninit(); 1024];
+        let (mut events, mut is_removed) = (inotify::Reader::new(&self.inotify, &mut room), false);
+        while let Ok(event) = events.next() {
+            is_removed |=
+                event.file_name().is_some_and(|name| name.to_bytes() == self.node.as_bytes());
+        }
+        is_removed
     }
 }

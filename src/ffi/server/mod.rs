@@ -130,7 +130,7 @@ pub unsafe extern "C" fn rc_server_init(
         new_handle(out, || {
             let engine = (opts.config().and_then(Engine::open))
                 .inspect_err(|failure| report!(Logger::default(), Error, "{failure}"))?;
-            Ok(rc_server(Server::new(&engine, opts.options())))
+            Ok(rc_server(Server::owning(engine, opts.options())))
         })
     })
 }
@@ -163,8 +163,9 @@ pub unsafe extern "C" fn rc_server_destroy(server: *mut rc_server) {
     free_handle(server);
 }
 
-/// Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. With
-/// NULL they go where its device's do. `ctx` must last until the server is destroyed.
+/// Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. A
+/// server from `rc_server_init` sends its device's lines there too. With NULL they go where the
+/// device's do. `ctx` must last until the server is destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_log_sink(
     server: *mut rc_server,

@@ -83,6 +83,7 @@ pub unsafe extern "C" fn rc_server_set_limits(
 
 /// The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
 /// they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
+/// It does not apply to a GET that has a source.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_size_limit(
     server: *mut rc_server,

@@ -31,7 +31,7 @@ pub const RC_WIRE_DECLINE: c_int = 4;
 
 /// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
 /// every request: a plain PUT that carries any vendor's token has an empty body, and must not be
-/// stored. A HEAD is plain whatever it carries.
+/// stored. A HEAD that carries a token is plain.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_route(
     method: rc_str_in,
