@@ -11,15 +11,26 @@ set(built ${RCGATE_CARGO_DIR}/release)
 set(object ${built}/rcgate.o)
 set(rcgate_command ${PROJECT_BINARY_DIR}/bin/rcgate)
 set(with_rustc ${CMAKE_COMMAND} -E env RUSTC=${RUSTC})
+# Both steps select the whole workspace, so they agree on features and the library is compiled once.
+set(cargo_build ${with_rustc} ${CARGO} build --quiet --release --locked --workspace
+  --target-dir ${RCGATE_CARGO_DIR})
 
 add_custom_target(rcgate_cargo ALL
-  COMMAND ${with_rustc} ${CARGO} build --quiet --release --locked --target-dir ${RCGATE_CARGO_DIR}
+  COMMAND ${cargo_build} --lib
   COMMAND ${with_rustc} sh ${CMAKE_CURRENT_LIST_DIR}/prelink.sh ${built}
-  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${built}/rcgate ${rcgate_command}
-  BYPRODUCTS ${object} ${rcgate_command}
+  BYPRODUCTS ${object}
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMENT "Building rcgate with cargo"
+  COMMENT "Building the rcgate library with cargo"
   USES_TERMINAL VERBATIM)
+
+add_custom_target(rcgate_command ALL
+  COMMAND ${cargo_build} --bins
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${built}/rcgate ${rcgate_command}
+  BYPRODUCTS ${rcgate_command}
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMENT "Building the rcgate command with cargo"
+  USES_TERMINAL VERBATIM)
+add_dependencies(rcgate_command rcgate_cargo)
 
 add_library(rcgate SHARED ${object})
 add_library(rcgate_static STATIC ${object})
