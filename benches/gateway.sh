@@ -8,19 +8,18 @@ source tests/gateway/rig.sh
 start_gateway --device soft
 bench-gateway "$url/bucket/object"
 
-# rate DEVICE SRC DST: the median of three, in MB/s.
-rate() {
-    for _ in 1 2 3; do rcgate-copy --device "$@"; done |
-        awk '{ print $(NF - 1) }' | sort -n | sed -n 2p
-}
+# rate DEVICE SRC DST: in MB/s.
+rate() { rcgate-copy --device "$@" | awk '{ print $(NF - 1) }'; }
 
 # compare NAME SRC DST
 compare() {
     local ours baseline
-    ours=$(rate soft "$2" "$3")
-    baseline=$(rate none "$2" "$3")
-    printf 'row\t%s\tMB/s\t%s\t%s\tmore\t0\n' "$1 256 MiB by rcgate-copy, against plain HTTP" \
-        "$ours" "$baseline"
+    for _ in 1 2 3; do
+        ours=$(rate soft "$2" "$3")
+        baseline=$(rate none "$2" "$3")
+        printf 'row\t%s\tMB/s\t%s\t%s\tmore\t0\n' \
+            "$1 256 MiB by rcgate-copy, against plain HTTP" "$ours" "$baseline"
+    done
 }
 
 head -c 256M /dev/zero >"$work/file"

@@ -96,20 +96,19 @@ int main(void) {
     rc_region *cache;
     OK(rc_region_create(rig.device, object, LARGE, RC_REGION_READ_ONLY, &cache));
     OK(rc_queue_create(&queue));
-    double loop[ROUNDS], threads[ROUNDS], direct[ROUNDS], staged[ROUNDS];
     for (int i = 0; i < ROUNDS; i++) {
-        loop[i] = sessions_a_second(on_one_loop);
-        threads[i] = sessions_a_second(on_blocking_threads);
+        double loop = sessions_a_second(on_one_loop);
+        double threads = sessions_a_second(on_blocking_threads);
+        report("1,000 GETs at once on one loop / 16 blocking threads", "1/s", loop, threads,
+               MORE_IS_BETTER, 1);
     }
     for (int i = 0; i < ROUNDS; i++) {
-        direct[i] = time_outside_the_transfer(cache);
-        staged[i] = time_outside_the_transfer(NULL);
+        double direct = time_outside_the_transfer(cache);
+        double staged = time_outside_the_transfer(NULL);
+        report("4 MiB GET outside the transfer: from a region / staged", "us", direct, staged,
+               LESS_IS_BETTER, 5);
     }
     CHECK(!memcmp(rig.bytes, object, LARGE));
-    report("1,000 GETs at once on one loop / 16 blocking threads", "1/s", median(loop, ROUNDS),
-           median(threads, ROUNDS), MORE_IS_BETTER, 1);
-    report("4 MiB GET outside the transfer: from a region / staged", "us", median(direct, ROUNDS),
-           median(staged, ROUNDS), LESS_IS_BETTER, 5);
     OK(rc_region_destroy(cache));
     rig_close(&rig);
     rc_queue_destroy(queue);

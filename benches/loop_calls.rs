@@ -37,7 +37,7 @@ fn next<T>(queue: &Queue<T>) -> T {
     events.remove(0)
 }
 
-/// Buffers change hands, so some must be cleared; every fourth session is cancelled.
+/// Principals alternate, so some buffers must be cleared; every fourth session is cancelled.
 fn one_session(rig: &Rig, turn: usize, slowest: &mut Slowest) {
     let (who, op, server) = ([ALICE, BOB][turn / 2 % 2], [Op::Get, Op::Put][turn % 2], &rig.server);
     let (prepared, readied) = (Arc::new(Queue::new().unwrap()), Arc::new(Queue::new().unwrap()));
@@ -97,16 +97,24 @@ fn checksum() {
     let flow = rig.publish(ALICE, Op::Get, BYTES);
     let speed = |sum: &dyn Fn() -> u64| {
         let start = Instant::now();
-        (0..20).for_each(|_| _ = black_box(sum()));
+        for _ in 0..20 {
+            black_box(sum());
+        }
         20.0 * BYTES as f64 / 1e9 / start.elapsed().as_secs_f64()
     };
     let ours = || rig.server.checksum(flow.id()).unwrap();
     let theirs = || crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, black_box(&flow.bytes));
     assert_eq!(ours(), theirs());
-    let (mut ours, mut theirs): (Vec<_>, Vec<_>) =
-        (0..15).map(|_| (speed(&ours), speed(&theirs))).unzip();
-    [&mut ours, &mut theirs].into_iter().for_each(|speeds| speeds.sort_by(f64::total_cmp));
-    row("a 4 MiB session's checksum / crc-fast", "GB/s", ours[7], theirs[7], "more", 0.9);
+    for _ in 0..15 {
+        row(
+            "a 4 MiB session's checksum / crc-fast",
+            "GB/s",
+            speed(&ours),
+            speed(&theirs),
+            "more",
+            0.9,
+        );
+    }
 }
 
 fn main() {

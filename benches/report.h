@@ -1,4 +1,4 @@
-/* The rows that scripts/bench prints, and the clock and median behind them. */
+/* Timing, and reporting samples to scripts/bench. */
 #pragma once
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,9 +24,9 @@ static inline double median(double *samples, size_t count) {
 /* Whether the figure is a rate, or a time or other cost. */
 enum better { MORE_IS_BETTER, LESS_IS_BETTER };
 
-/* One row, as tab-separated fields for scripts/bench to judge and lay out. The ratio is always
- * above 1 when we are ahead, and must reach `target`; a target of 0 makes the row informative.
- * For a fixed limit, pass the limit as the baseline and 1 as the target. */
+/* One sample of a figure; scripts/bench shows the medians of its samples. Their ratio is above 1
+ * when we are ahead, and must reach `target`; a target of 0 makes the row informative. For a fixed
+ * limit, pass the limit as the baseline and 1 as the target. */
 static inline void report(const char *figure, const char *unit, double ours, double baseline,
                           enum better better, double target) {
     printf("row\t%s\t%s\t%g\t%g\t%s\t%g\n", figure, unit, ours, baseline,

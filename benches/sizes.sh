@@ -16,11 +16,10 @@ runs() {
     done
 }
 
-# Prints the rows of a jq program, in which each figure is a median over the runs.
+# Prints the samples that a jq program makes of each run's results, one size at a time.
 report() {
-    jq --slurp --raw-output '
-        def median: sort | .[length / 2 | floor];
-        def of($op; figure): map(select(.op == $op) | figure) | median;
+    jq --raw-output '
+        def of($op; figure): .[] | select(.op == $op) | figure;
         def megabytes($op): of($op; .bytes_per_second / 1e6);
         def rate($op): of($op; .objects_per_second);
         def us($op): of($op; .latency_us.p50);
@@ -30,8 +29,7 @@ report() {
                 | select($bytes >= $unit and $bytes % $unit <= 1)
                 | "\($bytes / $unit | floor) \($name)" + ["", "+1"][$bytes % $unit]) // "\($bytes) B";
         def sessions: "get", "get-staged", "put";
-        map(.principals as $principals | .rows[] | .principals = $principals) | group_by(.size)[]
-            | '"$1"' | ["row"] + . | @tsv'
+        .rows | group_by(.size)[] | '"$1"' | ["row"] + . | @tsv'
 }
 
 runs 3 --sizes $small --ops get,get-staged,put,tcp-trip | report '
@@ -54,8 +52,11 @@ for threads in 1 2 64; do
             megabytes($op), megabytes("tcp-stream"), "more", 0]'
 done
 
-for principals in 1 1000 1 1000 1 1000; do
-    runs 1 --principals $principals --sizes 4k+1,4M+1 --ops get,get-staged,put
+# Each pair of runs is merged into one.
+for _ in 1 2 3; do
+    for principals in 1 1000; do
+        runs 1 --principals $principals --sizes 4k+1,4M+1 --ops get,get-staged,put
+    done | jq --slurp '{rows: map(.rows[] + {principals})}'
 done | report '
     sessions as $op
     | ["\($op) of \(size) for 1,000 principals, beside one", "1/s",

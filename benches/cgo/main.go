@@ -24,7 +24,6 @@ import "C"
 import (
 	"fmt"
 	"log"
-	"sort"
 	"time"
 	"unsafe"
 )
@@ -64,28 +63,22 @@ func microsecondsEach(count int, run func()) float64 {
 	return time.Since(start).Seconds() * 1e6 / float64(count)
 }
 
-func median(samples []float64) float64 {
-	sort.Float64s(samples)
-	return samples[len(samples)/2]
-}
-
 func main() {
 	rig, flow := C.rig_open(C.roomy_opts(), largest), (*C.struct_flow)(C.malloc(C.sizeof_struct_flow))
 	for _, load := range []struct{ size, count int }{{1, 1000}, {4097, 1000}, {largest - 1, 20}} {
 		object := make([]byte, load.size)
-		var fromGo, fromC []float64
 		for round := 0; round < 9; round++ {
-			fromGo = append(fromGo, microsecondsEach(load.count, func() {
+			fromGo := microsecondsEach(load.count, func() {
 				for i := 0; i < load.count; i++ {
 					getFromGo(&rig, flow, object)
 				}
-			}))
-			fromC = append(fromC, microsecondsEach(load.count, func() {
+			})
+			fromC := microsecondsEach(load.count, func() {
 				C.get_from_c(&rig, (*C.uint8_t)(&object[0]), C.size_t(load.size), C.int(load.count))
-			}))
+			})
+			fmt.Printf("row\ta staged GET of %d bytes, from Go beside from C\tus\t%g\t%g\tless\t0\n",
+				load.size, fromGo, fromC)
 		}
-		fmt.Printf("row\ta staged GET of %d bytes, from Go beside from C\tus\t%g\t%g\tless\t0\n",
-			load.size, median(fromGo), median(fromC))
 	}
 	C.rig_close(&rig)
 }

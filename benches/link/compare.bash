@@ -33,29 +33,24 @@ ucx() {
         tail -n 1 | cut -d , -f 4
 }
 
-median() { printf '%s\n' "$@" | sort -g | sed -n "$((($# + 1) / 2))p"; }
-
 # compare FIGURE UNIT OURS BASELINE TARGET [BASELINE TARGET]...
 #
-# The contenders take turns, and each baseline gets a row of medians. A baseline is "NAME: COMMAND".
-# UNIT is us, k/s, or a size in bytes for MB/s.
+# The contenders take turns, and each baseline gets a row. A baseline is "NAME: COMMAND". UNIT is
+# us, k/s, or a size in bytes for MB/s.
 compare() {
-    local figure=$1 unit=$2 contenders=("$3") targets=(0) times=() at
-    shift 3
-    while [ $# -gt 0 ]; do contenders+=("$1") targets+=("$2") && shift 2; done
+    local figure=$1 unit=$2 our_command=$3 baselines=("${@:4}") ours theirs at
     for _ in $(seq "${TURNS:-5}"); do
-        for at in "${!contenders[@]}"; do times[at]+=" $(${contenders[at]#*: })"; done
-    done
-    for at in $(seq $((${#contenders[@]} - 1))); do
-        # shellcheck disable=SC2086 # Each holds a list.
-        awk -v name="$figure, against ${contenders[at]%%: *}" -v unit="$unit" -v OFS='\t' \
-            -v ours="$(median ${times[0]})" -v theirs="$(median ${times[at]})" \
-            -v target="${targets[at]}" 'BEGIN {
-            if (!(ours > 0 && theirs > 0)) { print "no figure for " name >"/dev/stderr"; exit 1 }
-            each = unit == "k/s" ? 1000 : unit
-            rate = unit == "k/s" ? unit : "MB/s"
-            if (unit == "us") print "row", name, unit, ours, theirs, "less", target
-            else print "row", name, rate, each / ours, each / theirs, "more", target
-        }'
+        ours=$($our_command)
+        for ((at = 0; at < ${#baselines[@]}; at += 2)); do
+            theirs=$(${baselines[at]#*: })
+            awk -v name="$figure, against ${baselines[at]%%: *}" -v unit="$unit" -v OFS='\t' \
+                -v ours="$ours" -v theirs="$theirs" -v target="${baselines[at + 1]}" 'BEGIN {
+                if (!(ours > 0 && theirs > 0)) { print "no figure for " name >"/dev/stderr"; exit 1 }
+                each = unit == "k/s" ? 1000 : unit
+                rate = unit == "k/s" ? unit : "MB/s"
+                if (unit == "us") print "row", name, unit, ours, theirs, "less", target
+                else print "row", name, rate, each / ours, each / theirs, "more", target
+            }'
+        done
     done
 }
