@@ -1159,13 +1159,13 @@ typedef uint64_t (*rc_clock_fn)(void *ctx);
 typedef struct rc_table_opts {
   /// `sizeof` this struct.
   size_t struct_size;
-  /// The clock of every deadline, and of the ring; `CLOCK_MONOTONIC_COARSE` by default.
+  /// The clock of every deadline, and of the ring; NULL means `CLOCK_MONOTONIC_COARSE`.
   rc_clock_fn clock;
   /// Passed to the clock for as long as the table or its ring lives.
   void *clock_ctx;
-  /// As `capacity` in `rc_ring_opts`.
+  /// The most records and reservations that its ring holds together; 0 means 8 million.
   size_t ring_capacity;
-  /// As `lifetime_ms` in `rc_ring_opts`.
+  /// How long a record in its ring lasts; 0 means 60 s.
   uint64_t ring_lifetime_ms;
 } rc_table_opts;
 
@@ -1197,12 +1197,13 @@ void rc_table_destroy(struct rc_table *table);
 int rc_table_now(const struct rc_table *table, uint64_t *now_ms);
 
 /// Adds a Prepared session with one I/O reference, which is yours. `RC_E_DOUBLE`: the id is taken.
+/// `RC_E_TRUNC`: a string is longer than `RC_TABLE_MAX_STRING`, and nothing is added.
 int rc_table_insert(const struct rc_table *table,
                     struct rc_str_in id,
                     const struct rc_table_session *session);
 
 /// Runs `visit` on a session, atomically. If it leaves a field out of range, none of its changes
-/// are kept.
+/// are kept: the call gives `RC_E_TRUNC` for a string over `RC_TABLE_MAX_STRING`, or else `RC_E_ARG`.
 int rc_table_with_session(const struct rc_table *table,
                           struct rc_str_in id,
                           rc_table_visit_fn visit,
@@ -1230,22 +1231,26 @@ int rc_table_expire(const struct rc_table *table,
 /// before or after the table is gone.
 int rc_table_ring(const struct rc_table *table, struct rc_ring **out);
 
-/// `rc_ring_reserve` on the table's ring.
+/// Takes a slot in the table's ring before a QP is used, so that recording at its teardown cannot
+/// fail. Spend the reservation once, on a record or on `rc_table_ring_unreserve`. It is never 0:
+/// a full ring gives 0, and `RC_E_LIMIT`.
 int rc_table_ring_reserve(const struct rc_table *table, uint64_t *reservation);
 
-/// `rc_ring_unreserve` on the table's ring.
+/// Gives a slot back unused to the table's ring. `RC_E_STALE`: the reservation is unknown or spent.
 int rc_table_ring_unreserve(const struct rc_table *table, uint64_t reservation);
 
-/// `rc_ring_record` on the table's ring.
+/// Spends a reservation to remember in the table's ring that a QP used one PSN. `RC_E_STALE`: the
+/// reservation is unknown or spent.
 int rc_table_ring_record(const struct rc_table *table,
                          uint64_t reservation,
                          uint32_t qpn,
                          uint32_t psn);
 
-/// `rc_ring_collect_expired` on the table's ring.
+/// Frees the expired records of the table's ring, and counts them. Call it now and then: nothing
+/// else gives their memory back.
 int rc_table_ring_collect_expired(const struct rc_table *table, size_t *collected);
 
-/// Waiting for READY.
+/// The session is waiting for READY.
 #define RC_STATE_PREPARED 0
 /// PREPARE's response is being sent.
 #define RC_STATE_PUBLISHING 1
@@ -1253,7 +1258,7 @@ int rc_table_ring_collect_expired(const struct rc_table *table, size_t *collecte
 #define RC_STATE_TRANSFERRING 2
 /// The bytes have moved, and the last response is being sent.
 #define RC_STATE_COMPLETING 3
-/// Ended, and waiting to be torn down.
+/// The session has ended, and is waiting to be torn down.
 #define RC_STATE_REAPING 4
 
 /// The most bytes in a table session's target, owner or authorization.
@@ -1263,33 +1268,33 @@ int rc_table_ring_collect_expired(const struct rc_table *table, size_t *collecte
 typedef struct rc_table_transport {
   /// The queue pair.
   void *qp;
-  /// Its completion queue.
+  /// The queue pair's completion queue.
   void *cq;
   /// The reference to the device. Release it when you destroy the QP: both are forgotten then.
   void *device;
   /// The staging buffer.
   void *staging;
-  /// Its memory region.
+  /// The staging buffer's memory region.
   void *staging_mr;
   /// The slot in the retired ring, or 0. It is yours to spend.
   uint64_t ring_reservation;
   /// The QP's number, or 0.
   uint32_t qpn;
-  /// Its first PSN.
+  /// The QP's first PSN.
   uint32_t psn;
 } rc_table_transport;
 
 /// The client's side of a transfer.
 typedef struct rc_table_endpoint {
-  /// Its QP's number, or 0.
+  /// The client's QP number, or 0.
   uint32_t qpn;
-  /// Its first PSN.
+  /// The QP's first PSN.
   uint32_t psn;
-  /// Its GID.
+  /// The client's GID.
   uint8_t gid[16];
-  /// Its buffer's address.
+  /// The address of the client's buffer.
   uint64_t addr;
-  /// The key to that buffer.
+  /// The rkey of the client's buffer.
   uint32_t rkey;
 } rc_table_endpoint;
 
@@ -1305,7 +1310,7 @@ typedef struct rc_table_session {
   uint32_t cookie;
   /// How many bytes move.
   uint64_t size;
-  /// Where in the object they start.
+  /// Where in the object the transfer starts.
   uint64_t offset;
   /// When a Prepared or Transferring session expires, on the table's clock. 0 means never.
   uint64_t client_deadline_ms;
@@ -1331,28 +1336,31 @@ typedef struct rc_table_status {
   uint8_t destroy_claimed;
   /// 1 once a destroy has failed.
   uint8_t poisoned;
-  /// How many I/O references keep it from being destroyed.
+  /// How many I/O references keep the session from being destroyed.
   uint32_t io_count;
   /// When the response being sent is overdue, on the table's clock. 0 means never.
   uint64_t send_deadline_ms;
 } rc_table_status;
 
-/// Prepared to Publishing, with a send deadline 5 s ahead.
+/// Moves a session from Prepared to Publishing, with a send deadline 5 s ahead.
 int rc_table_begin_publishing(const struct rc_table *table, struct rc_str_in id);
 
-/// Publishing to Prepared and published. The client deadline is set `prepare_ms` ahead (never,
-/// for `RC_NEVER`), and the send deadline is cleared.
+/// Moves a session from Publishing to Prepared and published, and clears its send deadline. The
+/// client has `prepare_ms` to send READY: with 0 the session is due at once, and with `RC_NEVER`
+/// it never is.
 int rc_table_finish_publishing(const struct rc_table *table,
                                struct rc_str_in id,
                                uint64_t prepare_ms);
 
-/// Prepared to Transferring, with a client deadline `execute_ms` ahead. If the old deadline has
-/// passed, the session goes to Reaping instead and the call gives `RC_E_STALE`.
+/// Moves a session from Prepared to Transferring, with `execute_ms` to finish: with 0 it is due at
+/// once, and with `RC_NEVER` it never is. If its client deadline has passed, it goes to Reaping
+/// instead and the call gives `RC_E_STALE`.
 int rc_table_begin_transferring(const struct rc_table *table,
                                 struct rc_str_in id,
                                 uint64_t execute_ms);
 
-/// Checks a READY, begins transferring and takes an I/O reference for you, all atomically.
+/// Checks a READY, begins transferring and takes an I/O reference for you, all atomically. The
+/// session has `execute_ms` to finish: with 0 it is due at once, and with `RC_NEVER` it never is.
 ///
 /// Refusals, in order: `RC_E_SESSION`, another owner; `RC_E_STATE`, it has had its READY or is not
 /// published; `RC_E_STALE`, it is Reaping or late; `RC_E_SESSION`, another cookie, compared in
@@ -1363,23 +1371,26 @@ int rc_table_claim_ready(const struct rc_table *table,
                          uint32_t cookie,
                          uint64_t execute_ms);
 
-/// Transferring to Completing, with a send deadline 5 s ahead. Your I/O reference now belongs to
-/// completion, and expiry never drops it.
+/// Moves a session from Transferring to Completing, with a send deadline 5 s ahead. Your I/O
+/// reference now belongs to completion, and expiry never drops it.
 int rc_table_begin_completing(const struct rc_table *table, struct rc_str_in id);
 
-/// Transferring to Prepared, after a BUSY, with a client deadline `prepare_ms` ahead.
+/// Moves a session from Transferring back to Prepared, after a BUSY. The client has `prepare_ms` to
+/// send READY again: with 0 the session is due at once, and with `RC_NEVER` it never is.
 int rc_table_return_to_prepared(const struct rc_table *table,
                                 struct rc_str_in id,
                                 uint64_t prepare_ms);
 
-/// Any state to Reaping. `changed`, which may be NULL, is 0 if it was Reaping already, or else 1.
+/// Moves a session from any state to Reaping. `changed`, which may be NULL, is 0 if it was Reaping
+/// already, or else 1.
 int rc_table_to_reaping(const struct rc_table *table, struct rc_str_in id, int *changed);
 
-/// Gives an `RC_STATE_*` value. An id that is not in the table reads as Reaping.
+/// Gives a session's `RC_STATE_*` value. An id that is not in the table reads as Reaping.
 int rc_table_state_of(const struct rc_table *table, struct rc_str_in id, uint8_t *state);
 
-/// Like `rc_table_state_of`, but sleeps while the session is Publishing. At `deadline_ms` on the
-/// table's clock it gives `RC_OK` and that state.
+/// Sleeps while a session is Publishing, then gives its `RC_STATE_*` value. An id that is not in the
+/// table reads as Reaping. `deadline_ms` is a time on the table's clock, not a duration: at that
+/// time the call gives `RC_OK` and Publishing. So 0 does not wait, and `RC_NEVER` waits for ever.
 int rc_table_await_not_publishing(const struct rc_table *table,
                                   struct rc_str_in id,
                                   uint64_t deadline_ms,
@@ -1421,11 +1432,11 @@ int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
 typedef struct rc_ring_opts {
   /// `sizeof` this struct.
   size_t struct_size;
-  /// The most records and reservations together; 8 million by default. Memory follows use.
+  /// The most records and reservations together; 0 means 8 million. Memory follows use.
   size_t capacity;
-  /// How long a record lasts; 60 s by default.
+  /// How long a record lasts; 0 means 60 s.
   uint64_t lifetime_ms;
-  /// The clock; `CLOCK_MONOTONIC_COARSE` by default.
+  /// The clock; NULL means `CLOCK_MONOTONIC_COARSE`.
   rc_clock_fn clock;
   /// Passed to the clock for as long as the ring lives.
   void *clock_ctx;
@@ -1435,13 +1446,13 @@ typedef struct rc_ring_opts {
 typedef struct rc_ring_counts {
   /// `sizeof` this struct.
   size_t struct_size;
-  /// The most that the next two add up to.
+  /// The most that `reserved` and `recorded` may add up to.
   size_t capacity;
   /// Reservations that are out.
   size_t reserved;
   /// Records that have not been collected, expired or not.
   size_t recorded;
-  /// When the oldest of them expires, or `RC_NEVER`.
+  /// When the oldest record expires, or `RC_NEVER` if there is none.
   uint64_t next_expiry_ms;
 } rc_ring_counts;
 
@@ -1463,22 +1474,24 @@ int rc_ring_reserve(const struct rc_ring *ring, uint64_t *reservation);
 /// Gives a slot back unused. `RC_E_STALE`: the reservation is unknown or spent.
 int rc_ring_unreserve(const struct rc_ring *ring, uint64_t reservation);
 
-/// `rc_ring_record_run` for one PSN.
+/// Spends a reservation to remember that a QP used one PSN. `RC_E_STALE`: the reservation is
+/// unknown or spent.
 int rc_ring_record(const struct rc_ring *ring, uint64_t reservation, uint32_t qpn, uint32_t psn);
 
 /// Spends a reservation to remember that a QP used `count` PSNs from `first_psn` on. Runs wrap at
-/// 24 bits, so a count of 2^24 or more means every PSN. `RC_E_STALE`: the reservation is unknown
-/// or spent.
+/// 24 bits, so a count of 2^24 or more means every PSN. `RC_E_ARG`: `count` is 0. `RC_E_STALE`:
+/// the reservation is unknown or spent.
 int rc_ring_record_run(const struct rc_ring *ring,
                        uint64_t reservation,
                        uint32_t qpn,
                        uint32_t first_psn,
                        uint32_t count);
 
-/// `rc_ring_contains_run` for one PSN.
+/// Gives 1 if the PSN is in a record of that QP's that has not expired, or else 0.
 int rc_ring_contains(const struct rc_ring *ring, uint32_t qpn, uint32_t psn, int *found);
 
-/// Gives 1 if any PSN of the run is in a record of that QP's that has not expired, or else 0.
+/// Gives 1 if any of `count` PSNs from `first_psn` on is in a record of that QP's that has not
+/// expired, or else 0. Runs wrap at 24 bits. `RC_E_ARG`: `count` is 0.
 int rc_ring_contains_run(const struct rc_ring *ring,
                          uint32_t qpn,
                          uint32_t first_psn,
@@ -1489,7 +1502,7 @@ int rc_ring_contains_run(const struct rc_ring *ring,
 /// and then: nothing else gives their memory back.
 int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
 
-/// Says what the ring holds.
+/// Says what the ring holds. Set `counts->struct_size` first.
 int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
 
 // ==== 12. rc_link and rc_listener: lasting connections ===========================================

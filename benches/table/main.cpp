@@ -1,4 +1,4 @@
-// Times rc_table and rc_ring beside the baseline, in turns, and weighs the ring.
+// Times rc_table and rc_ring beside the baseline, in turns, and measures the ring's memory.
 #include <malloc.h>
 #include <sched.h>
 #include <unistd.h>
@@ -22,12 +22,12 @@ constexpr size_t lifecycles = 20000;
 constexpr uint64_t prepare_ms = 100000, execute_ms = 30000;
 const std::string target = "/photos/2026/holiday/0001.jpeg", owner(32, 'o');
 
-std::mt19937_64 dice(1);
+std::mt19937_64 rng(1);
 
 std::vector<std::string> random_ids(size_t count) {
     std::vector<std::string> ids(count, std::string(32, '0'));
     for (std::string &id : ids)
-        for (char &digit : id) digit = "0123456789abcdef"[dice() % 16];
+        for (char &digit : id) digit = "0123456789abcdef"[rng() % 16];
     return ids;
 }
 
@@ -64,7 +64,7 @@ struct Ours {
     }
 };
 
-struct Theirs {
+struct Baseline {
     baseline::Table table;
 
     void open(const std::string &id) {
@@ -99,23 +99,38 @@ void move_to_core(size_t nth) {
     CHECK(sched_setaffinity(0, sizeof chosen, &chosen) == 0);
 }
 
-// The nanoseconds that a lifecycle takes each thread. A session is closed only after `overlap`
-// more have been opened.
-template <class Contender>
-double time_lifecycles(Contender &table, const std::vector<std::vector<std::string>> &ids,
-                       size_t overlap) {
-    std::vector<double> elapsed(ids.size());
+// One thread's sessions, first in, first out: each step opens a session and closes the oldest.
+template <class Contender> struct Fifo {
+    Contender &table;
+    std::vector<std::string> ids;
+    size_t live, steps = 0;
+
+    Fifo(Contender &table, size_t live) : table(table), ids(random_ids(live + lifecycles)), live(live) {
+        for (size_t i = 0; i < live; i++) table.open(ids[i]);
+    }
+
+    void run(size_t count) {
+        // Local, so that two threads do not write to one cache line.
+        size_t step = steps;
+        for (; step < steps + count; step++) {
+            table.open(ids[(step + live) % ids.size()]);
+            table.close(ids[step % ids.size()]);
+        }
+        steps = step;
+    }
+};
+
+// The nanoseconds that a lifecycle takes each thread.
+template <class Contender> double time_lifecycles(std::vector<Fifo<Contender>> &fifos) {
+    std::vector<double> elapsed(fifos.size());
     std::atomic<size_t> ready{0};
     std::vector<std::thread> threads;
-    for (size_t nth = 0; nth < ids.size(); nth++) {
+    for (size_t nth = 0; nth < fifos.size(); nth++) {
         threads.emplace_back([&, nth] {
             move_to_core(nth);
-            for (ready++; ready < ids.size();) std::this_thread::yield();
+            for (ready++; ready < fifos.size();) std::this_thread::yield();
             double start = now_us();
-            for (size_t i = 0; i < lifecycles + overlap; i++) {
-                if (i < lifecycles) table.open(ids[nth][i]);
-                if (i >= overlap) table.close(ids[nth][i - overlap]);
-            }
+            fifos[nth].run(lifecycles);
             elapsed[nth] = now_us() - start;
         });
     }
@@ -125,26 +140,22 @@ double time_lifecycles(Contender &table, const std::vector<std::vector<std::stri
 
 template <class TimeOurs, class TimeTheirs>
 void compare(const char *figure, double target_ratio, TimeOurs ours, TimeTheirs theirs) {
-    double our_times[rounds], their_times[rounds];
     for (size_t round = 0; round < rounds; round++) {
-        our_times[round] = ours();
-        their_times[round] = theirs();
+        double our_time = ours(), their_time = theirs();
+        report(figure, "ns", our_time, their_time, LESS_IS_BETTER, target_ratio);
     }
-    report(figure, "ns", median(our_times, rounds), median(their_times, rounds), LESS_IS_BETTER,
-           target_ratio);
 }
 
-void bench_table(const char *figure, size_t idle, size_t threads, size_t overlap, double ratio) {
+void bench_table(const char *figure, size_t live, size_t threads, double ratio) {
     Ours ours;
-    Theirs theirs;
-    std::vector<std::string> idle_ids = random_ids(idle);
-    for (const std::string &id : idle_ids) ours.open(id);
-    for (const std::string &id : idle_ids) theirs.open(id);
-    std::vector<std::vector<std::string>> ids;
-    while (ids.size() < threads) ids.push_back(random_ids(lifecycles));
+    Baseline theirs;
+    std::vector<Fifo<Ours>> our_fifos;
+    std::vector<Fifo<Baseline>> their_fifos;
+    while (our_fifos.size() < threads) our_fifos.emplace_back(ours, live / threads);
+    while (their_fifos.size() < threads) their_fifos.emplace_back(theirs, live / threads);
     compare(
-        figure, ratio, [&] { return time_lifecycles(ours, ids, overlap); },
-        [&] { return time_lifecycles(theirs, ids, overlap); });
+        figure, ratio, [&] { return time_lifecycles(our_fifos); },
+        [&] { return time_lifecycles(their_fifos); });
 }
 
 // The calls that answer for the whole table must not cost more when it is fuller.
@@ -174,7 +185,7 @@ void retire(rc_ring *ring, uint32_t qpn, uint32_t psn, uint32_t count) {
 void bench_ring(const char *figure, uint32_t qps, double ratio) {
     auto time_fill = [&](auto retire_one) {
         std::vector<uint32_t> psns(baseline::Ring::slots);
-        for (uint32_t &psn : psns) psn = dice() & 0xffffff;
+        for (uint32_t &psn : psns) psn = rng() & 0xffffff;
         double start = now_us();
         for (uint32_t i = 0; i < psns.size(); i++) retire_one(1 + i % qps, psns[i]);
         return (now_us() - start) * 1e3 / psns.size();
@@ -209,31 +220,35 @@ double resident_bytes() {
 }
 
 // Runs 50,000 sessions a second for 90 s of a supplied clock, so the last minute's are all held.
-void weigh_ring(const std::string &name, uint32_t qps) {
+void measure_ring_memory(const std::string &name, uint32_t qps) {
     constexpr size_t per_ms = 50, held = 60000 * per_ms;
     uint64_t now = 0;
     rc_ring_opts opts{sizeof opts, 0, 0, [](void *ms) { return *(uint64_t *)ms; }, &now};
+    // Or the ring would reuse pages that earlier rows left resident.
     malloc_trim(0);
-    double resident = resident_bytes();
+    double resident = resident_bytes(), allocated = allocated_bytes();
     rc_ring *ring;
     EXPECT(rc_ring_create(&opts, &ring), RC_OK);
     size_t collected, sessions = 0;
     for (now = 0; now < 90000; now++) {
         EXPECT(rc_ring_collect_expired(ring, &collected), RC_OK);
         for (size_t i = 0; i < per_ms; i++)
-            retire(ring, 1 + sessions++ % qps, dice() & 0xffffff, 4);
+            retire(ring, 1 + sessions++ % qps, rng() & 0xffffff, 4);
     }
+    double full = resident_bytes() - resident;
     report(("ring, " + name + ": resident for each of 3M entries").c_str(), "bytes",
-           (resident_bytes() - resident) / held, 64, LESS_IS_BETTER, 1);
+           full / held, 64, LESS_IS_BETTER, 1);
     now += 60000;
     EXPECT(rc_ring_collect_expired(ring, &collected), RC_OK);
     EXPECT(collected, held);
-    report(("ring, " + name + ": resident once they expire").c_str(), "KiB",
-           std::max(resident_bytes() - resident, 0.0) / 1024, 1024, LESS_IS_BETTER, 1);
+    report(("ring, " + name + ": allocated once they expire").c_str(), "KiB",
+           (allocated_bytes() - allocated) / 1024, 1024, LESS_IS_BETTER, 1);
+    report(("ring, " + name + ": resident once they expire, against full").c_str(), "MiB",
+           (resident_bytes() - resident) / (1 << 20), full / (1 << 20), LESS_IS_BETTER, 0);
     rc_ring_destroy(ring);
 }
 
-void weigh_empty_ring() {
+void measure_empty_ring() {
     double before = allocated_bytes();
     rc_ring *ring;
     EXPECT(rc_ring_create(nullptr, &ring), RC_OK);
@@ -244,12 +259,10 @@ void weigh_empty_ring() {
 } // namespace
 
 int main() {
-    bench_table("lifecycle, 1,000 live, one thread", 1000, 1, 0, 3);
-    bench_table("lifecycle, 100,000 live, one thread", 100000, 1, 0, 3);
-    bench_table("lifecycle, 1,000 live, two threads", 1000, 2, 0, 8);
-    bench_table("lifecycle, 100,000 live, two threads", 100000, 2, 0, 8);
-    bench_table("lifecycle, 1,000 overlapping, one thread", 0, 1, 1000, 0);
-    bench_table("lifecycle, 1,000 overlapping, two threads", 0, 2, 500, 0);
+    bench_table("first in, first out, 1,000 live, one thread", 1000, 1, 3);
+    bench_table("first in, first out, 100,000 live, one thread", 100000, 1, 3);
+    bench_table("first in, first out, 1,000 live, two threads", 1000, 2, 8);
+    bench_table("first in, first out, 100,000 live, two threads", 100000, 2, 8);
     bench_flat("expiry pass with nothing due, 100,000 live against 1,000", [](rc_table *table) {
         uint64_t next_deadline;
         return rc_table_expire(table, nullptr, nullptr, &next_deadline);
@@ -258,9 +271,10 @@ int main() {
         size_t size;
         return rc_table_size(table, &size);
     });
-    bench_ring("ring: reserve + contains + record, new QPs", 0xffffff, 50);
-    bench_ring("ring: reserve + contains + record, 16 pooled QPs", 16, 0);
-    weigh_empty_ring();
-    weigh_ring("new QPs", 0xffffff);
-    weigh_ring("16 pooled QPs", 16);
+    // rc_server takes pooled QPs in turn, with random PSNs.
+    bench_ring("ring: reserve + contains + record, 16 pooled QPs", 16, 15);
+    bench_ring("ring: reserve + contains + record, new QPs", 0xffffff, 0);
+    measure_empty_ring();
+    measure_ring_memory("new QPs", 0xffffff);
+    measure_ring_memory("16 pooled QPs", 16);
 }

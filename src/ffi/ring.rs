@@ -2,12 +2,16 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::pointers::{Growable, Opaque, free_handle, input, new_handle, output};
 use super::pointers::{read_growable, write_growable};
 use super::status::guard;
-use crate::base::{Moment, Psn, Qpn, Result, bail};
+use crate::base::{Moment, Qpn};
 use crate::session::{Ring, Run, SharedRing};
+
+/// How often a waiter reads a clock of the caller's, which can jump at any time.
+const CLOCK_POLL_MS: u64 = 5;
 
 /// The deadline that never comes.
 pub const RC_NEVER: u64 = 0xffff_ffff_ffff_ffff;
@@ -21,11 +25,11 @@ pub type rc_clock_fn = Option<unsafe extern "C" fn(ctx: *mut c_void) -> u64>;
 pub struct rc_ring_opts {
     /// `sizeof` this struct.
     pub struct_size: usize,
-    /// The most records and reservations together; 8 million by default. Memory follows use.
+    /// The most records and reservations together; 0 means 8 million. Memory follows use.
     pub capacity: usize,
-    /// How long a record lasts; 60 s by default.
+    /// How long a record lasts; 0 means 60 s.
     pub lifetime_ms: u64,
-    /// The clock; `CLOCK_MONOTONIC_COARSE` by default.
+    /// The clock; NULL means `CLOCK_MONOTONIC_COARSE`.
     pub clock: rc_clock_fn,
     /// Passed to the clock for as long as the ring lives.
     pub clock_ctx: *mut c_void,
@@ -42,13 +46,13 @@ unsafe impl Growable for rc_ring_opts {
 pub struct rc_ring_counts {
     /// `sizeof` this struct.
     pub struct_size: usize,
-    /// The most that the next two add up to.
+    /// The most that `reserved` and `recorded` may add up to.
     pub capacity: usize,
     /// Reservations that are out.
     pub reserved: usize,
     /// Records that have not been collected, expired or not.
     pub recorded: usize,
-    /// When the oldest of them expires, or `RC_NEVER`.
+    /// When the oldest record expires, or `RC_NEVER` if there is none.
     pub next_expiry_ms: u64,
 }
 
@@ -62,7 +66,7 @@ unsafe impl Growable for rc_ring_counts {
 #[derive(Clone)]
 pub struct rc_ring {
     ring: Arc<SharedRing>,
-    pub(super) clock: rc_clock_fn,
+    clock: rc_clock_fn,
     clock_ctx: Opaque,
 }
 
@@ -82,20 +86,12 @@ impl rc_ring {
     pub(super) unsafe fn now(&self) -> Moment {
         self.clock.map_or_else(Moment::now, |clock| Moment(clock(self.clock_ctx.get())))
     }
-}
 
-#[inline]
-fn checked_run(first_psn: u32, count: u32) -> Result<Run> {
-    if count == 0 {
-        bail!(Arg, "a run of PSNs needs a count of 1 or more");
+    /// How long to sleep towards `deadline` before reading the clock again.
+    pub(super) unsafe fn next_sleep(&self, deadline: Moment) -> Duration {
+        let left = deadline.since(self.now());
+        Duration::from_millis(if self.clock.is_some() { left.min(CLOCK_POLL_MS) } else { left })
     }
-    Ok(Run { first: Psn::new(first_psn)?, count })
-}
-
-/// glibc keeps freed pages in the middle of its heap until it is asked.
-unsafe fn return_free_pages() {
-    #[cfg(target_env = "gnu")]
-    libc::malloc_trim(0);
 }
 
 /// Makes an empty ring. `opts` may be NULL.
@@ -121,7 +117,7 @@ pub unsafe extern "C" fn rc_ring_reserve(ring: *const rc_ring, reservation: *mut
     guard(|| {
         let (handle, out) = (input(ring, "ring")?, output(reservation, "reservation")?);
         let number = out.write(0);
-        *number = handle.ring.reserve(|| handle.now())?;
+        *number = handle.ring.reserve(handle.now())?;
         Ok(())
     })
 }
@@ -132,7 +128,8 @@ pub unsafe extern "C" fn rc_ring_unreserve(ring: *const rc_ring, reservation: u6
     guard(|| input(ring, "ring")?.ring.unreserve(reservation))
 }
 
-/// `rc_ring_record_run` for one PSN.
+/// Spends a reservation to remember that a QP used one PSN. `RC_E_STALE`: the reservation is
+/// unknown or spent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_ring_record(
     ring: *const rc_ring,
@@ -144,8 +141,8 @@ pub unsafe extern "C" fn rc_ring_record(
 }
 
 /// Spends a reservation to remember that a QP used `count` PSNs from `first_psn` on. Runs wrap at
-/// 24 bits, so a count of 2^24 or more means every PSN. `RC_E_STALE`: the reservation is unknown
-/// or spent.
+/// 24 bits, so a count of 2^24 or more means every PSN. `RC_E_ARG`: `count` is 0. `RC_E_STALE`:
+/// the reservation is unknown or spent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_ring_record_run(
     ring: *const rc_ring,
@@ -156,12 +153,12 @@ pub unsafe extern "C" fn rc_ring_record_run(
 ) -> c_int {
     guard(|| {
         let handle = input(ring, "ring")?;
-        let (qpn, run) = (Qpn::new(qpn)?, checked_run(first_psn, count)?);
+        let (qpn, run) = (Qpn::new(qpn)?, Run::new(first_psn, count)?);
         handle.ring.record(reservation, qpn, run, handle.now())
     })
 }
 
-/// `rc_ring_contains_run` for one PSN.
+/// Gives 1 if the PSN is in a record of that QP's that has not expired, or else 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_ring_contains(
     ring: *const rc_ring,
@@ -172,7 +169,8 @@ pub unsafe extern "C" fn rc_ring_contains(
     rc_ring_contains_run(ring, qpn, psn, 1, found)
 }
 
-/// Gives 1 if any PSN of the run is in a record of that QP's that has not expired, or else 0.
+/// Gives 1 if any of `count` PSNs from `first_psn` on is in a record of that QP's that has not
+/// expired, or else 0. Runs wrap at 24 bits. `RC_E_ARG`: `count` is 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_ring_contains_run(
     ring: *const rc_ring,
@@ -183,8 +181,8 @@ pub unsafe extern "C" fn rc_ring_contains_run(
 ) -> c_int {
     guard(|| {
         let (handle, found) = (input(ring, "ring")?, output(found, "found")?);
-        let (qpn, run) = (Qpn::new(qpn)?, checked_run(first_psn, count)?);
-        found.write(handle.ring.contains(qpn, run, || handle.now()).into());
+        let (qpn, run) = (Qpn::new(qpn)?, Run::new(first_psn, count)?);
+        found.write(handle.ring.contains(qpn, run, handle.now()).into());
         Ok(())
     })
 }
@@ -199,14 +197,11 @@ pub unsafe extern "C" fn rc_ring_collect_expired(
     guard(|| {
         let (handle, collected) = (input(ring, "ring")?, output(collected, "collected")?);
         collected.write(handle.ring.collect_expired(handle.now()));
-        if handle.ring.with(Ring::take_burst_ended) {
-            return_free_pages();
-        }
         Ok(())
     })
 }
 
-/// Says what the ring holds.
+/// Says what the ring holds. Set `counts->struct_size` first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_ring_get_counts(
     ring: *const rc_ring,

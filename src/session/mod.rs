@@ -7,4 +7,4 @@ mod table;
 
 pub use ring::{Reservation, Ring, Run, SharedRing};
 pub use state::{Bytes, SEND_TIMEOUT_MS, Session, State};
-pub use table::Table;
+pub use table::{HoldsQueues, Table};

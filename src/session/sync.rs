@@ -1,4 +1,4 @@
-//! Everything by which the table's threads meet. The model checker swaps this file for its own.
+//! The table's locks, atomics and threads. The model checker swaps this file for its own.
 
 pub use std::sync::atomic::AtomicU64;
 pub use std::thread;
@@ -8,13 +8,13 @@ use crossbeam::utils::Backoff;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 /// How many locks a table has.
-pub const SHARDS: usize = 512;
+pub const SHARDS: usize = 128;
 
-const FIRST_NAP: Duration = Duration::from_micros(10);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+const MIN_SLEEP: Duration = Duration::from_micros(10);
+const MAX_SLEEP: Duration = Duration::from_millis(1);
 
 /// A lock for holds of nanoseconds. Its holder wakes nobody, so unlocking is a plain store and a
-/// hold costs half of a mutex's. A thread that finds it held for long naps and looks again.
+/// hold costs half of a mutex's. A thread that finds it held for long sleeps and tries again.
 #[derive(Default)]
 pub struct Lock<T>(SpinMutex<T>);
 
@@ -30,11 +30,11 @@ impl<T> Lock<T> {
 
     #[cold]
     fn lock_contended(&self) -> SpinMutexGuard<'_, T> {
-        let (backoff, mut nap) = (Backoff::new(), FIRST_NAP);
+        let (backoff, mut sleep) = (Backoff::new(), MIN_SLEEP);
         loop {
             if backoff.is_completed() {
-                thread::sleep(nap);
-                nap = LONGEST_NAP.min(nap * 2);
+                thread::sleep(sleep);
+                sleep = MAX_SLEEP.min(sleep * 2);
             } else {
                 backoff.snooze();
             }

@@ -6,7 +6,7 @@ mod state;
 mod table;
 
 pub use state::{Session, State};
-pub use table::Table;
+pub use table::{HoldsQueues, Table};
 
 mod sync {
     pub use shuttle::sync::atomic::AtomicU64;

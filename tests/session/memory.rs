@@ -33,11 +33,11 @@ unsafe impl GlobalAlloc for Counting {
 fn the_ring_takes_under_64_bytes_a_record_and_gives_them_back() {
     const RECORDS: u32 = 50_000;
     for qps in [RECORDS, RECORDS / 2, 4] {
-        let (start, mut dice) = (HELD.get(), fastrand::Rng::with_seed(1));
+        let (start, mut rng) = (HELD.get(), fastrand::Rng::with_seed(1));
         let ring = SharedRing::new(Ring::default());
-        let reserve = |_| ring.reserve(|| Moment(0)).unwrap();
+        let reserve = |_| ring.reserve(Moment(0)).unwrap();
         for (count, reservation) in (0..).zip(Vec::from_iter((0..RECORDS).map(reserve))) {
-            let run = Run { first: Psn::wrapping(dice.u32(..)), count: dice.u32(1..100) };
+            let run = Run { first: Psn::wrapping(rng.u32(..)), count: rng.u32(1..100) };
             ring.record(reservation, Qpn::new(1 + count % qps).unwrap(), run, Moment(0)).unwrap();
         }
         assert!(HELD.get() - start <= 64 * RECORDS as isize);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use shuttle::thread::{self, JoinHandle};
 
 use crate::base::{Moment, Op, SessionId, Status};
-use crate::session::{Session, State, Table};
+use crate::session::{HoldsQueues, Session, State, Table};
 
 const ID: SessionId = SessionId([1; 16]);
 const DEADLINE: Moment = Moment(100);
@@ -32,11 +32,9 @@ fn spawn<R: Send + 'static>(table: &Shared, run: fn(&Table<()>) -> R) -> JoinHan
 }
 
 fn claim_ready(table: &Table<()>) -> Result<(), Status> {
-    let claim = table.with(ID, |session| {
-        session.claim_ready(b"ann", 0, Moment(99), 1000)?;
-        session.acquire_io()
-    });
-    claim.ok_or(Status::NoSession)?.map_err(|refusal| refusal.status)
+    let claim =
+        table.try_with(ID, |session| session.claim_ready_and_io(b"ann", 0, Moment(99), 1000));
+    claim.map_err(|refusal| refusal.status)
 }
 
 /// Whether this call took the session out.
@@ -107,6 +105,44 @@ fn two_destroy_claimants_never_overlap_and_one_erases() {
         attempts.sort();
         assert_eq!(attempts, [1, 2]);
         assert!(table.is_empty());
+    };
+    shuttle::check_dfs(race, None);
+}
+
+struct Queues {
+    qp: bool,
+    cq: bool,
+}
+
+impl HoldsQueues for Queues {
+    fn has_queues(&self) -> bool {
+        self.qp || self.cq
+    }
+
+    fn forget_qp(&mut self) {
+        self.qp = false;
+    }
+
+    fn forget_cq(&mut self) {
+        self.cq = false;
+    }
+}
+
+#[test]
+fn an_erase_during_a_destroy_never_removes_a_session_that_has_a_queue() {
+    let race = || {
+        let mut session = Session::new(Op::Get, b"ann", Queues { qp: true, cq: true });
+        session.release_io().unwrap();
+        session.to_reaping();
+        let table = Arc::new(Table::new());
+        table.insert(ID, session).unwrap();
+        let shared = table.clone();
+        let erase = thread::spawn(move || shared.erase(ID).unwrap_err().status);
+        for (qp_gone, cq_gone, erased) in [(true, false, false), (false, true, true)] {
+            table.try_with(ID, Session::claim_destroy).unwrap();
+            assert_eq!(table.commit_destroy(ID, qp_gone, cq_gone), Ok(erased));
+        }
+        assert!(matches!(erase.join().unwrap(), Status::State | Status::NoSession));
     };
     shuttle::check_dfs(race, None);
 }

@@ -37,7 +37,7 @@ impl Model {
         if full(self) && self.records.first().is_some_and(|oldest| oldest.2 <= now) {
             self.records.remove(0);
         }
-        let number = ring.reserve(|| now).map_err(|refusal| refusal.status);
+        let number = ring.reserve(now).map_err(|refusal| refusal.status);
         assert_eq!(number.err(), full(self).then_some(Status::Limit));
         let number = number.ok()?;
         assert!(number != 0 && !self.reserved.contains(&number));
@@ -63,7 +63,7 @@ impl Model {
 
     fn check_contains(&self, ring: &SharedRing, qpn: Qpn, run: Run, now: Moment) {
         let mut live = self.records.iter().filter(|record| record.0 == qpn && now < record.2);
-        assert_eq!(ring.contains(qpn, run, || now), live.any(|record| overlap(record.1, run)));
+        assert_eq!(ring.contains(qpn, run, now), live.any(|record| overlap(record.1, run)));
     }
 }
 
@@ -149,6 +149,6 @@ fn a_clock_that_steps_back_makes_no_record_expire_early() {
         let reservation = ring.reserve().unwrap();
         ring.record(reservation, qpn, run, now);
     }
-    assert_eq!(ring.collect_expired(Moment(1009)), 0);
+    assert_eq!(ring.collect_at_most(2, Moment(1009)), 0);
     assert!(ring.contains(qpn, run, Moment(1009)));
 }

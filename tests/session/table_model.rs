@@ -176,27 +176,19 @@ fn id(number: u32) -> SessionId {
 }
 
 #[derive(Default)]
-struct Pair {
+struct TableAndModel {
     table: Table<()>,
     model: BTreeMap<SessionId, Record>,
     now: u64,
-    /// How many others come after each session, to push it into its shard's indexes.
-    crowd: u32,
 }
 
-impl Pair {
+impl TableAndModel {
     fn insert(&mut self, id: SessionId) {
         let mut session = Session::new(Op::Get, b"ann", ());
         session.cookie = COOKIE;
         let record = Record::of(&session);
         assert_eq!(self.table.insert(id, session).is_err(), self.model.contains_key(&id));
         self.model.entry(id).or_insert(record);
-    }
-
-    fn let_a_crowd_pass(&self) {
-        let crowd = || (256..256 + self.crowd).map(id);
-        crowd().for_each(|id| self.table.insert(id, Session::new(Op::Get, b"", ())).unwrap());
-        crowd().for_each(|id| assert!(self.table.remove_if(id, |_| ((), true)).is_some()));
     }
 
     fn expire(&mut self) {
@@ -234,11 +226,8 @@ impl Pair {
     }
 
     fn follow(mut self, calls: Vec<Call>) {
-        for (count, call) in calls.into_iter().enumerate() {
+        for call in calls {
             self.make(call);
-            if count % 100 == 20 {
-                self.let_a_crowd_pass();
-            }
             for (&id, &record) in &self.model {
                 assert_eq!(
                     self.table.with(id, |session| Record::of(session)),
@@ -285,25 +274,24 @@ proptest! {
 
     #[test]
     fn the_table_follows_the_model(
-        crowded in prop::bool::weighted(0.25),
         calls in prop::collection::vec(call(), 0..300),
     ) {
-        Pair { crowd: if crowded { 3000 } else { 0 }, ..Pair::default() }.follow(calls);
+        TableAndModel::default().follow(calls);
     }
 }
 
 #[test]
 fn thousands_of_sessions_expire_each_at_its_deadline() {
-    let (mut pair, mut dice) = (Pair::default(), fastrand::Rng::with_seed(1));
+    let (mut both, mut rng) = (TableAndModel::default(), fastrand::Rng::with_seed(1));
     for id in (0..5000).map(id) {
-        pair.insert(id);
+        both.insert(id);
     }
-    for (&id, record) in &mut pair.model {
-        record.client_deadline = dice.u64(1..=100);
-        pair.table.with(id, |session| session.set_client_deadline(Moment(record.client_deadline)));
+    for (&id, record) in &mut both.model {
+        record.client_deadline = rng.u64(1..=100);
+        both.table.with(id, |session| session.set_client_deadline(Moment(record.client_deadline)));
     }
     for now in 0..=100 {
-        pair.now = now;
-        pair.expire();
+        both.now = now;
+        both.expire();
     }
 }

@@ -7,8 +7,8 @@ pub mod steps;
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 
-use self::session::{Payload, rc_table_session, rc_table_status};
-use crate::base::{Error, Result, SessionId, bail, error};
+use self::session::{CallerFields, rc_table_session, rc_table_status};
+use crate::base::{Result, SessionId, bail, error};
 use crate::ffi::contract::rc_str_in;
 use crate::ffi::pointers::{
     Growable, free_handle, input, new_handle, output, read_growable, text_field,
@@ -23,13 +23,13 @@ use crate::session::{Session, Table};
 pub struct rc_table_opts {
     /// `sizeof` this struct.
     pub struct_size: usize,
-    /// The clock of every deadline, and of the ring; `CLOCK_MONOTONIC_COARSE` by default.
+    /// The clock of every deadline, and of the ring; NULL means `CLOCK_MONOTONIC_COARSE`.
     pub clock: rc_clock_fn,
     /// Passed to the clock for as long as the table or its ring lives.
     pub clock_ctx: *mut c_void,
-    /// As `capacity` in `rc_ring_opts`.
+    /// The most records and reservations that its ring holds together; 0 means 8 million.
     pub ring_capacity: usize,
-    /// As `lifetime_ms` in `rc_ring_opts`.
+    /// How long a record in its ring lasts; 0 means 60 s.
     pub ring_lifetime_ms: u64,
 }
 
@@ -58,7 +58,7 @@ pub type rc_table_id_fn = Option<unsafe extern "C" fn(ctx: *mut c_void, id: *con
 /// in the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session
 /// is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
 pub struct rc_table {
-    sessions: Table<Payload>,
+    sessions: Table<CallerFields>,
     ring: rc_ring,
 }
 
@@ -67,7 +67,6 @@ thread_local! {
     static VISITING: Cell<bool> = const { Cell::new(false) };
 }
 
-#[inline(always)]
 fn check_not_visiting() -> Result<()> {
     if VISITING.get() {
         bail!(State, "a visitor must not call a table; make the call after it has returned");
@@ -76,8 +75,7 @@ fn check_not_visiting() -> Result<()> {
 }
 
 /// The table, for a call that is not made by a visitor.
-#[inline(always)]
-unsafe fn enter<'a>(table: *const rc_table) -> Result<&'a rc_table> {
+unsafe fn checked_table<'a>(table: *const rc_table) -> Result<&'a rc_table> {
     check_not_visiting()?;
     input(table, "table")
 }
@@ -87,26 +85,21 @@ unsafe fn parse_id(id: rc_str_in) -> Result<SessionId> {
     SessionId::parse(id.bytes("id")?).ok_or_else(|| error!(Arg, "id is not 32 hex digits"))
 }
 
-#[cold]
-fn no_session(id: SessionId) -> Error {
-    error!(NoSession, "session {id} is not in the table")
-}
-
 impl rc_table {
-    #[inline(always)]
     unsafe fn with<R>(
         &self,
         id: rc_str_in,
-        action: impl FnOnce(&mut Session<Payload>) -> Result<R>,
+        action: impl FnOnce(&mut Session<CallerFields>) -> Result<R>,
     ) -> Result<R> {
-        let id = parse_id(id)?;
-        self.sessions.with(id, action).ok_or_else(|| no_session(id))?
+        self.sessions.try_with(parse_id(id)?, action)
     }
 }
 
-unsafe fn announce(ids: Vec<SessionId>, each: rc_table_id_fn, ctx: *mut c_void) {
+unsafe fn call_for_each(ids: Vec<SessionId>, each: rc_table_id_fn, ctx: *mut c_void) {
     if let Some(each) = each {
-        ids.iter().for_each(|id| each(ctx, text_field::<33>(id.hex().as_bytes()).as_ptr()));
+        for id in ids {
+            each(ctx, text_field::<33>(id.hex().as_bytes()).as_ptr());
+        }
     }
 }
 
@@ -134,19 +127,24 @@ pub unsafe extern "C" fn rc_table_create(
 /// may be running.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_destroy(table: *mut rc_table) {
-    guard(|| check_not_visiting().map(|()| free_handle(table)));
+    guard(|| {
+        check_not_visiting()?;
+        free_handle(table);
+        Ok(())
+    });
 }
 
 /// Reads the table's clock.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_now(table: *const rc_table, now_ms: *mut u64) -> c_int {
     guard(|| {
-        output(now_ms, "now_ms")?.write(enter(table)?.ring.now().0);
+        output(now_ms, "now_ms")?.write(checked_table(table)?.ring.now().0);
         Ok(())
     })
 }
 
 /// Adds a Prepared session with one I/O reference, which is yours. `RC_E_DOUBLE`: the id is taken.
+/// `RC_E_TRUNC`: a string is longer than `RC_TABLE_MAX_STRING`, and nothing is added.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_insert(
     table: *const rc_table,
@@ -154,14 +152,15 @@ pub unsafe extern "C" fn rc_table_insert(
     session: *const rc_table_session,
 ) -> c_int {
     guard(|| {
-        let (table, id) = (enter(table)?, parse_id(id)?);
+        let (table, id) = (checked_table(table)?, parse_id(id)?);
+        // `read_growable` would take NULL for all defaults.
         input(session.cast::<usize>(), "session")?;
         table.sessions.insert(id, read_growable(session, "session")?.to_session()?)
     })
 }
 
 /// Runs `visit` on a session, atomically. If it leaves a field out of range, none of its changes
-/// are kept.
+/// are kept: the call gives `RC_E_TRUNC` for a string over `RC_TABLE_MAX_STRING`, or else `RC_E_ARG`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_with_session(
     table: *const rc_table,
@@ -170,12 +169,12 @@ pub unsafe extern "C" fn rc_table_with_session(
     ctx: *mut c_void,
 ) -> c_int {
     guard(|| {
-        let (table, parsed) = (enter(table)?, parse_id(id)?);
+        let (table, id) = (checked_table(table)?, parse_id(id)?);
         let visit = visit.ok_or_else(|| error!(Arg, "visit is null"))?;
-        table.with(id, |session| {
+        table.sessions.try_with(id, |session| {
             let mut fields = rc_table_session::of(session);
             VISITING.set(true);
-            visit(ctx, &rc_table_status::of(parsed, session), &mut fields);
+            visit(ctx, &rc_table_status::of(id, session), &mut fields);
             VISITING.set(false);
             session.set_fields(fields.to_session()?);
             Ok(())
@@ -187,7 +186,7 @@ pub unsafe extern "C" fn rc_table_with_session(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_size(table: *const rc_table, size: *mut usize) -> c_int {
     guard(|| {
-        output(size, "size")?.write(enter(table)?.sessions.len());
+        output(size, "size")?.write(checked_table(table)?.sessions.len());
         Ok(())
     })
 }
@@ -201,7 +200,7 @@ pub unsafe extern "C" fn rc_table_ids(
 ) -> c_int {
     guard(|| {
         each.ok_or_else(|| error!(Arg, "each is null"))?;
-        announce(enter(table)?.sessions.ids(), each, ctx);
+        call_for_each(checked_table(table)?.sessions.ids(), each, ctx);
         Ok(())
     })
 }
@@ -221,10 +220,10 @@ pub unsafe extern "C" fn rc_table_expire(
     next_deadline_ms: *mut u64,
 ) -> c_int {
     guard(|| {
-        let (table, next) = (enter(table)?, output(next_deadline_ms, "next_deadline_ms")?);
+        let (table, next) = (checked_table(table)?, output(next_deadline_ms, "next_deadline_ms")?);
         let mut due = Vec::new();
         next.write(table.sessions.expire(table.ring.now(), |id, _| due.push(id)).0);
-        announce(due, each, ctx);
+        call_for_each(due, each, ctx);
         Ok(())
     })
 }

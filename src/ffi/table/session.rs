@@ -1,13 +1,14 @@
 //! A session of `rc_table`, as C sees it.
 
 use std::ffi::{c_char, c_void};
+use std::ptr;
 
 use crate::base::{Moment, Op, Psn, Qpn, Result, SessionId, bail};
 use crate::ffi::contract::rc_str_in;
 use crate::ffi::pointers::{Growable, text_field};
-use crate::session::{Bytes, Session};
+use crate::session::{Bytes, HoldsQueues, Session};
 
-/// Waiting for READY.
+/// The session is waiting for READY.
 pub const RC_STATE_PREPARED: u8 = 0;
 /// PREPARE's response is being sent.
 pub const RC_STATE_PUBLISHING: u8 = 1;
@@ -15,7 +16,7 @@ pub const RC_STATE_PUBLISHING: u8 = 1;
 pub const RC_STATE_TRANSFERRING: u8 = 2;
 /// The bytes have moved, and the last response is being sent.
 pub const RC_STATE_COMPLETING: u8 = 3;
-/// Ended, and waiting to be torn down.
+/// The session has ended, and is waiting to be torn down.
 pub const RC_STATE_REAPING: u8 = 4;
 
 /// The most bytes in a table session's target, owner or authorization.
@@ -27,19 +28,19 @@ pub const RC_TABLE_MAX_STRING: u32 = 65536;
 pub struct rc_table_transport {
     /// The queue pair.
     pub qp: *mut c_void,
-    /// Its completion queue.
+    /// The queue pair's completion queue.
     pub cq: *mut c_void,
     /// The reference to the device. Release it when you destroy the QP: both are forgotten then.
     pub device: *mut c_void,
     /// The staging buffer.
     pub staging: *mut c_void,
-    /// Its memory region.
+    /// The staging buffer's memory region.
     pub staging_mr: *mut c_void,
     /// The slot in the retired ring, or 0. It is yours to spend.
     pub ring_reservation: u64,
     /// The QP's number, or 0.
     pub qpn: u32,
-    /// Its first PSN.
+    /// The QP's first PSN.
     pub psn: u32,
 }
 
@@ -47,15 +48,15 @@ pub struct rc_table_transport {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_table_endpoint {
-    /// Its QP's number, or 0.
+    /// The client's QP number, or 0.
     pub qpn: u32,
-    /// Its first PSN.
+    /// The QP's first PSN.
     pub psn: u32,
-    /// Its GID.
+    /// The client's GID.
     pub gid: [u8; 16],
-    /// Its buffer's address.
+    /// The address of the client's buffer.
     pub addr: u64,
-    /// The key to that buffer.
+    /// The rkey of the client's buffer.
     pub rkey: u32,
 }
 
@@ -73,7 +74,7 @@ pub struct rc_table_session {
     pub cookie: u32,
     /// How many bytes move.
     pub size: u64,
-    /// Where in the object they start.
+    /// Where in the object the transfer starts.
     pub offset: u64,
     /// When a Prepared or Transferring session expires, on the table's clock. 0 means never.
     pub client_deadline_ms: u64,
@@ -105,31 +106,39 @@ pub struct rc_table_status {
     pub destroy_claimed: u8,
     /// 1 once a destroy has failed.
     pub poisoned: u8,
-    /// How many I/O references keep it from being destroyed.
+    /// How many I/O references keep the session from being destroyed.
     pub io_count: u32,
     /// When the response being sent is overdue, on the table's clock. 0 means never.
     pub send_deadline_ms: u64,
 }
 
 /// What C keeps in a session beyond the fields that every user has.
-pub(super) struct Payload {
+pub(super) struct CallerFields {
     authorization: Bytes,
     pub transport: rc_table_transport,
     client: rc_table_endpoint,
 }
 
 // SAFETY: its pointers are the caller's, and we only ever hand them back.
-unsafe impl Send for Payload {}
+unsafe impl Send for CallerFields {}
 
-impl rc_table_transport {
-    pub(super) fn has_queues(&self) -> bool {
-        !self.qp.is_null() || !self.cq.is_null()
+impl HoldsQueues for CallerFields {
+    fn has_queues(&self) -> bool {
+        !self.transport.qp.is_null() || !self.transport.cq.is_null()
+    }
+
+    fn forget_qp(&mut self) {
+        (self.transport.qp, self.transport.device) = (ptr::null_mut(), ptr::null_mut());
+    }
+
+    fn forget_cq(&mut self) {
+        self.transport.cq = ptr::null_mut();
     }
 }
 
 impl rc_table_session {
     /// Its strings point into `session`.
-    pub(super) fn of(session: &Session<Payload>) -> Self {
+    pub(super) fn of(session: &Session<CallerFields>) -> Self {
         let view = |text: &Bytes| rc_str_in { ptr: text.as_ptr().cast(), len: text.len() as u32 };
         Self {
             struct_size: size_of::<Self>(),
@@ -149,13 +158,14 @@ impl rc_table_session {
 
     /// Checks the fields, and copies them into a new session.
     #[inline(always)]
-    pub(super) unsafe fn to_session(self) -> Result<Session<Payload>> {
+    pub(super) unsafe fn to_session(self) -> Result<Session<CallerFields>> {
         let Self { transport, client, .. } = self;
         check_numbers(transport.qpn, transport.psn)?;
         check_numbers(client.qpn, client.psn)?;
         let (op, owner) = (Op::new(self.op)?, bounded(self.owner, "owner")?);
         let authorization = Bytes::from_slice(bounded(self.authorization, "authorization")?);
-        let mut session = Session::new(op, owner, Payload { authorization, transport, client });
+        let mut session =
+            Session::new(op, owner, CallerFields { authorization, transport, client });
         session.target = Bytes::from_slice(bounded(self.target, "target")?);
         session.published = self.published != 0;
         (session.cookie, session.size, session.offset) = (self.cookie, self.size, self.offset);
@@ -167,7 +177,7 @@ impl rc_table_session {
 }
 
 impl rc_table_status {
-    pub(super) fn of(id: SessionId, session: &Session<Payload>) -> Self {
+    pub(super) fn of(id: SessionId, session: &Session<CallerFields>) -> Self {
         Self {
             id: text_field(id.hex().as_bytes()),
             state: session.state() as u8,
@@ -184,10 +194,12 @@ fn zero_if_never(deadline: Moment) -> u64 {
 }
 
 /// A QP number of 0 is one that is not known yet.
-#[inline(always)]
 fn check_numbers(qpn: u32, psn: u32) -> Result<()> {
-    Qpn::new(qpn.max(1))?;
-    Psn::new(psn).map(drop)
+    if qpn != 0 {
+        Qpn::new(qpn)?;
+    }
+    Psn::new(psn)?;
+    Ok(())
 }
 
 #[inline(always)]

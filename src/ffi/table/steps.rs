@@ -1,51 +1,45 @@
 //! `rc_table`: the steps of a session's life.
 
 use std::ffi::c_int;
-use std::ptr;
-use std::time::Duration;
 
-use super::session::{Payload, rc_table_transport};
-use super::{enter, no_session, parse_id, rc_table};
-use crate::base::{Moment, Result, bail};
+use super::session::{CallerFields, rc_table_transport};
+use super::{checked_table, parse_id, rc_table};
+use crate::base::{Moment, Result};
 use crate::ffi::contract::rc_str_in;
 use crate::ffi::pointers::output;
 use crate::ffi::status::guard;
 use crate::session::Session;
 
-/// How often a waiter reads a clock of the caller's, which can jump at any time.
-const CLOCK_POLL_MS: u64 = 5;
-
 /// Runs a step that needs the time.
-#[inline(always)]
 unsafe fn step(
     table: *const rc_table,
     id: rc_str_in,
-    action: impl FnOnce(&mut Session<Payload>, Moment) -> Result<()>,
+    action: impl FnOnce(&mut Session<CallerFields>, Moment) -> Result<()>,
 ) -> c_int {
     guard(|| {
-        let table = enter(table)?;
+        let table = checked_table(table)?;
         let now = table.ring.now();
         table.with(id, |session| action(session, now))
     })
 }
 
 /// Writes an output that may be null.
-#[inline(always)]
-unsafe fn offer<T>(out: *mut T, value: T) -> Result<()> {
+unsafe fn write_optional<T>(out: *mut T, value: T) -> Result<()> {
     if !out.is_null() {
         output(out, "output")?.write(value);
     }
     Ok(())
 }
 
-/// Prepared to Publishing, with a send deadline 5 s ahead.
+/// Moves a session from Prepared to Publishing, with a send deadline 5 s ahead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_begin_publishing(table: *const rc_table, id: rc_str_in) -> c_int {
     step(table, id, Session::begin_publishing)
 }
 
-/// Publishing to Prepared and published. The client deadline is set `prepare_ms` ahead (never,
-/// for `RC_NEVER`), and the send deadline is cleared.
+/// Moves a session from Publishing to Prepared and published, and clears its send deadline. The
+/// client has `prepare_ms` to send READY: with 0 the session is due at once, and with `RC_NEVER`
+/// it never is.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_finish_publishing(
     table: *const rc_table,
@@ -55,8 +49,9 @@ pub unsafe extern "C" fn rc_table_finish_publishing(
     step(table, id, |session, now| session.finish_publishing(now, prepare_ms))
 }
 
-/// Prepared to Transferring, with a client deadline `execute_ms` ahead. If the old deadline has
-/// passed, the session goes to Reaping instead and the call gives `RC_E_STALE`.
+/// Moves a session from Prepared to Transferring, with `execute_ms` to finish: with 0 it is due at
+/// once, and with `RC_NEVER` it never is. If its client deadline has passed, it goes to Reaping
+/// instead and the call gives `RC_E_STALE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_begin_transferring(
     table: *const rc_table,
@@ -66,7 +61,8 @@ pub unsafe extern "C" fn rc_table_begin_transferring(
     step(table, id, |session, now| session.begin_transferring(now, execute_ms))
 }
 
-/// Checks a READY, begins transferring and takes an I/O reference for you, all atomically.
+/// Checks a READY, begins transferring and takes an I/O reference for you, all atomically. The
+/// session has `execute_ms` to finish: with 0 it is due at once, and with `RC_NEVER` it never is.
 ///
 /// Refusals, in order: `RC_E_SESSION`, another owner; `RC_E_STATE`, it has had its READY or is not
 /// published; `RC_E_STALE`, it is Reaping or late; `RC_E_SESSION`, another cookie, compared in
@@ -80,19 +76,19 @@ pub unsafe extern "C" fn rc_table_claim_ready(
     execute_ms: u64,
 ) -> c_int {
     step(table, id, |session, now| {
-        session.claim_ready(owner.bytes("owner")?, cookie, now, execute_ms)?;
-        session.acquire_io()
+        session.claim_ready_and_io(owner.bytes("owner")?, cookie, now, execute_ms)
     })
 }
 
-/// Transferring to Completing, with a send deadline 5 s ahead. Your I/O reference now belongs to
-/// completion, and expiry never drops it.
+/// Moves a session from Transferring to Completing, with a send deadline 5 s ahead. Your I/O
+/// reference now belongs to completion, and expiry never drops it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_begin_completing(table: *const rc_table, id: rc_str_in) -> c_int {
     step(table, id, Session::begin_completing)
 }
 
-/// Transferring to Prepared, after a BUSY, with a client deadline `prepare_ms` ahead.
+/// Moves a session from Transferring back to Prepared, after a BUSY. The client has `prepare_ms` to
+/// send READY again: with 0 the session is due at once, and with `RC_NEVER` it never is.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_return_to_prepared(
     table: *const rc_table,
@@ -102,17 +98,21 @@ pub unsafe extern "C" fn rc_table_return_to_prepared(
     step(table, id, |session, now| session.return_to_prepared(now, prepare_ms))
 }
 
-/// Any state to Reaping. `changed`, which may be NULL, is 0 if it was Reaping already, or else 1.
+/// Moves a session from any state to Reaping. `changed`, which may be NULL, is 0 if it was Reaping
+/// already, or else 1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_to_reaping(
     table: *const rc_table,
     id: rc_str_in,
     changed: *mut c_int,
 ) -> c_int {
-    guard(|| offer(changed, enter(table)?.with(id, |session| Ok(session.to_reaping()))?.into()))
+    guard(|| {
+        let was_live = checked_table(table)?.with(id, |session| Ok(session.to_reaping()))?;
+        write_optional(changed, was_live.into())
+    })
 }
 
-/// Gives an `RC_STATE_*` value. An id that is not in the table reads as Reaping.
+/// Gives a session's `RC_STATE_*` value. An id that is not in the table reads as Reaping.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_state_of(
     table: *const rc_table,
@@ -120,13 +120,14 @@ pub unsafe extern "C" fn rc_table_state_of(
     state: *mut u8,
 ) -> c_int {
     guard(|| {
-        output(state, "state")?.write(enter(table)?.sessions.state_of(parse_id(id)?) as u8);
+        output(state, "state")?.write(checked_table(table)?.sessions.state_of(parse_id(id)?) as u8);
         Ok(())
     })
 }
 
-/// Like `rc_table_state_of`, but sleeps while the session is Publishing. At `deadline_ms` on the
-/// table's clock it gives `RC_OK` and that state.
+/// Sleeps while a session is Publishing, then gives its `RC_STATE_*` value. An id that is not in the
+/// table reads as Reaping. `deadline_ms` is a time on the table's clock, not a duration: at that
+/// time the call gives `RC_OK` and Publishing. So 0 does not wait, and `RC_NEVER` waits for ever.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_await_not_publishing(
     table: *const rc_table,
@@ -135,11 +136,9 @@ pub unsafe extern "C" fn rc_table_await_not_publishing(
     state: *mut u8,
 ) -> c_int {
     guard(|| {
-        let (table, id, state) = (enter(table)?, parse_id(id)?, output(state, "state")?);
-        let longest = if table.ring.clock.is_some() { CLOCK_POLL_MS } else { u64::MAX };
-        let left = || Moment(deadline_ms).since(table.ring.now()).min(longest);
-        state
-            .write(table.sessions.await_not_publishing(id, || Duration::from_millis(left())) as u8);
+        let (table, id, state) = (checked_table(table)?, parse_id(id)?, output(state, "state")?);
+        let next_sleep = || table.ring.next_sleep(Moment(deadline_ms));
+        state.write(table.sessions.await_not_publishing(id, next_sleep) as u8);
         Ok(())
     })
 }
@@ -148,7 +147,7 @@ pub unsafe extern "C" fn rc_table_await_not_publishing(
 /// is under way already.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_acquire_io(table: *const rc_table, id: rc_str_in) -> c_int {
-    guard(|| enter(table)?.with(id, Session::acquire_io))
+    guard(|| checked_table(table)?.with(id, Session::acquire_io))
 }
 
 /// Returns an I/O reference. `left`, which may be NULL, is the new count. `RC_E_STATE`: it was 0.
@@ -158,7 +157,7 @@ pub unsafe extern "C" fn rc_table_release_io(
     id: rc_str_in,
     left: *mut u32,
 ) -> c_int {
-    guard(|| offer(left, enter(table)?.with(id, Session::release_io)?))
+    guard(|| write_optional(left, checked_table(table)?.with(id, Session::release_io)?))
 }
 
 /// Makes you the only one to destroy a session's objects, and gives those that remain in
@@ -171,9 +170,9 @@ pub unsafe extern "C" fn rc_table_claim_destroy(
     transport: *mut rc_table_transport,
 ) -> c_int {
     guard(|| {
-        enter(table)?.with(id, |session| {
+        checked_table(table)?.with(id, |session| {
             session.claim_destroy()?;
-            offer(transport, session.payload.transport)
+            write_optional(transport, session.payload.transport)
         })
     })
 }
@@ -191,46 +190,16 @@ pub unsafe extern "C" fn rc_table_commit_destroy(
     erased: *mut c_int,
 ) -> c_int {
     guard(|| {
-        let gone = erase_if(table, id, |session| {
-            session.commit_destroy()?;
-            let transport = &mut session.payload.transport;
-            if qp_gone != 0 {
-                (transport.qp, transport.device) = (ptr::null_mut(), ptr::null_mut());
-            }
-            if cq_gone != 0 {
-                transport.cq = ptr::null_mut();
-            }
-            Ok(!transport.has_queues())
-        })?;
-        offer(erased, gone.into())
+        let (table, id) = (checked_table(table)?, parse_id(id)?);
+        write_optional(
+            erased,
+            table.sessions.commit_destroy(id, qp_gone != 0, cq_gone != 0)?.into(),
+        )
     })
 }
 
 /// Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_erase(table: *const rc_table, id: rc_str_in) -> c_int {
-    guard(|| {
-        erase_if(table, id, |session| {
-            if session.payload.transport.has_queues() {
-                bail!(State, "the session still has a QP or a CQ; claim and commit its destroy");
-            }
-            Ok(true)
-        })
-        .map(drop)
-    })
-}
-
-#[inline(always)]
-unsafe fn erase_if(
-    table: *const rc_table,
-    id: rc_str_in,
-    decide: impl FnOnce(&mut Session<Payload>) -> Result<bool>,
-) -> Result<bool> {
-    let (table, id) = (enter(table)?, parse_id(id)?);
-    let outcome = table.sessions.remove_if(id, |session| {
-        let decision = decide(session);
-        let erase = matches!(decision, Ok(true));
-        (decision, erase)
-    });
-    outcome.ok_or_else(|| no_session(id))?.0
+    guard(|| checked_table(table)?.sessions.erase(parse_id(id)?))
 }

@@ -1,55 +1,107 @@
 //! Which PSNs are retired, and until when.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use super::Run;
-use super::spans::{Span, Spans};
 use crate::base::{Moment, Psn, Qpn};
 
-const GROUP_BITS: u32 = 8;
+const TREE_BITS: u32 = 8;
 
-/// Each QP number's PSNs are a stretch of one number line. The line is dealt out among groups by
-/// QP number, which keeps each one's search short.
-pub struct Index(Box<[Spans; 1 << GROUP_BITS]>);
+/// QP numbers are spread over several trees, so that a search seldom passes other QPs' records.
+pub struct Index(Box<[Intervals; 1 << TREE_BITS]>);
+
+/// Disjoint intervals of keys, by where they end. A key is a QP number followed by a PSN.
+#[derive(Default)]
+struct Intervals(BTreeMap<u64, Interval>);
+
+/// Packed, since there are millions.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+struct Interval {
+    len: u32,
+    expires: Moment,
+}
 
 impl Default for Index {
     fn default() -> Self {
-        Self(Box::new(std::array::from_fn(|_| Spans::default())))
+        Self(Box::new(std::array::from_fn(|_| Intervals::default())))
     }
 }
 
 impl Index {
-    #[inline(always)]
     pub fn contains(&self, qpn: Qpn, run: Run, now: Moment) -> bool {
-        let spans = &self.0[group(qpn)];
-        stretches(qpn, run).any(|(start, end)| spans.any_live(start, end, now))
+        let tree = &self.0[tree_of(qpn)];
+        key_ranges(qpn, run).any(|keys| tree.overlapping(keys).any(|(_, expires)| now < expires))
     }
 
-    /// `expires` must be no earlier than any before it.
-    #[inline(always)]
+    /// `expires` must be no earlier than any before it, since it replaces what it overlaps.
     pub fn insert(&mut self, qpn: Qpn, run: Run, expires: Moment) {
-        for (start, end) in stretches(qpn, run) {
-            self.0[group(qpn)].overwrite(Span::new(start, end, expires));
+        for keys in key_ranges(qpn, run) {
+            self.0[tree_of(qpn)].overwrite(keys, expires);
         }
     }
 
     pub fn remove_expired(&mut self, qpn: Qpn, run: Run, now: Moment) {
-        for (start, end) in stretches(qpn, run) {
-            self.0[group(qpn)].remove_expired(start, end, now);
+        for keys in key_ranges(qpn, run) {
+            self.0[tree_of(qpn)].remove_expired(keys, now);
         }
     }
 }
 
-/// Fibonacci hashing, which spreads numbers evenly whatever a driver's stride.
-#[inline(always)]
-fn group(qpn: Qpn) -> usize {
-    (qpn.get().wrapping_mul(0x9e37_79b9) >> (u32::BITS - GROUP_BITS)) as usize
+impl Intervals {
+    /// Adds an interval, and leaves of older ones only what lies outside it.
+    fn overwrite(&mut self, new: Range<u64>, expires: Moment) {
+        while let Some((old, old_expires)) = self.first_overlapping(new.clone()) {
+            self.0.remove(&old.end);
+            self.add(old.start..new.start, old_expires);
+            self.add(new.end..old.end, old_expires);
+        }
+        self.add(new, expires);
+    }
+
+    fn remove_expired(&mut self, mut keys: Range<u64>, now: Moment) {
+        while let Some((old, expires)) = self.first_overlapping(keys.clone()) {
+            if expires <= now {
+                self.0.remove(&old.end);
+            }
+            keys.start = old.end;
+        }
+        // An emptied `BTreeMap` keeps its root node.
+        if self.0.is_empty() {
+            self.0 = BTreeMap::new();
+        }
+    }
+
+    fn add(&mut self, keys: Range<u64>, expires: Moment) {
+        if !keys.is_empty() {
+            self.0.insert(keys.end, Interval { len: (keys.end - keys.start) as u32, expires });
+        }
+    }
+
+    fn first_overlapping(&self, keys: Range<u64>) -> Option<(Range<u64>, Moment)> {
+        if keys.is_empty() { None } else { self.overlapping(keys).next() }
+    }
+
+    /// The intervals that share a key with `keys`, in order, each with its expiry.
+    fn overlapping(&self, keys: Range<u64>) -> impl Iterator<Item = (Range<u64>, Moment)> {
+        self.0
+            .range(keys.start + 1..)
+            .map(|(&end, &Interval { len, expires })| (end - u64::from(len)..end, expires))
+            .take_while(move |(interval, _)| interval.start < keys.end)
+    }
 }
 
-/// Where a run starts and ends on the line: in two places if it wraps.
-#[inline(always)]
-fn stretches(qpn: Qpn, run: Run) -> impl Iterator<Item = (u64, u64)> {
+/// Fibonacci hashing, which spreads numbers evenly whatever a driver's stride.
+fn tree_of(qpn: Qpn) -> usize {
+    (qpn.get().wrapping_mul(0x9e37_79b9) >> (u32::BITS - TREE_BITS)) as usize
+}
+
+/// A run's keys: one range, or two if it wraps.
+fn key_ranges(qpn: Qpn, run: Run) -> impl Iterator<Item = Range<u64>> {
     let space = u64::from(Psn::SPACE);
     let (base, first) = (u64::from(qpn.get()) * space, u64::from(run.first.get()));
     let end = first + space.min(run.count.into());
-    let parts = [(base + first, base + end.min(space)), (base, base + end.saturating_sub(space))];
-    parts.into_iter().filter(|(start, end)| start < end)
+    let ranges = [base + first..base + end.min(space), base..base + end.saturating_sub(space)];
+    ranges.into_iter().filter(|keys| !keys.is_empty())
 }

@@ -3,18 +3,15 @@
 
 mod index;
 mod shared;
-mod spans;
 
 use std::collections::VecDeque;
 
 use self::index::Index;
 pub use self::shared::SharedRing;
-use crate::base::{Moment, Psn, Qpn};
+use crate::base::{Moment, Psn, Qpn, Result, bail};
 
 /// The log grows and shrinks by this many records, so no call copies it.
 const CHUNK: usize = 1024;
-/// So many records take megabytes.
-const BURST: usize = 1 << 16;
 
 /// Consecutive PSNs, wrapping at 24 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +22,17 @@ pub struct Run {
     pub count: u32,
 }
 
-/// The right to make one record. Spend it on the ring that gave it.
+impl Run {
+    /// Checks numbers that came from outside.
+    pub fn new(first_psn: u32, count: u32) -> Result<Self> {
+        if count == 0 {
+            bail!(Arg, "a run of PSNs needs a count of 1 or more");
+        }
+        Ok(Self { first: Psn::new(first_psn)?, count })
+    }
+}
+
+/// A slot for one record. Pass it to `record` or `unreserve` of the ring that gave it.
 #[derive(Debug)]
 #[must_use = "a dropped reservation holds its slot for ever"]
 pub struct Reservation(());
@@ -44,8 +51,6 @@ pub struct Ring {
     lifetime_ms: u64,
     reserved: usize,
     recorded: usize,
-    /// The most records since the last burst ended.
-    peak: usize,
     /// Oldest first.
     log: VecDeque<VecDeque<Record>>,
     index: Index,
@@ -66,7 +71,7 @@ impl Ring {
     /// An empty ring. `capacity` bounds its records and reservations together.
     pub fn new(capacity: usize, lifetime_ms: u64) -> Self {
         let (log, index) = Default::default();
-        Self { capacity, lifetime_ms, reserved: 0, recorded: 0, peak: 0, log, index }
+        Self { capacity, lifetime_ms, reserved: 0, recorded: 0, log, index }
     }
 
     /// The most that it holds.
@@ -85,25 +90,23 @@ impl Ring {
     }
 
     /// Takes a slot, unless the ring is full. Expired records hold theirs until collected.
-    #[inline]
     pub fn reserve(&mut self) -> Option<Reservation> {
-        (self.reserved + self.recorded < self.capacity).then(|| {
-            self.reserved += 1;
-            Reservation(())
-        })
+        if self.reserved + self.recorded >= self.capacity {
+            return None;
+        }
+        self.reserved += 1;
+        Some(Reservation(()))
     }
 
     /// Gives a slot back unused.
-    #[inline]
     pub fn unreserve(&mut self, _spent: Reservation) {
         self.reserved -= 1;
     }
 
     /// Remembers that `qpn` used `run`.
-    #[inline(always)]
     pub fn record(&mut self, reservation: Reservation, qpn: Qpn, run: Run, now: Moment) {
         self.unreserve(reservation);
-        // Threads read the clock before they take turns here, so it can seem to step back.
+        // Threads read the clock before they take the lock, so it can seem to step back.
         let newest = self.log.back().and_then(VecDeque::back);
         let expires = now.after(self.lifetime_ms).max(newest.map_or(now, |last| last.expires));
         if self.log.back().is_none_or(|chunk| chunk.len() == CHUNK) {
@@ -116,17 +119,11 @@ impl Ring {
     }
 
     /// Whether any PSN of `run` is still retired on `qpn`.
-    #[inline(always)]
     pub fn contains(&self, qpn: Qpn, run: Run, now: Moment) -> bool {
         self.index.contains(qpn, run, now)
     }
 
-    /// Frees the records that have expired, and counts them.
-    pub fn collect_expired(&mut self, now: Moment) -> usize {
-        self.collect_at_most(usize::MAX, now)
-    }
-
-    /// The same in bounded time, for a caller that holds a lock.
+    /// Frees up to `limit` expired records, strictly oldest first, and counts them.
     pub fn collect_at_most(&mut self, limit: usize, now: Moment) -> usize {
         let mut collected = 0;
         while collected < limit && self.next_expiry() <= now {
@@ -140,19 +137,8 @@ impl Ring {
         if self.log.capacity() > 4 * (self.log.len() + 1) {
             self.log.shrink_to(2 * self.log.len());
         }
-        self.peak = self.peak.max(self.recorded);
         self.recorded -= collected;
         collected
-    }
-
-    /// True once for each time that a large ring has shrunk to a quarter: the moment to ask the
-    /// allocator to hand its free pages to the system.
-    pub fn take_burst_ended(&mut self) -> bool {
-        let ended = self.peak >= BURST && self.recorded <= self.peak / 4;
-        if ended {
-            self.peak = self.recorded;
-        }
-        ended
     }
 
     /// When the oldest record expires, or [`Moment::NEVER`].

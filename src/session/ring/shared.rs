@@ -1,9 +1,9 @@
 //! The ring for callers in other languages: behind a lock, with reservations known by number.
 
 use std::hash::BuildHasher;
-use std::mem;
 
 use foldhash::fast::RandomState;
+use slab::Slab;
 
 use super::{Reservation, Ring, Run};
 use crate::base::{Moment, Qpn, Result, bail};
@@ -11,69 +11,53 @@ use crate::session::sync::Lock;
 
 /// The most records that are collected in one hold of the lock.
 const BATCH: usize = 256;
-/// The most slots that are kept while no reservation is out.
-const IDLE_SLOTS: usize = 1024;
-
-enum Slot {
-    Held { serial: u32, reservation: Reservation },
-    Free { next: u32 },
-}
-
-/// A reservation's number is its serial, then its place among the slots.
-struct Ledger {
-    ring: Ring,
-    slots: Vec<Slot>,
-    first_free: u32,
-    serial: u32,
-}
+/// A slab with more room than this is freed when it empties.
+const MAX_IDLE_SLAB: usize = 1024;
 
 /// A [`Ring`] for many threads at once, which refuses a reservation that is unknown or spent.
-pub struct SharedRing(Lock<Ledger>);
+pub struct SharedRing(Lock<NumberedRing>);
+
+/// A reservation's number is a serial in its high half and its slab key in its low half. The slab
+/// reuses keys, so the serial is what tells a spent number from a live one.
+struct NumberedRing {
+    ring: Ring,
+    reservations: Slab<(u32, Reservation)>,
+    last_serial: u32,
+}
 
 impl SharedRing {
     /// Shares `ring`.
     pub fn new(ring: Ring) -> Self {
         // Starting at random makes one ring's numbers unknown to another.
-        let serial = RandomState::default().hash_one(0u8) as u32;
-        Self(Lock::new(Ledger { ring, slots: Vec::new(), first_free: 0, serial }))
+        let last_serial = RandomState::default().hash_one(0u8) as u32;
+        Self(Lock::new(NumberedRing { ring, reservations: Slab::new(), last_serial }))
     }
 
-    /// Takes a slot, and gives its number, which is never 0. Only a full ring reads the clock, to
-    /// look for an expired record.
-    #[inline(always)]
-    pub fn reserve(&self, clock: impl FnOnce() -> Moment) -> Result<u64> {
-        let attempt = self.0.lock().reserve();
-        attempt.or_else(|_| {
-            let now = clock();
-            let mut ledger = self.0.lock();
-            ledger.ring.collect_at_most(1, now);
-            ledger.reserve()
-        })
+    /// Takes a slot, and gives its number, which is never 0. A full ring first collects its oldest
+    /// record, if that has expired.
+    pub fn reserve(&self, now: Moment) -> Result<u64> {
+        self.0.lock().reserve(now)
     }
 
     /// Gives a slot back unused.
     pub fn unreserve(&self, number: u64) -> Result<()> {
-        let mut ledger = self.0.lock();
-        let reservation = ledger.spend(number)?;
-        ledger.ring.unreserve(reservation);
+        let mut numbered = self.0.lock();
+        let reservation = numbered.take(number)?;
+        numbered.ring.unreserve(reservation);
         Ok(())
     }
 
     /// Remembers that `qpn` used `run`.
-    #[inline(always)]
     pub fn record(&self, number: u64, qpn: Qpn, run: Run, now: Moment) -> Result<()> {
-        let mut ledger = self.0.lock();
-        let reservation = ledger.spend(number)?;
-        ledger.ring.record(reservation, qpn, run, now);
+        let mut numbered = self.0.lock();
+        let reservation = numbered.take(number)?;
+        numbered.ring.record(reservation, qpn, run, now);
         Ok(())
     }
 
-    /// Whether any PSN of `run` is still retired on `qpn`. Only a hit reads the clock, to see
-    /// whether it has expired.
-    #[inline(always)]
-    pub fn contains(&self, qpn: Qpn, run: Run, clock: impl FnOnce() -> Moment) -> bool {
-        let retired_at = |moment| self.0.lock().ring.contains(qpn, run, moment);
-        retired_at(Moment(0)) && retired_at(clock())
+    /// Whether any PSN of `run` is still retired on `qpn`.
+    pub fn contains(&self, qpn: Qpn, run: Run, now: Moment) -> bool {
+        self.0.lock().ring.contains(qpn, run, now)
     }
 
     /// Frees the records that have expired, and counts them. Other calls run in between.
@@ -89,55 +73,39 @@ impl SharedRing {
         }
     }
 
-    /// Runs `action` on the ring, under its lock.
-    #[inline(always)]
-    pub fn with<R>(&self, action: impl FnOnce(&mut Ring) -> R) -> R {
-        action(&mut self.0.lock().ring)
+    /// Runs `read` on the ring, under its lock.
+    pub fn with<R>(&self, read: impl FnOnce(&Ring) -> R) -> R {
+        read(&self.0.lock().ring)
     }
 }
 
-impl Ledger {
-    #[inline(always)]
-    fn reserve(&mut self) -> Result<u64> {
-        if self.first_free as usize == self.slots.len() {
-            self.add_slot()?;
-        }
-        let Some(reservation) = self.ring.reserve() else {
+impl NumberedRing {
+    fn reserve(&mut self, now: Moment) -> Result<u64> {
+        let Ok(key) = u32::try_from(self.reservations.vacant_key()) else {
+            bail!(Limit, "2^32 ring reservations are out; record or unreserve some");
+        };
+        let reservation = self.ring.reserve().or_else(|| {
+            self.ring.collect_at_most(1, now);
+            self.ring.reserve()
+        });
+        let Some(reservation) = reservation else {
             let capacity = self.ring.capacity();
             bail!(Limit, "all {capacity} slots of the retired ring are taken; raise its capacity");
         };
-        self.serial = self.serial.checked_add(1).unwrap_or(1);
-        let (place, held) = (self.first_free, Slot::Held { serial: self.serial, reservation });
-        if let Slot::Free { next } = mem::replace(&mut self.slots[place as usize], held) {
-            self.first_free = next;
-        }
-        Ok(u64::from(self.serial) << 32 | u64::from(place))
+        self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
+        self.reservations.insert((self.last_serial, reservation));
+        Ok(u64::from(self.last_serial) << 32 | u64::from(key))
     }
 
-    #[inline(always)]
-    fn spend(&mut self, number: u64) -> Result<Reservation> {
-        let (wanted, place) = ((number >> 32) as u32, number as u32);
-        if let Some(slot) = self.slots.get_mut(place as usize)
-            && matches!(slot, Slot::Held { serial, .. } if *serial == wanted)
-            && let Slot::Held { reservation, .. } =
-                mem::replace(slot, Slot::Free { next: self.first_free })
-        {
-            self.first_free = place;
-            if self.slots.len() > IDLE_SLOTS && self.ring.reserved() == 1 {
-                (self.slots, self.first_free) = (Vec::new(), 0);
-            }
-            return Ok(reservation);
+    fn take(&mut self, number: u64) -> Result<Reservation> {
+        let (serial, key) = ((number >> 32) as u32, number as u32 as usize);
+        if self.reservations.get(key).is_none_or(|(issued, _)| *issued != serial) {
+            bail!(Stale, "ring reservation {number} is unknown or spent");
         }
-        bail!(Stale, "ring reservation {number} is unknown or spent")
-    }
-
-    #[cold]
-    fn add_slot(&mut self) -> Result<()> {
-        let (Some(next), Ok(())) = (self.first_free.checked_add(1), self.slots.try_reserve(1))
-        else {
-            bail!(Internal, "there is no memory for another ring reservation");
-        };
-        self.slots.push(Slot::Free { next });
-        Ok(())
+        let (_, reservation) = self.reservations.remove(key);
+        if self.reservations.is_empty() && self.reservations.capacity() > MAX_IDLE_SLAB {
+            self.reservations = Slab::new();
+        }
+        Ok(reservation)
     }
 }

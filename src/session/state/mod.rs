@@ -29,7 +29,7 @@ pub enum State {
 
 /// How far the teardown has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Destroy {
+enum DestroyState {
     Unclaimed,
     UnderWay,
     /// The last attempt failed, so another may be claimed.
@@ -54,15 +54,15 @@ pub struct Session<T> {
     pub cookie: u32,
     /// Whether READY is allowed.
     pub published: bool,
-    /// The user's own.
+    /// Whatever else the table's user keeps with the session.
     pub payload: T,
     /// The state, or once reaping the last one before it.
     last_state: State,
     reaping: bool,
-    destroy: Destroy,
+    destroy: DestroyState,
     io_count: u32,
-    /// References have no names, so expiry can be sure that one is the publisher's only if it has
-    /// been the only one since publishing began.
+    /// Whether the publisher's I/O reference has been the only one since publishing began.
+    /// References are only counted, so otherwise expiry cannot tell that it is still held.
     only_publisher_holds: bool,
     client_deadline: Moment,
     send_deadline: Moment,
@@ -84,7 +84,7 @@ impl<T> Session<T> {
             payload,
             last_state: State::Prepared,
             reaping: false,
-            destroy: Destroy::Unclaimed,
+            destroy: DestroyState::Unclaimed,
             io_count: 1,
             only_publisher_holds: false,
             client_deadline: Moment::NEVER,
@@ -127,12 +127,12 @@ impl<T> Session<T> {
 
     /// Whether a destroy is under way.
     pub fn is_destroy_claimed(&self) -> bool {
-        matches!(self.destroy, Destroy::UnderWay | Destroy::Retrying)
+        matches!(self.destroy, DestroyState::UnderWay | DestroyState::Retrying)
     }
 
     /// Whether a destroy has failed.
     pub fn is_poisoned(&self) -> bool {
-        matches!(self.destroy, Destroy::Poisoned | Destroy::Retrying)
+        matches!(self.destroy, DestroyState::Poisoned | DestroyState::Retrying)
     }
 
     /// When a Prepared or Transferring session expires.
@@ -175,7 +175,10 @@ impl<T> Session<T> {
     #[inline]
     pub fn begin_transferring(&mut self, now: Moment, execute_ms: u64) -> Result<()> {
         self.require(State::Prepared)?;
-        self.check_deadline(now).inspect_err(|_| self.reaping = true)?;
+        if let Err(expired) = self.check_deadline(now) {
+            self.reaping = true;
+            return Err(expired);
+        }
         self.last_state = State::Transferring;
         self.client_deadline = now.after(execute_ms);
         Ok(())
@@ -230,8 +233,8 @@ impl<T> Session<T> {
             bail!(State, "the session's I/O count is {}, not 0", self.io_count);
         }
         self.destroy = match self.destroy {
-            Destroy::Unclaimed => Destroy::UnderWay,
-            Destroy::Poisoned => Destroy::Retrying,
+            DestroyState::Unclaimed => DestroyState::UnderWay,
+            DestroyState::Poisoned => DestroyState::Retrying,
             _ => bail!(Double, "another caller is destroying the session"),
         };
         Ok(())
@@ -244,7 +247,7 @@ impl<T> Session<T> {
         if !self.is_destroy_claimed() {
             bail!(State, "no destroy of the session is under way; claim it first");
         }
-        self.destroy = Destroy::Poisoned;
+        self.destroy = DestroyState::Poisoned;
         Ok(())
     }
 

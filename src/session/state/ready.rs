@@ -51,6 +51,18 @@ impl<T> Session<T> {
         }
     }
 
+    /// [`Self::claim_ready`], and an I/O reference for the caller.
+    pub fn claim_ready_and_io(
+        &mut self,
+        owner: &[u8],
+        cookie: u32,
+        now: Moment,
+        execute_ms: u64,
+    ) -> Result<()> {
+        self.claim_ready(owner, cookie, now, execute_ms)?;
+        self.acquire_io()
+    }
+
     #[inline]
     fn has_cookie(&self, cookie: u32) -> bool {
         self.cookie.ct_eq(&cookie).into()

@@ -12,31 +12,28 @@ thread_local!(static STRIPE: usize = THREADS.fetch_add(1, SeqCst) % STRIPES);
 
 #[derive(Default)]
 struct Stripe {
-    arrivals: AtomicUsize,
-    departures: AtomicUsize,
+    inserted: AtomicUsize,
+    removed: AtomicUsize,
 }
 
 #[derive(Default)]
 pub struct SessionCount(Box<[CachePadded<Stripe>; STRIPES]>);
 
 impl SessionCount {
-    #[inline]
-    pub fn arrive(&self) {
-        self.own_stripe().arrivals.fetch_add(1, SeqCst);
+    pub fn increment(&self) {
+        self.own_stripe().inserted.fetch_add(1, SeqCst);
     }
 
-    #[inline]
-    pub fn depart(&self) {
-        self.own_stripe().departures.fetch_add(1, SeqCst);
+    pub fn decrement(&self) {
+        self.own_stripe().removed.fetch_add(1, SeqCst);
     }
 
-    /// Departures are read first, so a session that stays throughout is never left out.
-    pub fn count(&self) -> usize {
-        let departures: usize = self.0.iter().map(|stripe| stripe.departures.load(SeqCst)).sum();
-        self.0.iter().map(|stripe| stripe.arrivals.load(SeqCst)).sum::<usize>() - departures
+    /// Removals are read first, so a session that stays throughout is never left out.
+    pub fn get(&self) -> usize {
+        let removed: usize = self.0.iter().map(|stripe| stripe.removed.load(SeqCst)).sum();
+        self.0.iter().map(|stripe| stripe.inserted.load(SeqCst)).sum::<usize>() - removed
     }
 
-    #[inline]
     fn own_stripe(&self) -> &Stripe {
         &self.0[STRIPE.with(|&stripe| stripe)]
     }

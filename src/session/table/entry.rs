@@ -1,51 +1,48 @@
 //! A session as the table keeps it.
 
 use crate::base::{Moment, SessionId};
+use crate::session::Session;
 use crate::session::sync::thread::{self, Thread};
-use crate::session::{Session, State};
 
-/// An id with its hash.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
+/// An id with its hash, which is computed once for each call.
+#[derive(Clone, Copy)]
+pub struct HashedId {
     pub hash: u64,
     pub id: SessionId,
 }
 
+impl HashedId {
+    pub fn bits(self) -> u128 {
+        u128::from_ne_bytes(self.id.0)
+    }
+}
+
 pub struct Entry<T> {
-    pub key: Key,
-    /// The deadline under which its shard has filed it.
-    pub filed: Moment,
+    pub id: SessionId,
+    /// The deadline under which its shard has indexed it.
+    pub indexed_due: Moment,
     /// The threads that wait for it to stop publishing.
-    watchers: Vec<Thread>,
+    waiters: Vec<Thread>,
     pub session: Session<T>,
 }
 
 impl<T> Entry<T> {
-    #[inline(always)]
-    pub fn new(key: Key, session: Session<T>) -> Box<Self> {
-        // Allocating first lets the session be built in place.
-        let memory = Box::new_uninit();
-        Box::write(memory, Self { key, filed: Moment::NEVER, watchers: Vec::new(), session })
+    pub fn new(id: SessionId, session: Session<T>) -> Self {
+        Self { id, indexed_due: Moment::NEVER, waiters: Vec::new(), session }
     }
 
-    /// Says whether the calling thread wants to be woken.
-    pub fn set_watching(&mut self, watching: bool) {
+    /// Adds the calling thread to the waiters, or removes it.
+    pub fn set_waiting(&mut self, waiting: bool) {
         let caller = thread::current();
-        self.watchers.retain(|watcher| watcher.id() != caller.id());
-        self.watchers.extend(watching.then_some(caller));
-    }
-
-    #[inline(always)]
-    pub fn wake_unless_publishing(&mut self) {
-        if !self.watchers.is_empty() && self.session.state() != State::Publishing {
-            self.wake();
+        self.waiters.retain(|waiter| waiter.id() != caller.id());
+        if waiting {
+            self.waiters.push(caller);
         }
     }
 
-    #[inline]
-    pub fn wake(&mut self) {
-        while let Some(watcher) = self.watchers.pop() {
-            watcher.unpark();
+    pub fn wake_waiters(&mut self) {
+        while let Some(waiter) = self.waiters.pop() {
+            waiter.unpark();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Sessions by id, for many threads at once.
 
 mod count;
+mod destroy;
 mod entry;
 mod shard;
 
@@ -12,18 +13,20 @@ use crossbeam::utils::CachePadded;
 use foldhash::fast::RandomState;
 
 use self::count::SessionCount;
-use self::entry::{Entry, Key};
+pub use self::destroy::HoldsQueues;
+use self::entry::{Entry, HashedId};
 use self::shard::Shard;
 use super::sync::{AtomicU64, Lock, SHARDS, thread};
 use super::{Session, State};
-use crate::base::{Moment, Result, SessionId, bail};
+use crate::base::{Error, Moment, Result, SessionId, bail, error};
 
 /// Sessions by id, and by deadline. The closures that visit a session run under a lock: they
 /// should be brief, and must not call the table.
 pub struct Table<T> {
     shards: Box<[CachePadded<Lock<Shard<T>>>; SHARDS]>,
-    /// For each shard, a moment before which nothing in it is due. Written under its lock.
-    horizons: Box<[AtomicU64; SHARDS]>,
+    /// For each shard, a lower bound on its deadlines, so that expiry can skip it without taking
+    /// its lock. Written under that lock.
+    earliest_due: Box<[AtomicU64; SHARDS]>,
     count: SessionCount,
     hasher: RandomState,
 }
@@ -32,7 +35,7 @@ impl<T> Default for Table<T> {
     fn default() -> Self {
         Self {
             shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
-            horizons: Box::new(std::array::from_fn(|_| AtomicU64::new(Moment::NEVER.0))),
+            earliest_due: Box::new(std::array::from_fn(|_| AtomicU64::new(Moment::NEVER.0))),
             count: SessionCount::default(),
             hasher: RandomState::default(),
         }
@@ -49,27 +52,34 @@ impl<T> Table<T> {
     #[inline(always)]
     pub fn insert(&self, id: SessionId, session: Session<T>) -> Result<()> {
         let (key, index) = self.locate(id);
-        let entry = Entry::new(key, session);
+        let entry = Box::new(Entry::new(id, session));
         let mut shard = self.shards[index].lock();
         if shard.contains(key) {
             bail!(Double, "session {id} is in the table already");
         }
-        self.lower_horizon(index, entry.session.due());
-        shard.insert(entry);
-        self.count.arrive();
+        self.note_deadline(index, entry.session.due());
+        shard.insert(key, entry);
+        self.count.increment();
         Ok(())
     }
 
     /// Runs `visit` on a session, if there is one.
-    #[inline(always)]
     pub fn with<R>(&self, id: SessionId, visit: impl FnOnce(&mut Session<T>) -> R) -> Option<R> {
         let (key, index) = self.locate(id);
         self.update(&mut self.shards[index].lock(), index, key, visit)
     }
 
+    /// Like [`Self::with`], but an id that is not in the table is an error.
+    pub fn try_with<R>(
+        &self,
+        id: SessionId,
+        visit: impl FnOnce(&mut Session<T>) -> Result<R>,
+    ) -> Result<R> {
+        self.with(id, visit).ok_or_else(|| no_session(id))?
+    }
+
     /// Like [`Self::with`], but also removes and hands back a session that `visit` leaves
     /// [finished](Session::is_finished).
-    #[inline]
     pub fn with_reap<R>(
         &self,
         id: SessionId,
@@ -88,30 +98,34 @@ impl<T> Table<T> {
         let (key, index) = self.locate(id);
         let mut shard = self.shards[index].lock();
         let (result, remove) = self.update(&mut shard, index, key, visit)?;
-        let removed =
-            if remove { shard.remove(key).inspect(|_| self.count.depart()) } else { None };
+        if !remove {
+            return Some((result, None));
+        }
+        let entry = shard.remove(key)?;
+        self.count.decrement();
         drop(shard);
-        Some((result, removed.map(|entry| entry.session)))
+        Some((result, Some(entry.session)))
     }
 
     /// Sends each session that is due to Reaping and shows it to `visit`. They all stay in the
     /// table. Returns the next deadline, or [`Moment::NEVER`].
     pub fn expire(&self, now: Moment, mut visit: impl FnMut(SessionId, &mut Session<T>)) -> Moment {
         let mut next = Moment::NEVER;
-        for (shard, horizon) in self.shards.iter().zip(self.horizons.iter()) {
+        for (shard, earliest_due) in self.shards.iter().zip(self.earliest_due.iter()) {
             // `next` is later than `now`, so such a shard has nothing due and nothing sooner.
-            if Moment(horizon.load(SeqCst)) >= next {
+            if Moment(earliest_due.load(SeqCst)) >= next {
                 continue;
             }
             let mut shard = shard.lock();
-            while let Some((_, key)) = shard.soonest().filter(|&(due, _)| due <= now) {
+            while let Some(id) = shard.pop_due(now) {
+                let (key, _) = self.locate(id);
                 shard.update(key, |entry| {
                     entry.session.expire();
-                    visit(key.id, &mut entry.session);
+                    visit(id, &mut entry.session);
                 });
             }
-            let soonest = shard.soonest().map_or(Moment::NEVER, |(due, _)| due);
-            horizon.store(soonest.0, SeqCst);
+            let soonest = shard.next_deadline();
+            earliest_due.store(soonest.0, SeqCst);
             next = next.min(soonest);
         }
         next
@@ -134,7 +148,7 @@ impl<T> Table<T> {
             let sleep = next_sleep();
             let state = self.shards[index].lock().update(key, |entry| {
                 if entry.session.state() == State::Publishing {
-                    entry.set_watching(!sleep.is_zero());
+                    entry.set_waiting(!sleep.is_zero());
                 }
                 entry.session.state()
             });
@@ -154,7 +168,7 @@ impl<T> Table<T> {
 
     /// How many sessions there are. One that ends during the call may still count.
     pub fn len(&self) -> usize {
-        self.count.count()
+        self.count.get()
     }
 
     /// Whether there are none.
@@ -162,32 +176,33 @@ impl<T> Table<T> {
         self.len() == 0
     }
 
-    #[inline(always)]
-    fn locate(&self, id: SessionId) -> (Key, usize) {
+    fn locate(&self, id: SessionId) -> (HashedId, usize) {
         let hash = self.hasher.hash_one(u128::from_ne_bytes(id.0));
         // A shard's own hash table uses the lowest bits and the highest.
-        (Key { hash, id }, (hash >> 32) as usize % SHARDS)
+        (HashedId { hash, id }, (hash >> 32) as usize % SHARDS)
     }
 
-    #[inline(always)]
     fn update<R>(
         &self,
         shard: &mut Shard<T>,
         index: usize,
-        key: Key,
+        key: HashedId,
         visit: impl FnOnce(&mut Session<T>) -> R,
     ) -> Option<R> {
         shard.update(key, |entry| {
             let result = visit(&mut entry.session);
-            self.lower_horizon(index, entry.session.due());
+            self.note_deadline(index, entry.session.due());
             result
         })
     }
 
-    #[inline(always)]
-    fn lower_horizon(&self, index: usize, due: Moment) {
-        if due.0 < self.horizons[index].load(SeqCst) {
-            self.horizons[index].store(due.0, SeqCst);
+    fn note_deadline(&self, index: usize, due: Moment) {
+        if due.0 < self.earliest_due[index].load(SeqCst) {
+            self.earliest_due[index].store(due.0, SeqCst);
         }
     }
+}
+
+fn no_session(id: SessionId) -> Error {
+    error!(NoSession, "session {id} is not in the table")
 }
