@@ -8,9 +8,13 @@ use crate::rig::*;
 
 /// Tries a write and a read of 100 bytes at the place that `aim` picks, each on a fresh pair.
 #[track_caller]
-fn refused(terms: Terms, status: WorkStatus, aim: impl Fn(&mut End) -> (Buffer, Remote)) {
+fn refused(
+    options: ConnectOptions,
+    status: WorkStatus,
+    aim: impl Fn(&mut Endpoint) -> (Buffer, Remote),
+) {
     for is_write in [true, false] {
-        let (mut client, mut server) = pair_on(TERMS, terms);
+        let (mut client, mut server) = pair_on(DEFAULTS, options);
         let (theirs, at) = aim(&mut server);
         let ours = Buffer::blank(&client.pd, 100, Access::LOCAL);
         let op = if is_write {
@@ -33,8 +37,8 @@ fn target(pd: &std::sync::Arc<Pd>, access: Access, offset: u64) -> (Buffer, Remo
 
 #[test]
 fn a_region_has_bounds() {
-    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| target(&end.pd, ALL, 901));
-    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+    refused(DEFAULTS, WorkStatus::REMOTE_ACCESS, |end| target(&end.pd, ALL, 901));
+    refused(DEFAULTS, WorkStatus::REMOTE_ACCESS, |end| {
         let (buffer, at) = target(&end.pd, ALL, 0);
         (buffer, Remote { addr: at.addr - 1, ..at })
     });
@@ -42,7 +46,7 @@ fn a_region_has_bounds() {
 
 #[test]
 fn a_region_needs_its_key() {
-    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+    refused(DEFAULTS, WorkStatus::REMOTE_ACCESS, |end| {
         let (buffer, at) = target(&end.pd, ALL, 0);
         (buffer, Remote { rkey: Rkey(at.rkey.0 ^ 1), ..at })
     });
@@ -50,19 +54,19 @@ fn a_region_needs_its_key() {
 
 #[test]
 fn a_region_needs_remote_access() {
-    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| target(&end.pd, Access::LOCAL, 0));
+    refused(DEFAULTS, WorkStatus::REMOTE_ACCESS, |end| target(&end.pd, Access::LOCAL, 0));
 }
 
 #[test]
 fn a_region_of_another_domain_is_out_of_reach() {
-    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+    refused(DEFAULTS, WorkStatus::REMOTE_ACCESS, |end| {
         target(&Pd::new(end.device()).unwrap(), ALL, 0)
     });
 }
 
 #[test]
 fn an_old_key_does_not_open_a_new_region() {
-    refused(TERMS, WorkStatus::REMOTE_ACCESS, |end| {
+    refused(DEFAULTS, WorkStatus::REMOTE_ACCESS, |end| {
         let (mut buffer, at) = target(&end.pd, ALL, 0);
         buffer.mr.deregister().unwrap();
         buffer.mr = Mr::new(&end.pd, &buffer.pages, ALL).unwrap();
@@ -72,15 +76,15 @@ fn an_old_key_does_not_open_a_new_region() {
 
 #[test]
 fn a_queue_pair_needs_remote_access() {
-    let closed = Terms { access: Access::NONE, ..TERMS };
+    let closed = ConnectOptions { access: Access::NONE, ..DEFAULTS };
     refused(closed, WorkStatus::REMOTE_INVALID_REQUEST, |end| target(&end.pd, ALL, 0));
 }
 
 #[test]
 fn going_to_rts_can_seal() {
-    let (mut client, mut server) = (End::client(), End::server());
-    client.connect(server.address, TERMS);
-    server.take_steps(&server.steps(client.address, TERMS)[..2]);
+    let (mut client, mut server) = (Endpoint::client(), Endpoint::server());
+    client.connect(server.address, DEFAULTS);
+    server.take_steps(&server.steps(client.address, DEFAULTS)[..2]);
     let from = Buffer::patterned(&client.pd, 100, Access::NONE);
     let to = Buffer::blank(&server.pd, 200, ALL);
     assert_eq!(client.run(to.write(0), &from.whole()), WorkStatus::SUCCESS);
@@ -161,7 +165,7 @@ fn a_receive_must_be_long_enough_and_writable() {
 
 #[test]
 fn registering_needs_memory_that_allows_the_access() {
-    let pd = End::server().pd;
+    let pd = Endpoint::server().pd;
     let read_only = Pages::new(8192, ProtFlags::READ);
     assert!(Mr::new(&pd, &read_only, Access::NONE).is_ok());
     for pages in [read_only, Pages::new(8192, ProtFlags::empty())] {

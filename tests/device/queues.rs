@@ -8,7 +8,7 @@ use crate::rig::*;
 
 #[test]
 fn a_port_describes_itself() {
-    let end = End::server();
+    let end = Endpoint::server();
     let backend = end.device().backend();
     let port = backend.query_port(1).unwrap();
     assert_eq!((port.state, port.link_layer), (PortState::Active, LinkLayer::Ethernet));
@@ -22,8 +22,8 @@ fn a_port_describes_itself() {
 
 #[test]
 fn states_are_entered_in_order() {
-    let mut end = End::server();
-    let [init, rtr, rts] = end.steps(End::client().address, TERMS);
+    let mut end = Endpoint::server();
+    let [init, rtr, rts] = end.steps(Endpoint::client().address, DEFAULTS);
     let receive = [RecvWork { id: 1, scatter: &[] }];
     for (step, illegal) in [(init, [rtr, rts]), (rtr, [rts, rts]), (rts, [init, rtr])] {
         assert!(illegal.iter().all(|step| end.qp.modify(step).is_err()), "before {step:?}");
@@ -56,7 +56,7 @@ fn reset_forgets_posted_work() {
     let (mut client, mut server) = pair();
     server.receive(1, &[]);
     server.take_steps(&[Transition::Reset]);
-    server.connect(client.address, TERMS);
+    server.connect(client.address, DEFAULTS);
     server.receive(2, &[]);
     assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
     server.expect(2, WorkStatus::SUCCESS);
@@ -93,7 +93,7 @@ fn requests_keep_to_their_queue_pair_s_shape() {
 
 #[test]
 fn shapes_keep_to_the_device_s_limits() {
-    let end = End::server();
+    let end = Endpoint::server();
     let limits = end.device().info().limits;
     for shape in [
         QpShape { send_depth: limits.queue_depth + 1, ..SHAPE },
@@ -109,7 +109,7 @@ fn shapes_keep_to_the_device_s_limits() {
 #[test]
 fn arming_gives_one_event_for_a_new_entry() {
     let (mut client, mut server) = pair();
-    let mut deliver = |server: &mut End| {
+    let mut deliver = |server: &mut Endpoint| {
         server.receive(1, &[]);
         assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
     };
@@ -117,7 +117,7 @@ fn arming_gives_one_event_for_a_new_entry() {
         server.cq.arm().unwrap();
         assert_eq!(server.events(Duration::ZERO), []);
         deliver(&mut server);
-        assert_eq!(server.events(GIVE_UP), [Event::Completion(7)]);
+        assert_eq!(server.events(TEST_TIMEOUT), [Event::Completion(7)]);
         deliver(&mut server);
         (0..2).for_each(|_| _ = server.expect(1, WorkStatus::SUCCESS));
         assert_eq!(server.events(Duration::ZERO), []);

@@ -15,11 +15,11 @@ pub const SEND: SendOp = SendOp::Send { immediate: None };
 pub const SHAPE: QpShape =
     QpShape { send_depth: 128, recv_depth: 128, send_sges: 4, recv_sges: 4, inline_bytes: 64 };
 /// Outlasts any stall of a busy host.
-pub const PATIENT: Retries = Retries { ack_timeout: 18, count: 6, rnr_count: 7 };
+pub const LONG_RETRIES: Retries = Retries { ack_timeout: 18, count: 6, rnr_count: 7 };
 /// For work that is meant to run out of retries.
-pub const HASTY: Retries = Retries { ack_timeout: 10, count: 2, rnr_count: 7 };
+pub const SHORT_RETRIES: Retries = Retries { ack_timeout: 10, count: 2, rnr_count: 7 };
 /// Only a test that has failed waits this long.
-pub const GIVE_UP: Duration = Duration::from_secs(60);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn open(name: &str) -> Arc<Device> {
     Device::new(open_backend(name).unwrap())
@@ -35,7 +35,7 @@ pub fn wait_for<T>(mut ready: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = ready() {
             return found;
         }
-        assert!(start.elapsed() < GIVE_UP, "gave up waiting");
+        assert!(start.elapsed() < TEST_TIMEOUT, "gave up waiting");
         thread::yield_now();
     }
 }
@@ -120,7 +120,7 @@ impl Buffer {
 }
 
 #[derive(Clone, Copy)]
-pub struct Address {
+pub struct QpAddress {
     pub gid: Gid,
     pub lid: u16,
     pub qp: Qpn,
@@ -128,7 +128,7 @@ pub struct Address {
 
 /// How one end connects.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct ConnectOptions {
     pub access: Access,
     pub mtu: u32,
     pub send_psn: u32,
@@ -137,19 +137,24 @@ pub struct Terms {
 }
 
 /// The PSNs wrap after a few packets.
-pub const TERMS: Terms =
-    Terms { access: ALL, mtu: 4096, send_psn: 0xff_fff0, receive_psn: 0xff_fff0, retries: PATIENT };
+pub const DEFAULTS: ConnectOptions = ConnectOptions {
+    access: ALL,
+    mtu: 4096,
+    send_psn: 0xff_fff0,
+    receive_psn: 0xff_fff0,
+    retries: LONG_RETRIES,
+};
 
-pub struct End {
+pub struct Endpoint {
     pub qp: Qp,
     pub cq: Arc<Cq>,
     pub pd: Arc<Pd>,
-    pub address: Address,
+    pub address: QpAddress,
     gid_index: u8,
     polled: Completions,
 }
 
-impl End {
+impl Endpoint {
     /// In RESET. Its completion queue's tag is 7.
     pub fn new(device: &Arc<Device>) -> Self {
         Self::shaped(device, SHAPE, 512)
@@ -160,7 +165,7 @@ impl End {
         let entry = port.gids.iter().min_by_key(|entry| entry.gid.ip().is_ipv6()).unwrap();
         let (pd, cq) = (Pd::new(device).unwrap(), Cq::new(device, cq_depth, 7).unwrap());
         let qp = Qp::new(&pd, &cq, shape).unwrap();
-        let address = Address { gid: entry.gid, lid: port.lid, qp: qp.number() };
+        let address = QpAddress { gid: entry.gid, lid: port.lid, qp: qp.number() };
         Self { qp, cq, pd, address, gid_index: entry.index, polled: Completions::new() }
     }
 
@@ -177,22 +182,22 @@ impl End {
     }
 
     /// To INIT, RTR and RTS.
-    pub fn steps(&self, peer: Address, terms: Terms) -> [Transition; 3] {
+    pub fn steps(&self, peer: QpAddress, options: ConnectOptions) -> [Transition; 3] {
         let path = Path {
             port: 1,
             gid_index: self.gid_index,
             peer_gid: peer.gid,
             peer_lid: peer.lid,
             global: true,
-            mtu: Mtu::new(terms.mtu).unwrap(),
+            mtu: Mtu::new(options.mtu).unwrap(),
             hop_limit: 64,
             traffic_class: 0,
             service_level: 0,
         };
-        let [send, receive] = [terms.send_psn, terms.receive_psn].map(Psn::wrapping);
-        let (peer, retries) = (peer.qp, terms.retries);
+        let [send, receive] = [options.send_psn, options.receive_psn].map(Psn::wrapping);
+        let (peer, retries) = (peer.qp, options.retries);
         [
-            Transition::Init { port: 1, pkey_index: 0, access: terms.access },
+            Transition::Init { port: 1, pkey_index: 0, access: options.access },
             Transition::ReadyToReceive { path, peer, psn: receive, reads_in: 4, rnr_timer: 12 },
             Transition::ReadyToSend { psn: send, retries, reads_out: 4, access: None },
         ]
@@ -202,14 +207,19 @@ impl End {
         steps.iter().for_each(|step| self.qp.modify(step).unwrap());
     }
 
-    pub fn connect(&mut self, peer: Address, terms: Terms) {
-        self.take_steps(&self.steps(peer, terms));
+    pub fn connect(&mut self, peer: QpAddress, options: ConnectOptions) {
+        self.take_steps(&self.steps(peer, options));
     }
 
     /// From RTR.
     pub fn seal(&mut self) {
         let (psn, access) = (Psn::wrapping(0), Some(Access::NONE));
-        self.take_steps(&[Transition::ReadyToSend { psn, retries: PATIENT, reads_out: 1, access }]);
+        self.take_steps(&[Transition::ReadyToSend {
+            psn,
+            retries: LONG_RETRIES,
+            reads_out: 1,
+            access,
+        }]);
     }
 
     pub fn post(&mut self, id: u64, op: SendOp, list: &[Sge]) {
@@ -259,17 +269,20 @@ pub fn work(id: u64, op: SendOp, list: &[Sge]) -> SendWork<'_> {
     SendWork { id, op, payload: Payload::Gather(list), signalled: true }
 }
 
-pub fn join((mut a, a_terms): (End, Terms), (mut b, b_terms): (End, Terms)) -> (End, End) {
-    a.connect(b.address, a_terms);
-    b.connect(a.address, b_terms);
+pub fn join(
+    (mut a, a_options): (Endpoint, ConnectOptions),
+    (mut b, b_options): (Endpoint, ConnectOptions),
+) -> (Endpoint, Endpoint) {
+    a.connect(b.address, a_options);
+    b.connect(a.address, b_options);
     (a, b)
 }
 
-pub fn pair_on(client: Terms, server: Terms) -> (End, End) {
-    join((End::client(), client), (End::server(), server))
+pub fn pair_on(client: ConnectOptions, server: ConnectOptions) -> (Endpoint, Endpoint) {
+    join((Endpoint::client(), client), (Endpoint::server(), server))
 }
 
 /// A client and a server.
-pub fn pair() -> (End, End) {
-    pair_on(TERMS, TERMS)
+pub fn pair() -> (Endpoint, Endpoint) {
+    pair_on(DEFAULTS, DEFAULTS)
 }

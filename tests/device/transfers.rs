@@ -44,9 +44,9 @@ fn writes_and_reads_reach_a_peer_that_never_polls() {
 
 #[test]
 fn a_write_with_immediate_takes_a_receive_in_rtr() {
-    let (mut client, mut server) = (End::client(), End::server());
-    client.connect(server.address, TERMS);
-    server.take_steps(&server.steps(client.address, TERMS)[..2]);
+    let (mut client, mut server) = (Endpoint::client(), Endpoint::server());
+    client.connect(server.address, DEFAULTS);
+    server.take_steps(&server.steps(client.address, DEFAULTS)[..2]);
     let from = Buffer::patterned(&client.pd, MIB + 5, Access::NONE);
     let to = Buffer::blank(&server.pd, MIB + 5, Access::REMOTE_WRITE);
     server.receive(1, &[]);
@@ -124,9 +124,9 @@ fn a_mixed_batch_completes_in_order_and_only_where_signalled() {
 
 #[test]
 fn a_device_can_talk_to_itself() {
-    let first = End::server();
-    let second = End::new(first.device());
-    let (mut first, second) = join((first, TERMS), (second, TERMS));
+    let first = Endpoint::server();
+    let second = Endpoint::new(first.device());
+    let (mut first, second) = join((first, DEFAULTS), (second, DEFAULTS));
     let from = Buffer::patterned(&first.pd, 2 * MIB, Access::NONE);
     let to = Buffer::blank(&second.pd, 2 * MIB, ALL);
     assert_eq!(first.run(to.write(0), &from.whole()), OK);
@@ -134,9 +134,9 @@ fn a_device_can_talk_to_itself() {
 }
 
 #[test]
-fn many_threads_converse_over_one_pair_of_devices() {
-    let (client, server) = (End::client(), End::server());
-    let converse = |mut end: End, opens: bool| {
+fn many_threads_exchange_messages_over_one_pair_of_devices() {
+    let (client, server) = (Endpoint::client(), Endpoint::server());
+    let converse = |mut end: Endpoint, opens: bool| {
         for round in 0..50 {
             end.receive(round, &[]);
             let op = SendOp::Send { immediate: Some(round as u32) };
@@ -154,7 +154,10 @@ fn many_threads_converse_over_one_pair_of_devices() {
     thread::scope(|scope| {
         let mut threads = Vec::new();
         for _ in 0..8 {
-            let ends = join((End::new(client.device()), TERMS), (End::new(server.device()), TERMS));
+            let ends = join(
+                (Endpoint::new(client.device()), DEFAULTS),
+                (Endpoint::new(server.device()), DEFAULTS),
+            );
             threads.push(scope.spawn(move || converse(ends.0, true)));
             threads.push(scope.spawn(move || converse(ends.1, false)));
         }

@@ -10,7 +10,7 @@ use rcgate::wire::Token;
 
 use crate::gateway::Gateway;
 use crate::message::Message;
-use crate::rig::{ALL, Address, Buffer, End, TERMS, Terms, pattern};
+use crate::rig::{ALL, Buffer, ConnectOptions, DEFAULTS, Endpoint, QpAddress, pattern};
 
 /// Several packets, and a ragged last one.
 const SIZE: usize = 20_001;
@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// A client that has had the reply to its PREPARE.
 struct Client<'a> {
     gateway: &'a Gateway,
-    end: End,
+    end: Endpoint,
     buffer: Buffer,
     psn: u32,
     reply: Message,
@@ -30,10 +30,11 @@ struct Client<'a> {
 impl<'a> Client<'a> {
     /// `habit` changes the PREPARE.
     fn prepare(gateway: &'a Gateway, op: &str, habit: impl FnOnce(Message) -> Message) -> Self {
-        let end = End::client();
+        let end = Endpoint::client();
         let fill = if op == "PUT" { Buffer::patterned } else { Buffer::blank };
         let buffer = fill(&end.pd, SIZE, ALL);
-        let (Address { gid, lid, qp }, Remote { addr, rkey }) = (end.address, buffer.mr.remote(0));
+        let (QpAddress { gid, lid, qp }, Remote { addr, rkey }) =
+            (end.address, buffer.mr.remote(0));
         let token = Token { qpn: Some(qp), gid, rkey, addr, len: SIZE as u64, port: 1, lid };
         let request = habit(Message::new(&[
             ("token", &token.to_string()),
@@ -58,10 +59,10 @@ impl<'a> Client<'a> {
     fn connect(&mut self) {
         let token = self.reply.get("reply").strip_prefix("200:").unwrap();
         let token = Token::parse(token.as_bytes()).unwrap().unwrap();
-        let peer = Address { gid: token.gid, lid: token.lid, qp: token.qpn.unwrap() };
+        let peer = QpAddress { gid: token.gid, lid: token.lid, qp: token.qpn.unwrap() };
         assert_eq!(hex(&self.reply, "qpn"), peer.qp.get().into());
         let receive_psn = hex(&self.reply, "psn") as u32;
-        self.end.connect(peer, Terms { send_psn: self.psn, receive_psn, ..TERMS });
+        self.end.connect(peer, ConnectOptions { send_psn: self.psn, receive_psn, ..DEFAULTS });
     }
 
     fn post_receive(&mut self) {

@@ -10,18 +10,18 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::inbox::Inbox;
-use super::outbox::{Loan, Outbox};
+use super::outbox::{BorrowedSpan, Outbox};
 
-const IDLE: Duration = Duration::from_secs(60);
-const IDLE_STRANGER: Duration = Duration::from_secs(5);
-const HOLD: Duration = Duration::from_micros(25);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const UNCLAIMED_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+const CORK_TIME: Duration = Duration::from_micros(25);
 
-/// Never used twice, so a stale one finds nothing.
+/// Never reused, so a stale id finds no connection.
 pub type ConnectionId = u64;
 
 /// The half of a QP that has frames to write.
 #[derive(Clone, Copy)]
-pub enum Half {
+pub enum QpRole {
     Requester,
     Responder,
 }
@@ -33,23 +33,23 @@ pub struct Connection {
     /// Where the peer listens: what we dialled, or what its hello claims.
     pub peer: Option<SocketAddr>,
     pub dialled: bool,
-    /// Whether no QP has had a use for it.
-    pub stranger: bool,
-    /// The connection of ours that we last vouched for on this one.
-    pub vouched: Option<ConnectionId>,
+    /// Whether it was accepted and no QP has used it yet.
+    pub unclaimed: bool,
+    /// The connection of ours that we last asked this one's peer to reuse.
+    pub reuse_offered: Option<ConnectionId>,
     pub inbox: Inbox,
     pub outbox: Outbox,
     /// The QPs that have frames to write, in turn.
-    pub turns: VecDeque<(u32, Half)>,
-    /// Whether epoll will say when to write.
+    pub turns: VecDeque<(u32, QpRole)>,
+    /// Whether it has more to write, and epoll is watching for room.
     pub backlogged: bool,
     /// Whether a request has been posted since we last had replies to write.
-    pub conversing: bool,
-    /// Frames wait until then for others to share their packet.
-    pub held_until: Option<Instant>,
+    pub posted_since_reply: bool,
+    /// Frames are not written until then, so that later ones can share their packet.
+    pub corked_until: Option<Instant>,
     pub opened: Instant,
-    pub heard: Instant,
-    pub spoke: Instant,
+    pub last_read: Instant,
+    pub last_write: Instant,
 }
 
 impl Connection {
@@ -61,21 +61,21 @@ impl Connection {
             remote,
             peer: None,
             dialled: false,
-            stranger: true,
-            vouched: None,
+            unclaimed: true,
+            reuse_offered: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             turns: VecDeque::new(),
             backlogged: false,
-            conversing: false,
-            held_until: None,
+            posted_since_reply: false,
+            corked_until: None,
             opened: now,
-            heard: now,
-            spoke: now,
+            last_read: now,
+            last_write: now,
         })
     }
 
-    /// Does not wait: until it is connected, writes find it full.
+    /// Does not block. Writes give `WouldBlock` until it is connected.
     pub fn dial(from: IpAddr, peer: SocketAddr, now: Instant) -> io::Result<Self> {
         let socket = bound_socket(from)?;
         match net::connect(&socket, &peer) {
@@ -83,17 +83,22 @@ impl Connection {
             Err(cause) => return Err(cause.into()),
         }
         let blank = Self::accepted(socket.into(), peer, now)?;
-        Ok(Self { peer: Some(peer), dialled: true, stranger: false, ..blank })
+        Ok(Self { peer: Some(peer), dialled: true, unclaimed: false, ..blank })
     }
 
     /// When it will have been unused for too long.
     pub fn expiry(&self) -> Instant {
-        self.heard.max(self.spoke) + if self.stranger { IDLE_STRANGER } else { IDLE }
+        self.last_read.max(self.last_write)
+            + if self.unclaimed { UNCLAIMED_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
     }
 
-    /// A hold is never made longer.
-    pub fn hold(&mut self, wanted: bool, now: Instant) {
-        self.held_until = wanted.then(|| self.held_until.unwrap_or(now + HOLD));
+    /// Corking it again does not extend the time.
+    pub fn set_corked(&mut self, wanted: bool, now: Instant) {
+        if !wanted {
+            self.corked_until = None;
+        } else if self.corked_until.is_none() {
+            self.corked_until = Some(now + CORK_TIME);
+        }
     }
 
     pub fn write(&mut self, now: Instant) {
@@ -101,20 +106,20 @@ impl Connection {
             return;
         }
         match self.outbox.write(self.socket.as_fd()) {
-            Ok(()) => self.spoke = now,
+            Ok(()) => self.last_write = now,
             Err(cause) if is_transient(&cause) => {}
-            Err(_) => self.hang_up(),
+            Err(_) => self.shut_down(),
         }
     }
 
-    pub fn recall(&mut self, chosen: impl Fn(&Loan) -> bool) {
-        if !self.outbox.recall(chosen) {
-            self.hang_up();
+    pub fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) {
+        if !self.outbox.copy_borrowed(chosen) {
+            self.shut_down();
         }
     }
 
-    /// What has arrived is still read, and the end of it closes the connection.
-    fn hang_up(&mut self) {
+    /// Bytes that have arrived are still read. The end of the stream then closes the connection.
+    fn shut_down(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 }

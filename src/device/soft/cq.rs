@@ -11,20 +11,20 @@ use crate::base::{Mutex, Result, bail};
 use crate::device::{Completion, Completions, Event, Opcode, WorkStatus};
 
 /// The events of all a device's queues.
-pub struct Channel {
+pub struct CompletionChannel {
     /// Readable while `fired` is not empty.
-    bell: OwnedFd,
-    fired: Mutex<Vec<Weak<Cq>>>,
+    event_fd: OwnedFd,
+    fired: Mutex<Vec<Weak<SoftCq>>>,
 }
 
-impl Channel {
+impl CompletionChannel {
     pub fn new() -> io::Result<Arc<Self>> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Arc::new(Self { bell, fired: Mutex::default() }))
+        let event_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Arc::new(Self { event_fd, fired: Mutex::default() }))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.event_fd.as_fd()
     }
 
     pub fn take(&self, deliver: &mut dyn FnMut(Event)) {
@@ -32,25 +32,27 @@ impl Channel {
         if fired.is_empty() {
             return;
         }
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        let _ = rustix::io::read(&self.event_fd, &mut [0; 8]);
         let taken = mem::take(&mut *fired);
         drop(fired);
-        taken.iter().filter_map(Weak::upgrade).for_each(|cq| deliver(Event::Completion(cq.tag)));
+        for cq in taken.iter().filter_map(Weak::upgrade) {
+            deliver(Event::Completion(cq.tag));
+        }
     }
 
-    fn raise(&self, cq: &Arc<Cq>) {
+    fn notify(&self, cq: &Arc<SoftCq>) {
         let mut fired = self.fired.lock();
         fired.push(Arc::downgrade(cq));
         if fired.len() == 1 {
-            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+            let _ = rustix::io::write(&self.event_fd, &1u64.to_ne_bytes());
         }
     }
 }
 
-pub struct Cq {
+pub struct SoftCq {
     depth: usize,
     tag: u64,
-    channel: Arc<Channel>,
+    channel: Arc<CompletionChannel>,
     entries: Mutex<Entries>,
 }
 
@@ -61,8 +63,8 @@ struct Entries {
     overrun: bool,
 }
 
-impl Cq {
-    pub fn new(channel: &Arc<Channel>, depth: u32, tag: u64) -> Arc<Self> {
+impl SoftCq {
+    pub fn new(channel: &Arc<CompletionChannel>, depth: u32, tag: u64) -> Arc<Self> {
         let (depth, channel) = (depth as usize, channel.clone());
         Arc::new(Self { depth, tag, channel, entries: Mutex::default() })
     }
@@ -75,7 +77,7 @@ impl Cq {
         }
         if mem::take(&mut entries.armed) {
             drop(entries);
-            self.channel.raise(self);
+            self.channel.notify(self);
         }
     }
 

@@ -16,10 +16,11 @@ pub const SEGMENT: u32 = 1 << 20;
 pub enum Frame {
     /// The dialler's first frame, with the port on which it listens.
     Hello(u16),
-    /// The connection that comes from this port of the sender's address is the sender's own.
-    Vouch(u16),
+    /// Asks the receiver to send its requests on the connection that the sender dialled from this
+    /// port.
+    Reuse(u16),
     /// A payload is still arriving.
-    Alive,
+    Keepalive,
     /// From a send queue.
     Request(Request),
     /// To a send queue.
@@ -28,10 +29,10 @@ pub enum Frame {
 
 /// What a request carries so that its reply can find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
+pub struct RequestId {
     /// The requester's QP.
     pub qp: u32,
-    /// Changes whenever the requester starts again, which makes earlier replies void.
+    /// Changes whenever the requester starts again, which makes earlier replies stale.
     pub attempt: u32,
     /// A PSN that does not wrap.
     pub sequence: u64,
@@ -49,7 +50,7 @@ pub struct Segment {
 /// A segment of a send or a write, or the whole of a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
-    pub ticket: Ticket,
+    pub request_id: RequestId,
     /// The responder's QP.
     pub to: u32,
     pub mtu: Mtu,
@@ -59,17 +60,17 @@ pub struct Request {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reply {
-    pub ticket: Ticket,
-    pub answer: Answer,
+    pub request_id: RequestId,
+    pub body: ReplyBody,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// Everything before the ticket's sequence has arrived.
+pub enum ReplyBody {
+    /// Everything before the id's sequence has arrived.
     Ack,
     /// Bytes that were read.
     Data(Segment),
-    /// A NIC would have said nothing. Saying so tells a lost request from a slow connection.
+    /// A NIC would have dropped the request silently. This tells that from a slow connection.
     Dropped,
     /// No receive is posted. Holds the encoded time to wait.
     NoReceive(u8),
@@ -102,18 +103,18 @@ impl Request {
         self.mtu.packets(len.into())
     }
 
-    pub fn reply(&self, answer: Answer) -> Reply {
-        let covered = if answer == Answer::Ack { self.packets() } else { 0 };
-        let sequence = self.ticket.sequence.wrapping_add(covered.into());
-        Reply { ticket: Ticket { sequence, ..self.ticket }, answer }
+    pub fn reply(&self, body: ReplyBody) -> Reply {
+        let covered = if body == ReplyBody::Ack { self.packets() } else { 0 };
+        let sequence = self.request_id.sequence.wrapping_add(covered.into());
+        Reply { request_id: RequestId { sequence, ..self.request_id }, body }
     }
 }
 
 /// The second byte of a header.
 mod kind {
     pub const HELLO: u8 = 1;
-    pub const VOUCH: u8 = 2;
-    pub const ALIVE: u8 = 3;
+    pub const REUSE: u8 = 2;
+    pub const KEEPALIVE: u8 = 3;
     pub const SEND: u8 = 4;
     pub const WRITE: u8 = 5;
     pub const READ: u8 = 6;
@@ -161,10 +162,10 @@ impl Header {
         self.0[at..at + N].copy_from_slice(&bytes);
     }
 
-    fn put_ticket(&mut self, ticket: Ticket) {
-        self.put(at::QP, ticket.qp.to_le_bytes());
-        self.put(at::ATTEMPT, ticket.attempt.to_le_bytes());
-        self.put(at::SEQUENCE, ticket.sequence.to_le_bytes());
+    fn put_request_id(&mut self, request_id: RequestId) {
+        self.put(at::QP, request_id.qp.to_le_bytes());
+        self.put(at::ATTEMPT, request_id.attempt.to_le_bytes());
+        self.put(at::SEQUENCE, request_id.sequence.to_le_bytes());
     }
 
     fn put_segment(&mut self, segment: Segment) {
@@ -174,7 +175,7 @@ impl Header {
 
     /// Gives the kind and the detail.
     fn put_request(&mut self, request: &Request) -> (u8, u16) {
-        self.put_ticket(request.ticket);
+        self.put_request_id(request.request_id);
         self.put_segment(request.segment);
         self.put(at::TO, request.to.to_le_bytes());
         let (kind, remote, immediate) = match request.op {
@@ -192,17 +193,17 @@ impl Header {
 
     /// Gives the kind and the detail.
     fn put_reply(&mut self, reply: &Reply) -> (u8, u16) {
-        self.put_ticket(reply.ticket);
-        match reply.answer {
-            Answer::Ack => (kind::ACK, 0),
-            Answer::Data(segment) => {
+        self.put_request_id(reply.request_id);
+        match reply.body {
+            ReplyBody::Ack => (kind::ACK, 0),
+            ReplyBody::Data(segment) => {
                 self.put_segment(segment);
                 (kind::DATA, 0)
             }
-            Answer::Dropped => (kind::DROPPED, 0),
-            Answer::NoReceive(timer) => (kind::NO_RECEIVE, timer.into()),
-            Answer::Resume => (kind::RESUME, 0),
-            Answer::Fault(status) => (kind::FAULT, status.0 as u16),
+            ReplyBody::Dropped => (kind::DROPPED, 0),
+            ReplyBody::NoReceive(timer) => (kind::NO_RECEIVE, timer.into()),
+            ReplyBody::Resume => (kind::RESUME, 0),
+            ReplyBody::Fault(status) => (kind::FAULT, status.0 as u16),
         }
     }
 
@@ -221,7 +222,7 @@ impl Frame {
     pub fn payload(&self) -> u32 {
         match self {
             Self::Request(request) if !request.is_read() => request.segment.bytes(),
-            Self::Reply(Reply { answer: Answer::Data(segment), .. }) => segment.bytes(),
+            Self::Reply(Reply { body: ReplyBody::Data(segment), .. }) => segment.bytes(),
             _ => 0,
         }
     }
@@ -231,8 +232,8 @@ impl Frame {
         let mut header = Header([0; Self::BYTES]);
         let (kind, detail) = match self {
             Self::Hello(port) => (kind::HELLO, *port),
-            Self::Vouch(port) => (kind::VOUCH, *port),
-            Self::Alive => (kind::ALIVE, 0),
+            Self::Reuse(port) => (kind::REUSE, *port),
+            Self::Keepalive => (kind::KEEPALIVE, 0),
             Self::Request(request) => header.put_request(request),
             Self::Reply(reply) => header.put_reply(reply),
         };
@@ -246,7 +247,7 @@ impl Frame {
         let header = Header(*bytes);
         let [VERSION, kind] = header.get(0) else { return None };
         let detail = u16::from_le_bytes(header.get(at::DETAIL));
-        let ticket = Ticket {
+        let request_id = RequestId {
             qp: header.word(at::QP),
             attempt: header.word(at::ATTEMPT),
             sequence: u64::from_le_bytes(header.get(at::SEQUENCE)),
@@ -257,22 +258,24 @@ impl Frame {
         let request = |op| {
             let (to, segment) = (header.word(at::TO), header.segment()?);
             let mtu = Mtu::new((detail & !HAS_IMMEDIATE).into())?;
-            Some(Self::Request(Request { ticket, to, mtu, op, segment }))
+            Some(Self::Request(Request { request_id, to, mtu, op, segment }))
         };
-        let reply = |answer| Some(Self::Reply(Reply { ticket, answer }));
+        let reply = |body| Some(Self::Reply(Reply { request_id, body }));
         match kind {
             kind::HELLO => Some(Self::Hello(detail)),
-            kind::VOUCH => Some(Self::Vouch(detail)),
-            kind::ALIVE => Some(Self::Alive),
+            kind::REUSE => Some(Self::Reuse(detail)),
+            kind::KEEPALIVE => Some(Self::Keepalive),
             kind::SEND => request(SendOp::Send { immediate }),
             kind::WRITE => request(SendOp::Write { to: remote, immediate }),
             kind::READ if header.word(at::OFFSET) == 0 => request(SendOp::Read { from: remote }),
-            kind::ACK => reply(Answer::Ack),
-            kind::DATA => reply(Answer::Data(header.segment()?)),
-            kind::DROPPED => reply(Answer::Dropped),
-            kind::NO_RECEIVE if detail < 32 => reply(Answer::NoReceive(detail as u8)),
-            kind::RESUME => reply(Answer::Resume),
-            kind::FAULT => reply(Answer::Fault(FAULTS.into_iter().find(|s| s.0 == detail.into())?)),
+            kind::ACK => reply(ReplyBody::Ack),
+            kind::DATA => reply(ReplyBody::Data(header.segment()?)),
+            kind::DROPPED => reply(ReplyBody::Dropped),
+            kind::NO_RECEIVE if detail < 32 => reply(ReplyBody::NoReceive(detail as u8)),
+            kind::RESUME => reply(ReplyBody::Resume),
+            kind::FAULT => {
+                reply(ReplyBody::Fault(FAULTS.into_iter().find(|s| s.0 == detail.into())?))
+            }
             _ => None,
         }
     }

@@ -1,4 +1,4 @@
-//! Reading a connection's frames, and landing their payloads.
+//! Reading a connection's frames, and placing their payloads.
 
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
@@ -9,25 +9,25 @@ use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 use super::connection::{ConnectionId, is_transient};
-use super::frame::{Answer, Frame, SEGMENT};
+use super::frame::{Frame, ReplyBody, SEGMENT};
 use super::regions::Spans;
-use super::state::State;
+use super::state::DeviceState;
 
 /// The most that is read without knowing where it belongs.
 pub const SCRATCH_BYTES: usize = 64 << 10;
 /// A peer that leaves this much unread while it sends more is cut off.
 const MAX_UNREAD: usize = 8 << 20;
-/// How often a sender hears from us while one of its frames arrives.
-const ALIVE_EVERY: Duration = Duration::from_millis(20);
+/// How often a keepalive goes to a peer while one of its frames is arriving.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A frame that has partly arrived.
+/// What has been read of the next frame.
 #[derive(Default)]
 pub struct Inbox {
     header: ArrayVec<u8, { Frame::BYTES }>,
-    landing: Option<Landing>,
+    partial: Option<PartialFrame>,
 }
 
-struct Landing {
+struct PartialFrame {
     frame: Frame,
     /// Bytes of the payload so far.
     done: u32,
@@ -35,7 +35,7 @@ struct Landing {
     wanted: bool,
 }
 
-impl Landing {
+impl PartialFrame {
     fn left(&self) -> usize {
         (self.frame.payload() - self.done) as usize
     }
@@ -44,29 +44,30 @@ impl Landing {
 /// The connection has ended, or broken the protocol.
 struct Closed;
 
-impl State {
+impl DeviceState {
     /// Reads what has arrived, up to about a segment, and says how many bytes that was.
     pub fn receive(&mut self, id: ConnectionId) -> usize {
-        let Some(connection) = self.port.network.get(id) else { return 0 };
+        let Some(connection) = self.context.network.get(id) else { return 0 };
         let (mut inbox, mut scratch) =
             (mem::take(&mut connection.inbox), mem::take(&mut self.scratch));
         let outcome = self.read_frames(id, &mut inbox, &mut scratch);
         self.scratch = scratch;
 
-        let (now, network) = (self.port.network.now, &mut self.port.network);
+        let (now, network) = (self.context.network.now, &mut self.context.network);
         let Some(connection) = network.get(id) else { return 0 };
         let Some(received) = outcome.ok().filter(|_| connection.outbox.len() <= MAX_UNREAD) else {
             network.close(id);
             return 0;
         };
-        let midway = inbox.landing.is_some();
+        let midway = inbox.partial.is_some();
         connection.inbox = inbox;
         if received > 0 {
-            connection.heard = now;
-            if midway && !connection.backlogged && now > connection.spoke + ALIVE_EVERY {
-                network.tell(id, Frame::Alive);
+            connection.last_read = now;
+            if midway && !connection.backlogged && now > connection.last_write + KEEPALIVE_INTERVAL
+            {
+                network.queue_frame(id, Frame::Keepalive);
             }
-            network.vouch(id);
+            network.offer_reuse(id);
         }
         received
     }
@@ -79,23 +80,23 @@ impl State {
     ) -> Result<usize, Closed> {
         let mut received = 0;
         while received < SEGMENT as usize {
-            let spans = inbox.landing.as_mut().and_then(|landing| self.spans(id, landing));
+            let spans = inbox.partial.as_mut().and_then(|partial| self.spans(id, partial));
             let spans = spans.unwrap_or_default();
             let direct: usize = spans.iter().map(|span| span.len).sum();
             // One large payload is often followed by another, which should not be copied either.
             let is_large =
-                |landing: &Landing| landing.frame.payload() as usize >= SCRATCH_BYTES / 2;
-            let after_large = direct > 0 && inbox.landing.as_ref().is_some_and(is_large);
+                |partial: &PartialFrame| partial.frame.payload() as usize >= SCRATCH_BYTES / 2;
+            let after_large = direct > 0 && inbox.partial.as_ref().is_some_and(is_large);
             let scratch = if after_large { &mut scratch[..Frame::BYTES] } else { &mut *scratch };
 
-            let socket = &self.port.network.get(id).ok_or(Closed)?.socket;
+            let socket = &self.context.network.get(id).ok_or(Closed)?.socket;
             let count = match read(socket, &spans, scratch) {
                 Err(cause) if is_transient(&cause) => break,
                 Ok(0) | Err(_) => return Err(Closed),
                 Ok(count) => count,
             };
             received += count;
-            self.landed(id, inbox, count.min(direct));
+            self.advance_payload(id, inbox, count.min(direct));
             self.consume(id, inbox, &scratch[..count.saturating_sub(direct)])?;
             if count < direct + scratch.len() {
                 break;
@@ -111,22 +112,23 @@ impl State {
         mut bytes: &[u8],
     ) -> Result<(), Closed> {
         while !bytes.is_empty() {
-            if inbox.landing.is_none() {
+            if inbox.partial.is_none() {
                 let (part, rest) =
                     bytes.split_at(bytes.len().min(inbox.header.remaining_capacity()));
                 inbox.header.try_extend_from_slice(part).map_err(|_| Closed)?;
                 let Ok(header) = inbox.header[..].try_into() else { break };
                 let frame = Frame::parse(header).ok_or(Closed)?;
                 inbox.header.clear();
-                inbox.landing = Some(Landing { frame, done: 0, wanted: self.begin(id, &frame)? });
+                inbox.partial =
+                    Some(PartialFrame { frame, done: 0, wanted: self.begin(id, &frame)? });
                 bytes = rest;
             }
-            let Some(landing) = &mut inbox.landing else { break };
-            let (part, rest) = bytes.split_at(bytes.len().min(landing.left()));
-            if let Some(spans) = self.spans(id, landing) {
+            let Some(partial) = &mut inbox.partial else { break };
+            let (part, rest) = bytes.split_at(bytes.len().min(partial.left()));
+            if let Some(spans) = self.spans(id, partial) {
                 scatter(part, &spans);
             }
-            self.landed(id, inbox, part.len());
+            self.advance_payload(id, inbox, part.len());
             bytes = rest;
         }
         Ok(())
@@ -134,61 +136,61 @@ impl State {
 
     /// Whether a QP may want the frame.
     fn begin(&mut self, id: ConnectionId, frame: &Frame) -> Result<bool, Closed> {
-        let network = &mut self.port.network;
+        let network = &mut self.context.network;
         let connection = network.get(id).ok_or(Closed)?;
         match (frame, connection.peer) {
             (&Frame::Hello(port), None) => {
                 connection.peer = Some(SocketAddr::new(connection.remote.ip(), port));
             }
             (Frame::Hello(_), Some(_)) | (_, None) => return Err(Closed),
-            (&Frame::Vouch(port), _) => _ = network.adopt(id, port),
-            (Frame::Alive, _) => {}
+            (&Frame::Reuse(port), _) => network.accept_reuse(id, port),
+            (Frame::Keepalive, _) => {}
             (Frame::Reply(_), _) => return Ok(true),
             (Frame::Request(request), _) => match self.qps.get_mut(request.to) {
-                Some(qp) => return Ok(qp.admit(&mut self.port, id, request)),
-                None => network.reply(id, request.reply(Answer::Dropped)),
+                Some(qp) => return Ok(qp.admit(&mut self.context, id, request)),
+                None => network.reply(id, request.reply(ReplyBody::Dropped)),
             },
         }
         Ok(false)
     }
 
     /// Where the rest of the payload goes. The answer holds until the lock is released.
-    fn spans(&mut self, id: ConnectionId, landing: &mut Landing) -> Option<Spans> {
-        if !mem::take(&mut landing.wanted) {
+    fn spans(&mut self, id: ConnectionId, partial: &mut PartialFrame) -> Option<Spans> {
+        if !mem::take(&mut partial.wanted) {
             return None;
         }
-        let (port, done) = (&mut self.port, landing.done);
-        let spans = match &landing.frame {
+        let (context, done) = (&mut self.context, partial.done);
+        let spans = match &partial.frame {
             Frame::Reply(reply) => {
-                self.qps.get_mut(reply.ticket.qp)?.reply_spans(port, id, reply, done)
+                self.qps.get_mut(reply.request_id.qp)?.reply_spans(context, id, reply, done)
             }
             Frame::Request(request) => match self.qps.get_mut(request.to) {
-                Some(qp) => qp.request_spans(port, id, request, done),
+                Some(qp) => qp.request_spans(context, id, request, done),
                 None => {
-                    port.network.reply(id, request.reply(Answer::Dropped));
+                    context.network.reply(id, request.reply(ReplyBody::Dropped));
                     None
                 }
             },
             _ => None,
         };
-        landing.wanted = spans.is_some();
+        partial.wanted = spans.is_some();
         spans
     }
 
     /// Counts bytes of the payload, and acts on the frame if they were the last.
-    fn landed(&mut self, id: ConnectionId, inbox: &mut Inbox, count: usize) {
-        let Some(landing) = &mut inbox.landing else { return };
-        landing.done += count as u32;
-        let finished = inbox.landing.take_if(|landing| landing.left() == 0);
-        match finished.filter(|landing| landing.wanted).map(|landing| landing.frame) {
+    fn advance_payload(&mut self, id: ConnectionId, inbox: &mut Inbox, count: usize) {
+        let Some(partial) = &mut inbox.partial else { return };
+        partial.done += count as u32;
+        let finished = inbox.partial.take_if(|partial| partial.left() == 0);
+        match finished.filter(|partial| partial.wanted).map(|partial| partial.frame) {
             Some(Frame::Request(request)) => {
                 if let Some(qp) = self.qps.get_mut(request.to) {
-                    qp.finish_request(&mut self.port, &request);
+                    qp.finish_request(&mut self.context, &request);
                 }
             }
             Some(Frame::Reply(reply)) => {
-                if let Some(qp) = self.qps.get_mut(reply.ticket.qp) {
-                    qp.finish_reply(&mut self.port, id, &reply);
+                if let Some(qp) = self.qps.get_mut(reply.request_id.qp) {
+                    qp.finish_reply(&mut self.context, id, &reply);
                 }
             }
             _ => {}

@@ -10,6 +10,7 @@ mod cq;
 pub mod frame;
 mod inbox;
 mod network;
+mod number_map;
 mod outbox;
 mod progress;
 mod qp;
@@ -17,7 +18,6 @@ mod regions;
 mod requester;
 mod responder;
 mod state;
-mod table;
 mod timers;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -26,10 +26,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
-use cq::{Channel, Cq};
+use cq::{CompletionChannel, SoftCq};
 use progress::Progress;
-use qp::{Port, Qp, Stage, check_limit, check_shape};
-use regions::Region;
+use qp::{QpContext, QpState, SoftQp, check_limit, check_shape};
+use regions::SoftMr;
 
 use super::networks::host_networks;
 use super::{
@@ -61,7 +61,7 @@ pub(super) fn open(address: IpAddr) -> Result<Box<dyn Backend>> {
     if address.is_unspecified() || address.is_multicast() {
         bail!(Arg, "soft needs one address of this host, by which peers reach it, not {address}");
     }
-    Ok(Box::new(Soft::new(address.to_canonical())?))
+    Ok(Box::new(SoftDevice::new(address.to_canonical())?))
 }
 
 fn check_port(port: u8) -> Result<()> {
@@ -72,19 +72,19 @@ fn check_port(port: u8) -> Result<()> {
 }
 
 /// A QP's [`Raw`] is its number, a region's its key, and a CQ's a pointer from an [`Arc`].
-struct Soft {
+struct SoftDevice {
     info: DeviceInfo,
     address: SocketAddr,
-    channel: Arc<Channel>,
+    channel: Arc<CompletionChannel>,
     progress: Arc<Progress>,
     thread: Option<JoinHandle<()>>,
     last_pd: AtomicUsize,
 }
 
-impl Soft {
+impl SoftDevice {
     fn new(address: IpAddr) -> Result<Self> {
         let failed = |cause| error!(Internal, "cannot open soft on {address}: {cause}");
-        let channel = Channel::new().map_err(failed)?;
+        let channel = CompletionChannel::new().map_err(failed)?;
         let progress = Arc::new(Progress::new(address).map_err(failed)?);
         let name = match address {
             IpAddr::V4(Ipv4Addr::LOCALHOST) => SOFT.into(),
@@ -92,21 +92,25 @@ impl Soft {
         };
         let (driver, limits) = (Driver::Soft, LIMITS);
         let info = DeviceInfo { name, driver, vendor_id: 0, ports: 1, numa_node: None, limits };
-        let address = progress.with(|state| state.port.network.address);
+        let address = progress.with(|state| state.context.network.address);
         let shared = progress.clone();
         let thread = spawn_thread("rcgate-soft", move || shared.run())?;
         Ok(Self { info, address, channel, progress, thread: Some(thread), last_pd: 0.into() })
     }
 
-    fn with_qp(&self, qp: Raw, call: impl FnOnce(&mut Qp, &mut Port) -> Result<()>) -> Result<()> {
+    fn with_qp(
+        &self,
+        qp: Raw,
+        call: impl FnOnce(&mut SoftQp, &mut QpContext) -> Result<()>,
+    ) -> Result<()> {
         self.progress.with(|state| {
             let qp = state.qps.get_mut(qp.0 as u32);
-            call(qp.ok_or_else(|| error!(Internal, "soft has no such QP"))?, &mut state.port)
+            call(qp.ok_or_else(|| error!(Internal, "soft has no such QP"))?, &mut state.context)
         })
     }
 }
 
-impl Drop for Soft {
+impl Drop for SoftDevice {
     fn drop(&mut self) {
         self.progress.close();
         if let Some(thread) = self.thread.take() {
@@ -116,7 +120,7 @@ impl Drop for Soft {
     }
 }
 
-impl Backend for Soft {
+impl Backend for SoftDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
@@ -153,8 +157,8 @@ impl Backend for Soft {
     }
 
     unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration> {
-        let region = Region::new(pd, memory, access)?;
-        let key = self.progress.with(|state| state.port.regions.insert(|_| region))?;
+        let region = SoftMr::new(pd, memory, access)?;
+        let key = self.progress.with(|state| state.context.regions.insert(|_| region))?;
         Ok(Registration { raw: Raw(key as usize), lkey: Lkey(key), rkey: Rkey(key) })
     }
 
@@ -163,17 +167,17 @@ impl Backend for Soft {
         if depth == 0 {
             bail!(Internal, "a completion queue needs at least one entry on soft");
         }
-        Ok(Raw(Arc::into_raw(Cq::new(&self.channel, depth, tag)) as usize))
+        Ok(Raw(Arc::into_raw(SoftCq::new(&self.channel, depth, tag)) as usize))
     }
 
     unsafe fn create_qp(&self, pd: Raw, cq: Raw, shape: QpShape) -> Result<(Raw, Qpn)> {
         check_shape(shape)?;
         // SAFETY: the caller vouches for `cq`, and the QP takes a count of its own.
         let cq = unsafe {
-            Arc::increment_strong_count(cq.0 as *const Cq);
-            Arc::from_raw(cq.0 as *const Cq)
+            Arc::increment_strong_count(cq.0 as *const SoftCq);
+            Arc::from_raw(cq.0 as *const SoftCq)
         };
-        let make = |number| Box::new(Qp::new(number, pd, cq, shape));
+        let make = |number| Box::new(SoftQp::new(number, pd, cq, shape));
         let number = self.progress.with(|state| state.qps.insert(make))?;
         Ok((Raw(number as usize), Qpn::new(number)?))
     }
@@ -183,14 +187,14 @@ impl Backend for Soft {
         match kind {
             Kind::Pd => {}
             // SAFETY: the caller vouches for it, and gives up the count that `create_cq` made.
-            Kind::Cq => drop(unsafe { Arc::from_raw(object.0 as *const Cq) }),
+            Kind::Cq => drop(unsafe { Arc::from_raw(object.0 as *const SoftCq) }),
             Kind::Mr => drop(self.progress.with(|state| {
-                state.port.network.recall(|loan| loan.span.key == number);
-                state.port.regions.remove(number)
+                state.context.network.copy_borrowed(|borrowed| borrowed.span.key == number);
+                state.context.regions.remove(number)
             })),
             Kind::Qp => self.progress.with(|state| {
                 if let Some(mut qp) = state.qps.remove(number) {
-                    qp.stop(&mut state.port, Stage::Reset);
+                    qp.stop(&mut state.context, QpState::Reset);
                 }
             }),
         }
@@ -198,25 +202,26 @@ impl Backend for Soft {
     }
 
     unsafe fn modify_qp(&self, qp: Raw, transition: &Transition) -> Result<()> {
-        self.with_qp(qp, |qp, port| qp.modify(port, transition))
+        self.with_qp(qp, |qp, context| qp.modify(context, transition))
     }
 
     unsafe fn post_send(&self, qp: Raw, work: &[SendWork<'_>]) -> Result<()> {
-        self.progress.busy(|_| self.with_qp(qp, |qp, port| qp.post_send(port, work)))
+        self.progress
+            .count_as_polling(|_| self.with_qp(qp, |qp, context| qp.post_send(context, work)))
     }
 
     unsafe fn post_recv(&self, qp: Raw, work: &[RecvWork<'_>]) -> Result<()> {
-        self.with_qp(qp, |qp, port| qp.post_recv(port, work))
+        self.with_qp(qp, |qp, context| qp.post_recv(context, work))
     }
 
     unsafe fn poll_cq(&self, cq: Raw, out: &mut Completions) -> Result<()> {
         // SAFETY: the caller vouches for `cq`.
-        let cq = unsafe { &*(cq.0 as *const Cq) };
-        self.progress.busy(|now| {
+        let cq = unsafe { &*(cq.0 as *const SoftCq) };
+        self.progress.count_as_polling(|now| {
             if !cq.take(out)? {
-                let is_crowded = self.progress.poll(now);
+                let is_contended = self.progress.poll(now);
                 // The thread whose completion has come may be waiting for this core.
-                if !cq.take(out)? && is_crowded {
+                if !cq.take(out)? && is_contended {
                     thread::yield_now();
                 }
             }
@@ -226,9 +231,11 @@ impl Backend for Soft {
 
     unsafe fn arm_cq(&self, cq: Raw) -> Result<()> {
         // SAFETY: the caller vouches for `cq`.
-        unsafe { &*(cq.0 as *const Cq) }.arm();
-        if self.progress.hand_over() {
-            self.thread.iter().for_each(|thread| thread.thread().unpark());
+        unsafe { &*(cq.0 as *const SoftCq) }.arm();
+        if self.progress.end_polling()
+            && let Some(thread) = &self.thread
+        {
+            thread.thread().unpark();
         }
         Ok(())
     }

@@ -10,10 +10,10 @@ use hashbrown::{HashMap, HashSet};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::process::{Resource, getrlimit};
 
-use super::connection::{Connection, ConnectionId, Half, is_transient, listen};
+use super::connection::{Connection, ConnectionId, QpRole, is_transient, listen};
 use super::frame::{Frame, Reply};
-use super::outbox::Loan;
-use super::timers::{Timer, Timers};
+use super::outbox::BorrowedSpan;
+use super::timers::{TimerId, Timers};
 
 /// What epoll reports for the two descriptors that are not connections.
 pub const LISTENER: u64 = 0;
@@ -28,7 +28,7 @@ pub struct Network {
     pub address: SocketAddr,
     pub epoll: Arc<OwnedFd>,
     pub timers: Timers,
-    /// The time of the call or turn in hand.
+    /// When the device's lock was taken.
     pub now: Instant,
     /// Connections with something new to write.
     pub unflushed: Vec<ConnectionId>,
@@ -40,7 +40,7 @@ pub struct Network {
     connections: HashMap<ConnectionId, Box<Connection>>,
     /// The connection that takes new requests to each peer.
     routes: HashMap<SocketAddr, ConnectionId>,
-    /// No other connection holds a loan between calls.
+    /// The connections with unwritten bytes. Between calls, only these borrow registered memory.
     backlogged: HashSet<ConnectionId>,
     last_id: ConnectionId,
     limit: usize,
@@ -89,38 +89,39 @@ impl Network {
     }
 
     /// Gives a QP a turn at writing.
-    pub fn enqueue(&mut self, id: ConnectionId, qp: u32, half: Half) {
+    pub fn enqueue(&mut self, id: ConnectionId, qp: u32, role: QpRole) {
         if let Some(connection) = self.for_writing(id) {
-            connection.turns.push_back((qp, half));
+            connection.turns.push_back((qp, role));
         }
     }
 
     /// Writes a frame that has no payload and need not wait for a turn.
-    pub fn tell(&mut self, id: ConnectionId, frame: Frame) {
+    pub fn queue_frame(&mut self, id: ConnectionId, frame: Frame) {
         if let Some(connection) = self.for_writing(id) {
             connection.outbox.push_frame(&frame);
-            connection.held_until = None;
+            connection.corked_until = None;
         }
     }
 
     pub fn reply(&mut self, id: ConnectionId, reply: Reply) {
-        self.tell(id, Frame::Reply(reply));
+        self.queue_frame(id, Frame::Reply(reply));
     }
 
-    /// Stops holding requests for others to join: their poster has turned to waiting.
-    pub fn release_requests(&mut self) {
+    /// Uncorks posted requests, since their poster is now polling and no more will follow.
+    pub fn uncork_requests(&mut self) {
         for id in &self.unflushed {
-            if let Some(connection) = self.connections.get_mut(id).filter(|c| c.conversing) {
-                connection.held_until = None;
+            if let Some(connection) = self.connections.get_mut(id).filter(|c| c.posted_since_reply)
+            {
+                connection.corked_until = None;
             }
         }
     }
 
     /// Afterwards no connection touches the chosen memory.
-    pub fn recall(&mut self, chosen: impl Fn(&Loan) -> bool) {
+    pub fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) {
         for id in self.backlogged.iter().chain(&self.filling) {
             if let Some(connection) = self.connections.get_mut(id) {
-                connection.recall(&chosen);
+                connection.copy_borrowed(&chosen);
             }
         }
     }
@@ -147,27 +148,44 @@ impl Network {
 
     /// Asks the peer that dialled `id` to use our connection to it instead, so that one packet
     /// can hold both a reply and a request. Of two devices, the one with the lower address asks.
-    pub fn vouch(&mut self, id: ConnectionId) -> Option<()> {
-        let theirs = self.connections.get(&id).filter(|theirs| !theirs.dialled)?;
-        let route = *self.routes.get(&theirs.peer.filter(|&peer| self.address < peer)?)?;
-        let ours = self.connections.get(&route).filter(|_| theirs.vouched != Some(route))?;
-        // Until we have heard from it, the peer may not have accepted it.
-        let port = (ours.heard > ours.opened).then(|| ours.socket.local_addr())?.ok()?.port();
-        self.get(id)?.vouched = Some(route);
-        self.tell(id, Frame::Vouch(port));
-        Some(())
+    pub fn offer_reuse(&mut self, id: ConnectionId) {
+        if let Some((ours, port)) = self.connection_to_offer(id)
+            && let Some(theirs) = self.get(id)
+        {
+            theirs.reuse_offered = Some(ours);
+            self.queue_frame(id, Frame::Reuse(port));
+        }
     }
 
-    /// Anyone can claim a port in a hello, so only the word of a peer that we dialled lets
-    /// requests, and the bytes in them, go out on a connection that we accepted.
-    pub fn adopt(&mut self, vouched_on: ConnectionId, port: u16) -> Option<()> {
-        let peer = self.connections.get(&vouched_on).filter(|ours| ours.dialled)?.remote;
-        let remote = SocketAddr::new(peer.ip(), port);
-        let mut accepted = self.connections.iter_mut().filter(|(_, theirs)| !theirs.dialled);
-        let (&id, theirs) = accepted.find(|(_, c)| c.remote == remote && c.peer == Some(peer))?;
-        theirs.stranger = false;
-        self.routes.insert(peer, id);
-        Some(())
+    /// Our connection to the peer that dialled `id`, and its local port, if an offer is due.
+    fn connection_to_offer(&self, id: ConnectionId) -> Option<(ConnectionId, u16)> {
+        let theirs = self.connections.get(&id)?;
+        let peer = theirs.peer?;
+        if theirs.dialled || self.address >= peer {
+            return None;
+        }
+        let route = *self.routes.get(&peer)?;
+        let ours = self.connections.get(&route)?;
+        // Until we have read from it, the peer may not have accepted it.
+        if theirs.reuse_offered == Some(route) || ours.last_read <= ours.opened {
+            return None;
+        }
+        Some((route, ours.socket.local_addr().ok()?.port()))
+    }
+
+    /// Routes our requests over the connection that we accepted from the peer's `port`. Anyone can
+    /// claim a port in a hello, so the offer counts only on a connection that we dialled.
+    pub fn accept_reuse(&mut self, offered_on: ConnectionId, port: u16) {
+        let Some(ours) = self.connections.get(&offered_on).filter(|ours| ours.dialled) else {
+            return;
+        };
+        let (peer, remote) = (ours.remote, SocketAddr::new(ours.remote.ip(), port));
+        let is_offered =
+            |it: &Connection| !it.dialled && it.remote == remote && it.peer == Some(peer);
+        if let Some((&id, theirs)) = self.connections.iter_mut().find(|(_, it)| is_offered(it)) {
+            theirs.unclaimed = false;
+            self.routes.insert(peer, id);
+        }
     }
 
     pub fn accept(&mut self) {
@@ -182,7 +200,11 @@ impl Network {
                 // The listener stays readable while descriptors are short, and would make us spin.
                 Err(_) => {
                     self.watch_listener(EventFlags::empty());
-                    return self.timers.fire_by(Timer::Listen, &mut None, self.now + ACCEPT_PAUSE);
+                    return self.timers.fire_by(
+                        TimerId::Listen,
+                        &mut None,
+                        self.now + ACCEPT_PAUSE,
+                    );
                 }
             }
         }
@@ -200,7 +222,7 @@ impl Network {
             if expiry <= self.now {
                 self.close(id);
             } else {
-                self.timers.fire_by(Timer::Sweep, &mut self.sweep_at, expiry);
+                self.timers.fire_by(TimerId::Sweep, &mut self.sweep_at, expiry);
             }
         }
     }
@@ -213,21 +235,21 @@ impl Network {
         if let Some(peer) = connection.peer.filter(|peer| self.routes.get(peer) == Some(&id)) {
             self.routes.remove(&peer);
         }
-        if !connection.stranger {
+        if !connection.unclaimed {
             self.lost.push(id);
         }
     }
 
-    /// At the limit, strangers make way first, then the least recently used.
+    /// At the limit, unclaimed connections are closed first, then the least recently used.
     fn add(&mut self, connection: Connection) -> Option<ConnectionId> {
         if self.connections.len() >= self.limit {
-            let oldest = self.connections.iter().min_by_key(|(_, c)| (!c.stranger, c.expiry()));
+            let oldest = self.connections.iter().min_by_key(|(_, c)| (!c.unclaimed, c.expiry()));
             self.close(*oldest?.0);
         }
         self.last_id += 1;
         let id = self.last_id;
         epoll::add(&self.epoll, &connection.socket, EventData::new_u64(id), EventFlags::IN).ok()?;
-        self.timers.fire_by(Timer::Sweep, &mut self.sweep_at, connection.expiry());
+        self.timers.fire_by(TimerId::Sweep, &mut self.sweep_at, connection.expiry());
         self.connections.insert(id, Box::new(connection));
         Some(id)
     }

@@ -1,4 +1,4 @@
-//! The bytes that a connection has yet to write: its own, and those that regions have lent it.
+//! The bytes that a connection has yet to write: its own, and spans of registered memory.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -17,7 +17,7 @@ const KEPT_BYTES: usize = 64 << 10;
 
 /// Registered memory that is waiting to be written.
 #[derive(Clone, Copy)]
-pub struct Loan {
+pub struct BorrowedSpan {
     pub span: Span,
     /// The local QP that it is sent for.
     pub qp: u32,
@@ -28,7 +28,7 @@ pub struct Loan {
 enum Piece {
     /// The next so many of the outbox's own bytes.
     Own(usize),
-    Lent(Loan),
+    Borrowed(BorrowedSpan),
 }
 
 #[derive(Default)]
@@ -58,22 +58,26 @@ impl Outbox {
         self.count_own(bytes.len());
     }
 
-    /// The loan must be recalled before its region is removed.
-    pub fn push_loan(&mut self, loan: Loan) {
-        if loan.span.len <= COPY_LIMIT {
-            append(&mut self.own, loan.span.iovec());
-            self.count_own(loan.span.len);
+    /// Call [`Self::copy_borrowed`] before the span's region is removed.
+    pub fn push_borrowed(&mut self, borrowed: BorrowedSpan) {
+        if borrowed.span.len <= COPY_LIMIT {
+            append(&mut self.own, borrowed.span.iovec());
+            self.count_own(borrowed.span.len);
         } else {
-            self.len += loan.span.len;
-            self.pieces.push_back(Piece::Lent(loan));
+            self.len += borrowed.span.len;
+            self.pieces.push_back(Piece::Borrowed(borrowed));
         }
     }
 
-    /// Ends the chosen loans by copying what is unwritten, since their headers have promised it.
+    /// Stops borrowing the chosen spans. They are copied, since their headers may have been sent.
     /// If there is no memory for that, it empties itself and says `false`: the stream is broken.
     #[must_use]
-    pub fn recall(&mut self, chosen: impl Fn(&Loan) -> bool) -> bool {
-        if !self.pieces.iter().any(|piece| matches!(piece, Piece::Lent(loan) if chosen(loan))) {
+    pub fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) -> bool {
+        if !self
+            .pieces
+            .iter()
+            .any(|piece| matches!(piece, Piece::Borrowed(borrowed) if chosen(borrowed)))
+        {
             return true;
         }
         let mut own = Vec::new();
@@ -91,7 +95,7 @@ impl Outbox {
     pub fn write(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
         let mut list: SmallVec<[_; 8]> = self.iovecs().take(PIECES_PER_WRITE).collect();
         let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL);
-        // SAFETY: each piece is our own or a live loan, and a `msghdr` may be all zeros.
+        // SAFETY: each piece is our own or a span of a live region, and a `msghdr` may be all zeros.
         let written = unsafe {
             if let [only] = list[..] {
                 libc::send(socket, only.iov_base, only.iov_len, flags)
@@ -116,7 +120,7 @@ impl Outbox {
     fn iovecs(&self) -> impl Iterator<Item = libc::iovec> {
         let mut own = &self.own[self.own_written..];
         self.pieces.iter().map(move |piece| match *piece {
-            Piece::Lent(loan) => loan.span.iovec(),
+            Piece::Borrowed(borrowed) => borrowed.span.iovec(),
             Piece::Own(len) => {
                 let iov_base = own.as_ptr().cast_mut().cast();
                 own = &own[len..];
@@ -130,7 +134,7 @@ impl Outbox {
         while let Some(piece) = self.pieces.front_mut() {
             let (start, len) = match piece {
                 Piece::Own(len) => (&mut self.own_written, len),
-                Piece::Lent(Loan { span, .. }) => (&mut span.start, &mut span.len),
+                Piece::Borrowed(BorrowedSpan { span, .. }) => (&mut span.start, &mut span.len),
             };
             let taken = written.min(*len);
             (*start, *len, written) = (*start + taken, *len - taken, written - taken);
@@ -151,7 +155,7 @@ impl Outbox {
 /// Copies through pointers, because the application may be changing registered memory.
 fn append(to: &mut Vec<u8>, from: libc::iovec) {
     to.reserve(from.iov_len);
-    // SAFETY: `from` is a live loan or part of another vector, and there is room for it.
+    // SAFETY: `from` is a span of a live region or part of another vector, and there is room for it.
     unsafe {
         let end = to.as_mut_ptr().add(to.len());
         ptr::copy_nonoverlapping(from.iov_base.cast(), end, from.iov_len);

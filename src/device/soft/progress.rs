@@ -1,8 +1,8 @@
 //! Who does the device's work: a thread that polls, or else the device's own.
 //!
 //! The device's thread sleeps in epoll, so every packet wakes it. That is a waste while the
-//! application polls without a break, and so it naps instead. A nap is a fraction of the time that
-//! the polling has lasted, which bounds the delay when the polling stops without notice.
+//! application polls without a break, and so it parks instead. It parks for a fraction of the time
+//! that the polling has lasted, which bounds the delay when the polling stops without notice.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -17,67 +17,67 @@ use std::time::{Duration, Instant};
 use rustix::event::{Timespec, epoll};
 
 use super::network::TIMERS;
-use super::state::State;
+use super::state::DeviceState;
 use crate::base::{FairMutex, Mutex, MutexGuard};
 
 const EVENTS_PER_TURN: usize = 64;
-/// The other turns of a run of polling go straight to the connection that was last heard.
+/// The other turns of a run of polling go straight to the connection that was last read.
 const TURNS_PER_EPOLL: u32 = 8;
 /// A longer gap between two calls ends a run of polling.
 const MAX_GAP_NS: u64 = 50_000;
-const RUN_PER_NAP: u64 = 4;
-const MIN_NAP_NS: u64 = 50_000;
-const MAX_NAP_NS: u64 = 1_000_000;
+const RUN_TO_PARK_RATIO: u64 = 4;
+const MIN_PARK_NS: u64 = 50_000;
+const MAX_PARK_NS: u64 = 1_000_000;
 /// Longer than a time slice, for which one of several pollers may run alone.
-const CROWDED_NS: u64 = 10_000_000;
+const CONTENDED_NS: u64 = 10_000_000;
 
 #[derive(Default)]
 struct Poller {
     thread: Option<ThreadId>,
-    crowded_until: u64,
+    contended_until: u64,
     turns: u32,
 }
 
 pub struct Progress {
-    state: FairMutex<State>,
+    state: FairMutex<DeviceState>,
     epoll: Arc<OwnedFd>,
-    /// Held by the one poller that does the work, so that the others keep out of posters' way.
+    /// Held by the one poller that does the work, so that other pollers leave the lock to posters.
     poller: Mutex<Poller>,
     opened: Instant,
     /// Nanoseconds since `opened`.
     run_began: AtomicU64,
     last_call: AtomicU64,
     last_turn: AtomicU64,
-    napping: AtomicBool,
+    parked: AtomicBool,
     closing: AtomicBool,
 }
 
 impl Progress {
     pub fn new(address: IpAddr) -> io::Result<Self> {
-        let state = State::new(address)?;
+        let state = DeviceState::new(address)?;
         Ok(Self {
-            epoll: state.port.network.epoll.clone(),
+            epoll: state.context.network.epoll.clone(),
             state: FairMutex::new(state),
             poller: Mutex::default(),
             opened: Instant::now(),
             run_began: AtomicU64::new(0),
             last_call: AtomicU64::new(0),
             last_turn: AtomicU64::new(0),
-            napping: AtomicBool::new(false),
+            parked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         })
     }
 
     /// Runs `call` under the lock, and writes what it queued.
-    pub fn with<T>(&self, call: impl FnOnce(&mut State) -> T) -> T {
+    pub fn with<T>(&self, call: impl FnOnce(&mut DeviceState) -> T) -> T {
         let mut state = self.lock();
         let outcome = call(&mut state);
         state.flush();
         outcome
     }
 
-    /// Counts the time that `call` takes as part of a run of polling. It is told the time.
-    pub fn busy<T>(&self, call: impl FnOnce(u64) -> T) -> T {
+    /// Counts the time that `call` takes as part of a run of polling. `call` gets its start time.
+    pub fn count_as_polling<T>(&self, call: impl FnOnce(u64) -> T) -> T {
         let now = self.now();
         if now.saturating_sub(self.last_call.load(Relaxed)) > MAX_GAP_NS {
             self.run_began.store(now, Relaxed);
@@ -93,43 +93,43 @@ impl Progress {
         let Some(mut poller) = self.poller.try_lock() else { return true };
         let thread = thread::current().id();
         if poller.thread.replace(thread).is_some_and(|last| last != thread) {
-            poller.crowded_until = now + CROWDED_NS;
+            poller.contended_until = now + CONTENDED_NS;
         }
         self.last_turn.store(now, Relaxed);
         poller.turns = poller.turns.wrapping_add(1);
-        if !poller.turns.is_multiple_of(TURNS_PER_EPOLL) && self.napping.load(Relaxed) {
-            self.lock().turn_on_latest();
+        if !poller.turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed) {
+            self.lock().turn_on_last_read();
         } else {
             self.turn(Some(&Timespec::default()));
         }
-        now < poller.crowded_until
+        now < poller.contended_until
     }
 
     /// Ends the run of polling, and says whether the device's thread must be woken.
-    pub fn hand_over(&self) -> bool {
+    pub fn end_polling(&self) -> bool {
         self.run_began.store(self.now(), SeqCst);
-        self.napping.load(SeqCst)
+        self.parked.load(SeqCst)
     }
 
     /// Makes [`Self::run`] return, once its thread is unparked.
     pub fn close(&self) {
         let mut state = self.lock();
         self.closing.store(true, SeqCst);
-        state.may_hold = false;
+        state.may_cork = false;
         state.flush();
-        state.port.network.timers.ring_at(Some(self.opened));
+        state.context.network.timers.arm(Some(self.opened));
     }
 
     /// The body of the device's thread.
     pub fn run(&self) {
         while !self.closing.load(SeqCst) {
             self.turn(None);
-            if self.nap().is_some() {
-                self.napping.store(true, SeqCst);
-                while let Some(nap) = self.nap() {
-                    thread::park_timeout(nap);
+            if self.park_time().is_some() {
+                self.parked.store(true, SeqCst);
+                while let Some(park_time) = self.park_time() {
+                    thread::park_timeout(park_time);
                 }
-                self.napping.store(false, SeqCst);
+                self.parked.store(false, SeqCst);
                 self.with(|_| ());
             }
         }
@@ -145,19 +145,19 @@ impl Progress {
         }
     }
 
-    fn nap(&self) -> Option<Duration> {
+    fn park_time(&self) -> Option<Duration> {
         let now = self.now();
         let age = |time: &AtomicU64| now.saturating_sub(time.load(SeqCst));
-        let is_polled = age(&self.last_call) <= MAX_GAP_NS && age(&self.last_turn) <= MAX_NAP_NS;
-        let nap = (age(&self.run_began) / RUN_PER_NAP).min(MAX_NAP_NS);
-        (is_polled && nap >= MIN_NAP_NS && !self.closing.load(SeqCst))
-            .then(|| Duration::from_nanos(nap))
+        let is_polled = age(&self.last_call) <= MAX_GAP_NS && age(&self.last_turn) <= MAX_PARK_NS;
+        let park_time = (age(&self.run_began) / RUN_TO_PARK_RATIO).min(MAX_PARK_NS);
+        (is_polled && park_time >= MIN_PARK_NS && !self.closing.load(SeqCst))
+            .then(|| Duration::from_nanos(park_time))
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, DeviceState> {
         let mut state = self.state.lock();
-        state.port.network.now = Instant::now();
-        state.may_hold = self.napping.load(SeqCst);
+        state.context.network.now = Instant::now();
+        state.may_cork = self.parked.load(SeqCst);
         state
     }
 

@@ -3,25 +3,25 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::cq::Cq;
+use super::cq::SoftCq;
 use super::network::Network;
-use super::regions::Region;
+use super::number_map::NumberMap;
+use super::regions::SoftMr;
 use super::requester::Requester;
 use super::responder::Responder;
-use super::table::Table;
 use super::{LIMITS, MAX_INLINE, check_port};
 use crate::base::{Result, bail};
 use crate::device::{Access, Mtu, QpShape, Raw, Transition};
 
 /// What all of a device's QPs share.
-pub struct Port {
-    pub regions: Table<Region>,
+pub struct QpContext {
+    pub regions: NumberMap<SoftMr>,
     pub network: Network,
     pub last_attempt: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum QpState {
     Reset,
     Init,
     ReadyToReceive,
@@ -36,12 +36,12 @@ pub struct Peer {
     pub mtu: Mtu,
 }
 
-pub struct Qp {
+pub struct SoftQp {
     pub number: u32,
     pub pd: Raw,
-    pub cq: Arc<Cq>,
+    pub cq: Arc<SoftCq>,
     pub shape: QpShape,
-    pub stage: Stage,
+    pub state: QpState,
     pub access: Access,
     /// Set in RTR and RTS only.
     pub peer: Option<Peer>,
@@ -50,10 +50,10 @@ pub struct Qp {
 }
 
 /// Refuses a number that is over its limit.
-pub fn check_limit(what: &str, wanted: impl TryInto<u64>, most: u32) -> Result<()> {
+pub fn check_limit(what: &str, wanted: impl TryInto<u64>, max: u32) -> Result<()> {
     let wanted = wanted.try_into().unwrap_or(u64::MAX);
-    if wanted > most.into() {
-        bail!(Internal, "{what} may be at most {most} on soft, not {wanted}");
+    if wanted > max.into() {
+        bail!(Internal, "{what} may be at most {max} on soft, not {wanted}");
     }
     Ok(())
 }
@@ -64,36 +64,41 @@ pub fn check_shape(shape: QpShape) -> Result<()> {
     check_limit("an inline payload's bytes", shape.inline_bytes, MAX_INLINE)
 }
 
-impl Qp {
-    pub fn new(number: u32, pd: Raw, cq: Arc<Cq>, shape: QpShape) -> Self {
-        let (stage, access) = (Stage::Reset, Access::NONE);
+impl SoftQp {
+    pub fn new(number: u32, pd: Raw, cq: Arc<SoftCq>, shape: QpShape) -> Self {
+        let (state, access) = (QpState::Reset, Access::NONE);
         let (requester, responder) = Default::default();
-        Self { number, pd, cq, shape, stage, access, peer: None, requester, responder }
+        Self { number, pd, cq, shape, state, access, peer: None, requester, responder }
     }
 
-    pub fn modify(&mut self, port: &mut Port, transition: &Transition) -> Result<()> {
-        match (*transition, self.stage) {
-            (Transition::Reset, _) => self.stop(port, Stage::Reset),
-            (Transition::Error, stage) if stage != Stage::Reset => self.stop(port, Stage::Error),
-            (Transition::Init { port, pkey_index, access }, Stage::Reset | Stage::Init) => {
+    pub fn modify(&mut self, context: &mut QpContext, transition: &Transition) -> Result<()> {
+        match (*transition, self.state) {
+            (Transition::Reset, _) => self.stop(context, QpState::Reset),
+            (Transition::Error, state) if state != QpState::Reset => {
+                self.stop(context, QpState::Error)
+            }
+            (Transition::Init { port, pkey_index, access }, QpState::Reset | QpState::Init) => {
                 check_port(port)?;
                 check_limit("the partition key's index", pkey_index, 0)?;
-                (self.stage, self.access) = (Stage::Init, access);
+                (self.state, self.access) = (QpState::Init, access);
             }
-            (Transition::ReadyToReceive { path, peer, psn, reads_in, rnr_timer }, Stage::Init) => {
+            (
+                Transition::ReadyToReceive { path, peer, psn, reads_in, rnr_timer },
+                QpState::Init,
+            ) => {
                 check_limit("the reads that a QP serves", reads_in, LIMITS.reads_in)?;
                 check_limit("the RNR timer", rnr_timer, 31)?;
                 check_port(path.port)?;
                 check_limit("the GID index", path.gid_index, 0)?;
-                check_reach(port.network.address.ip(), path.peer_gid.ip())?;
+                check_reach(context.network.address.ip(), path.peer_gid.ip())?;
                 let address = SocketAddr::new(path.peer_gid.ip(), path.peer_lid);
                 self.peer = Some(Peer { address, qp: peer.get(), mtu: path.mtu });
                 self.responder.start(psn, reads_in, rnr_timer);
-                self.stage = Stage::ReadyToReceive;
+                self.state = QpState::ReadyToReceive;
             }
             (
                 Transition::ReadyToSend { psn, retries, reads_out, access },
-                Stage::ReadyToReceive,
+                QpState::ReadyToReceive,
             ) => {
                 check_limit("a QP's outstanding reads", reads_out, LIMITS.reads_out)?;
                 check_limit("the acknowledgement timeout", retries.ack_timeout, 31)?;
@@ -101,29 +106,29 @@ impl Qp {
                 self.requester.start(psn, retries, reads_out);
                 if let Some(access) = access {
                     self.access = access;
-                    port.network.recall(|loan| loan.qp == self.number);
+                    context.network.copy_borrowed(|borrowed| borrowed.qp == self.number);
                 }
-                self.stage = Stage::ReadyToSend;
+                self.state = QpState::ReadyToSend;
             }
-            (_, stage) => {
+            (_, state) => {
                 let wanted = match transition {
-                    Transition::Init { .. } => Stage::Init,
-                    Transition::ReadyToReceive { .. } => Stage::ReadyToReceive,
-                    Transition::ReadyToSend { .. } => Stage::ReadyToSend,
-                    _ => Stage::Error,
+                    Transition::Init { .. } => QpState::Init,
+                    Transition::ReadyToReceive { .. } => QpState::ReadyToReceive,
+                    Transition::ReadyToSend { .. } => QpState::ReadyToSend,
+                    _ => QpState::Error,
                 };
-                bail!(Internal, "a QP cannot go from {stage:?} to {wanted:?} on soft")
+                bail!(Internal, "a QP cannot go from {state:?} to {wanted:?} on soft")
             }
         }
         Ok(())
     }
 
     /// Enters RESET, which forgets posted work, or the error state, which flushes it.
-    pub fn stop(&mut self, port: &mut Port, stage: Stage) {
-        port.network.recall(|loan| loan.qp == self.number);
-        (self.stage, self.peer) = (stage, None);
-        self.stop_requester(port);
-        self.stop_responder(port);
+    pub fn stop(&mut self, context: &mut QpContext, state: QpState) {
+        context.network.copy_borrowed(|borrowed| borrowed.qp == self.number);
+        (self.state, self.peer) = (state, None);
+        self.stop_requester(context);
+        self.stop_responder(context);
     }
 }
 

@@ -8,7 +8,7 @@ use rustix::mm::{self, Advice, MapFlags, MsyncFlags, ProtFlags};
 use rustix::param::page_size;
 use smallvec::SmallVec;
 
-use super::table::Table;
+use super::number_map::NumberMap;
 use crate::base::{Result, bail, error};
 use crate::device::{Access, Memory, Raw, Sge};
 
@@ -30,15 +30,15 @@ impl Span {
 
 /// What an access needs a region to allow.
 #[derive(Clone, Copy)]
-pub enum Need {
+pub enum AccessKind {
     LocalRead,
     LocalWrite,
     RemoteRead,
     RemoteWrite,
 }
 
-impl Need {
-    pub fn is_met_by(self, access: Access) -> bool {
+impl AccessKind {
+    pub fn is_allowed_by(self, access: Access) -> bool {
         match self {
             Self::LocalRead => true,
             Self::LocalWrite => access.local_write,
@@ -48,7 +48,7 @@ impl Need {
     }
 }
 
-pub struct Region {
+pub struct SoftMr {
     pd: Raw,
     access: Access,
     /// The address by which work requests name the first byte.
@@ -59,7 +59,7 @@ pub struct Region {
     _mapping: Option<Mapping>,
 }
 
-impl Region {
+impl SoftMr {
     /// Refuses what the kernel would refuse to pin.
     pub fn new(pd: Raw, memory: Memory, access: Access) -> Result<Self> {
         let (base, len) = (memory.base(), memory.size());
@@ -138,10 +138,10 @@ impl Drop for Mapping {
     }
 }
 
-impl Table<Region> {
+impl NumberMap<SoftMr> {
     /// `None` unless all `len` bytes lie in a region of `pd` that allows the access.
-    pub fn span(&self, pd: Raw, key: u32, addr: u64, len: u32, need: Need) -> Option<Span> {
-        let region = self.get(key).filter(|r| r.pd == pd && need.is_met_by(r.access))?;
+    pub fn span(&self, pd: Raw, key: u32, addr: u64, len: u32, kind: AccessKind) -> Option<Span> {
+        let region = self.get(key).filter(|r| r.pd == pd && kind.is_allowed_by(r.access))?;
         let offset = usize::try_from(addr.checked_sub(region.base)?).ok()?;
         let len = len as usize;
         (len <= region.len.checked_sub(offset)?).then(|| Span {
@@ -152,7 +152,14 @@ impl Table<Region> {
     }
 
     /// The `len` bytes that start `skip` bytes into a list, which must be that long.
-    pub fn spans(&self, pd: Raw, list: &[Sge], skip: u32, len: u32, need: Need) -> Option<Spans> {
+    pub fn spans(
+        &self,
+        pd: Raw,
+        list: &[Sge],
+        skip: u32,
+        len: u32,
+        kind: AccessKind,
+    ) -> Option<Spans> {
         let (mut skip, mut left) = (skip as usize, len as usize);
         let mut spans = Spans::new();
         for sge in list {
@@ -160,7 +167,7 @@ impl Table<Region> {
             let len = left.min(sge.len as usize - skipped);
             (skip, left) = (skip - skipped, left - len);
             if len > 0 {
-                let whole = self.span(pd, sge.lkey.0, sge.addr, sge.len, need)?;
+                let whole = self.span(pd, sge.lkey.0, sge.addr, sge.len, kind)?;
                 spans.push(Span { start: whole.start + skipped, len, ..whole });
             }
         }

@@ -11,7 +11,7 @@ use rustix::time::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
+pub enum TimerId {
     /// This QP may have waited long enough.
     Qp(u32),
     /// A connection may have been unused for long enough.
@@ -22,58 +22,58 @@ pub enum Timer {
 
 pub struct Timers {
     fd: OwnedFd,
-    pending: BTreeSet<(Instant, Timer)>,
+    pending: BTreeSet<(Instant, TimerId)>,
     /// Left as it is when a timer is cancelled, which saves a system call.
-    rings_at: Option<Instant>,
+    armed_for: Option<Instant>,
 }
 
 impl Timers {
     pub fn new() -> io::Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let fd = timerfd_create(TimerfdClockId::Monotonic, flags)?;
-        Ok(Self { fd, pending: BTreeSet::new(), rings_at: None })
+        Ok(Self { fd, pending: BTreeSet::new(), armed_for: None })
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 
-    /// Sees that `timer`, whose owner keeps its time in `slot`, fires no later than `at`.
-    pub fn fire_by(&mut self, timer: Timer, slot: &mut Option<Instant>, at: Instant) {
+    /// Makes `timer` fire no later than `at`. Its owner keeps the time that is set in `slot`.
+    pub fn fire_by(&mut self, timer: TimerId, slot: &mut Option<Instant>, at: Instant) {
         if slot.is_some_and(|set| set <= at) {
             return;
         }
         self.cancel(timer, slot);
         *slot = Some(at);
         self.pending.insert((at, timer));
-        if self.rings_at.is_none_or(|set| at < set) {
-            self.ring_at(Some(at));
+        if self.armed_for.is_none_or(|set| at < set) {
+            self.arm(Some(at));
         }
     }
 
-    pub fn cancel(&mut self, timer: Timer, slot: &mut Option<Instant>) {
+    pub fn cancel(&mut self, timer: TimerId, slot: &mut Option<Instant>) {
         if let Some(at) = slot.take() {
             self.pending.remove(&(at, timer));
         }
     }
 
-    pub fn pending(&self) -> impl Iterator<Item = Timer> {
+    pub fn pending(&self) -> impl Iterator<Item = TimerId> {
         self.pending.iter().map(|&(_, timer)| timer)
     }
 
     /// The next timer that is due, whose owner must empty its slot. Call it until there is none.
-    pub fn next_due(&mut self, now: Instant) -> Option<Timer> {
+    pub fn next_due(&mut self, now: Instant) -> Option<TimerId> {
         let first = self.pending.first().map(|&(at, _)| at);
         if first.is_some_and(|at| at <= now) {
             return self.pending.pop_first().map(|(_, timer)| timer);
         }
-        self.ring_at(first);
+        self.arm(first);
         None
     }
 
-    /// Also makes the descriptor unreadable until then.
-    pub fn ring_at(&mut self, at: Option<Instant>) {
-        self.rings_at = at;
+    /// Makes the descriptor readable at `at`, and unreadable until then.
+    pub fn arm(&mut self, at: Option<Instant>) {
+        self.armed_for = at;
         // A wait of zero means never.
         let soonest = Duration::from_nanos(1);
         let wait = at.map(|at| at.saturating_duration_since(Instant::now()).max(soonest));

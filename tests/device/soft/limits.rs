@@ -12,8 +12,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::{assert_serves, soft_end};
 use crate::rig::*;
 
-fn soft_pair(client: End) -> (End, End) {
-    join((client, TERMS), (soft_end(), TERMS))
+fn soft_pair(client: Endpoint) -> (Endpoint, Endpoint) {
+    join((client, DEFAULTS), (soft_end(), DEFAULTS))
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn queue_pairs_are_plentiful_and_their_numbers_are_not_reused() {
 fn work_is_refused_before_its_queue_is_ready() {
     let mut end = soft_end();
     assert!(end.qp.post_recv(&[RecvWork { id: 1, scatter: &[] }]).is_err());
-    for step in end.steps(end.address, TERMS) {
+    for step in end.steps(end.address, DEFAULTS) {
         assert!(end.qp.post_send(&[work(1, SEND, &[])]).is_err());
         end.take_steps(&[step]);
     }
@@ -45,8 +45,8 @@ fn work_is_refused_before_its_queue_is_ready() {
 
 #[test]
 fn a_completion_queue_that_overruns_says_so() {
-    let mut end = End::shaped(&open(SOFT), SHAPE, 2);
-    end.connect(end.address, TERMS);
+    let mut end = Endpoint::shaped(&open(SOFT), SHAPE, 2);
+    end.connect(end.address, DEFAULTS);
     (0..3).for_each(|id| end.receive(id, &[]));
     end.take_steps(&[Transition::Error]);
     (0..2).for_each(|id| _ = end.expect(id, WorkStatus::FLUSHED));
@@ -56,7 +56,7 @@ fn a_completion_queue_that_overruns_says_so() {
 #[test]
 fn unsignalled_work_keeps_its_slot() {
     let shape = QpShape { send_depth: 2, ..SHAPE };
-    let (mut client, mut server) = soft_pair(End::shaped(&open(SOFT), shape, 8));
+    let (mut client, mut server) = soft_pair(Endpoint::shaped(&open(SOFT), shape, 8));
     let unsignalled = [SendWork { signalled: false, ..work(1, SEND, &[]) }];
     for _ in 0..2 {
         server.receive(1, &[]);

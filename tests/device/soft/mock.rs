@@ -4,56 +4,57 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use rcgate::base::Qpn;
-use rcgate::device::soft_frame::{Frame, Request, Segment, Ticket};
+use rcgate::device::soft_frame::{Frame, Request, RequestId, Segment};
 use rcgate::device::*;
 
 use crate::rig::*;
 
-pub struct Mock {
+pub struct MockPeer {
     listener: TcpListener,
-    pub address: Address,
+    pub address: QpAddress,
 }
 
-impl Mock {
+impl MockPeer {
     pub fn new() -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let local = listener.local_addr().unwrap();
         let address =
-            Address { gid: local.ip().into(), lid: local.port(), qp: Qpn::new(5).unwrap() };
+            QpAddress { gid: local.ip().into(), lid: local.port(), qp: Qpn::new(5).unwrap() };
         Self { listener, address }
     }
 
     /// The device's next connection, past its hello.
-    pub fn accept(&self) -> Wire {
-        let mut wire = Wire::new(self.listener.accept().unwrap().0);
-        assert!(matches!(wire.next(), Some((Frame::Hello(_), _))));
-        wire
+    pub fn accept(&self) -> MockConnection {
+        let mut connection = MockConnection::new(self.listener.accept().unwrap().0);
+        assert!(matches!(connection.next(), Some((Frame::Hello(_), _))));
+        connection
     }
 
-    pub fn greet(&self, device: Address) -> Wire {
-        let mut wire = Wire::to(device);
-        wire.send(Frame::Hello(self.address.lid));
-        wire
+    pub fn greet(&self, device: QpAddress) -> MockConnection {
+        let mut connection = MockConnection::to(device);
+        connection.send(Frame::Hello(self.address.lid));
+        connection
     }
 
-    /// The first request that a QP connected on [`TERMS`] expects.
-    pub fn request(&self, to: Address, op: SendOp, total: u32) -> Request {
-        let (qp, sequence) = (self.address.qp.get(), TERMS.receive_psn.into());
-        let (ticket, segment) = (Ticket { qp, attempt: 1, sequence }, Segment { total, offset: 0 });
-        Request { ticket, to: to.qp.get(), mtu: Mtu::MAX, op, segment }
+    /// The first request that a QP connected on [`DEFAULTS`] expects.
+    pub fn request(&self, to: QpAddress, op: SendOp, total: u32) -> Request {
+        let (qp, sequence) = (self.address.qp.get(), DEFAULTS.receive_psn.into());
+        let (request_id, segment) =
+            (RequestId { qp, attempt: 1, sequence }, Segment { total, offset: 0 });
+        Request { request_id, to: to.qp.get(), mtu: Mtu::MAX, op, segment }
     }
 }
 
-pub struct Wire(pub TcpStream);
+pub struct MockConnection(pub TcpStream);
 
-impl Wire {
+impl MockConnection {
     fn new(socket: TcpStream) -> Self {
-        socket.set_read_timeout(Some(GIVE_UP)).unwrap();
+        socket.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self(socket)
     }
 
-    pub fn to(device: Address) -> Self {
+    pub fn to(device: QpAddress) -> Self {
         Self::new(TcpStream::connect((device.gid.ip(), device.lid)).unwrap())
     }
 
@@ -65,7 +66,7 @@ impl Wire {
         self.0.write_all(bytes).unwrap();
     }
 
-    /// The next frame other than a sign of life, with its payload. `None` once it is closed.
+    /// The next frame other than a keepalive, with its payload. `None` once it is closed.
     pub fn next(&mut self) -> Option<(Frame, Vec<u8>)> {
         let mut header = [0; Frame::BYTES];
         if let Err(cause) = self.0.read_exact(&mut header) {
@@ -75,7 +76,7 @@ impl Wire {
         let frame = Frame::parse(&header).unwrap();
         let mut payload = vec![0; frame.payload() as usize];
         self.0.read_exact(&mut payload).unwrap();
-        if frame == Frame::Alive { self.next() } else { Some((frame, payload)) }
+        if frame == Frame::Keepalive { self.next() } else { Some((frame, payload)) }
     }
 
     pub fn next_request(&mut self) -> Request {

@@ -12,13 +12,13 @@ use rcgate::device::*;
 
 use crate::rig::*;
 
-fn soft_end() -> End {
-    End::new(&open(SOFT))
+fn soft_end() -> Endpoint {
+    Endpoint::new(&open(SOFT))
 }
 
 /// Shows that `device` still serves a new peer.
 fn assert_serves(device: &Arc<Device>) {
-    let (mut client, server) = join((soft_end(), TERMS), (End::new(device), TERMS));
+    let (mut client, server) = join((soft_end(), DEFAULTS), (Endpoint::new(device), DEFAULTS));
     let from = Buffer::patterned(&client.pd, 5000, Access::NONE);
     let to = Buffer::blank(&server.pd, 5000, ALL);
     assert_eq!(client.run(to.write(0), &from.whole()), WorkStatus::SUCCESS);

@@ -8,7 +8,7 @@ use rcgate::base::Qpn;
 use rcgate::device::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::mock::Wire;
+use super::mock::MockConnection;
 use super::{assert_serves, soft_end};
 use crate::rig::*;
 
@@ -22,7 +22,7 @@ fn child(note: &str) -> Command {
     command
 }
 
-fn alone(test: fn()) {
+fn in_own_process(test: fn()) {
     match env::var(AS_CHILD) {
         Ok(_) => test(),
         Err(_) => assert!(child("alone").status().unwrap().success()),
@@ -33,28 +33,28 @@ fn count(folder: &str) -> usize {
     fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()
 }
 
-fn describe(address: Address) -> String {
+fn format_address(address: QpAddress) -> String {
     format!("{} {}", address.lid, address.qp.get())
 }
 
-fn described(text: &str, neighbour: Address) -> Address {
+fn parse_address(text: &str, neighbour: QpAddress) -> QpAddress {
     let (lid, qp) = text.trim().split_once(' ').unwrap();
-    Address { lid: lid.parse().unwrap(), qp: Qpn::new(qp.parse().unwrap()).unwrap(), ..neighbour }
+    QpAddress { lid: lid.parse().unwrap(), qp: Qpn::new(qp.parse().unwrap()).unwrap(), ..neighbour }
 }
 
 #[test]
 fn a_killed_peer_fails_the_work_that_waits_on_it() {
     let mut end = soft_end();
     if let Ok(parent) = env::var(AS_CHILD) {
-        end.connect(described(&parent, end.address), TERMS);
+        end.connect(parse_address(&parent, end.address), DEFAULTS);
         end.receive(1, &[]);
-        eprintln!("{}", describe(end.address));
+        eprintln!("{}", format_address(end.address));
         return io::stdin().read_exact(&mut [0]).unwrap_or(());
     }
-    let mut peer = child(&describe(end.address)).stderr(Stdio::piped()).spawn().unwrap();
+    let mut peer = child(&format_address(end.address)).stderr(Stdio::piped()).spawn().unwrap();
     let line = BufReader::new(peer.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    let retries = Retries { ack_timeout: 16, ..PATIENT };
-    end.connect(described(&line, end.address), Terms { retries, ..TERMS });
+    let retries = Retries { ack_timeout: 16, ..LONG_RETRIES };
+    end.connect(parse_address(&line, end.address), ConnectOptions { retries, ..DEFAULTS });
     assert_eq!(end.run(SEND, &[]), WorkStatus::SUCCESS);
     end.qp.post_send(&[work(1, SEND, &[]), work(2, SEND, &[])]).unwrap();
     peer.kill().unwrap();
@@ -66,14 +66,14 @@ fn a_killed_peer_fails_the_work_that_waits_on_it() {
 
 #[test]
 fn queue_pairs_share_a_connection_and_closing_leaves_nothing() {
-    alone(|| {
+    in_own_process(|| {
         let before = (count("fd"), count("task"));
         let (near, far) = (open(SOFT), open(SOFT));
         let opened = count("fd");
         let ends: Vec<_> = (0..50)
             .map(|_| {
                 let (mut client, mut server) =
-                    join((End::new(&near), TERMS), (End::new(&far), TERMS));
+                    join((Endpoint::new(&near), DEFAULTS), (Endpoint::new(&far), DEFAULTS));
                 server.receive(1, &[]);
                 assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
                 (client, server)
@@ -89,17 +89,17 @@ fn queue_pairs_share_a_connection_and_closing_leaves_nothing() {
 
 #[test]
 fn a_flood_of_connections_is_bounded_and_others_carry_on() {
-    alone(|| {
+    in_own_process(|| {
         // A device takes a quarter of the descriptors at most.
         let limit = Rlimit { current: Some(400), ..getrlimit(Resource::Nofile) };
         setrlimit(Resource::Nofile, limit).unwrap();
-        let (mut client, mut server) = join((soft_end(), TERMS), (soft_end(), TERMS));
+        let (mut client, mut server) = join((soft_end(), DEFAULTS), (soft_end(), DEFAULTS));
         let (before, address) = (count("fd"), server.address);
         let mut flood = Vec::new();
         for _ in 0..10 {
             server.receive(1, &[]);
             assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
-            flood.extend((0..25).map(|_| Wire::to(address)));
+            flood.extend((0..25).map(|_| MockConnection::to(address)));
         }
         assert_serves(server.device());
         assert_eq!(flood[0].next(), None);

@@ -6,27 +6,27 @@ mod retry;
 use std::collections::VecDeque;
 use std::mem;
 
-use retry::Patience;
+use retry::RetryState;
 use smallvec::SmallVec;
 
 use crate::base::{Psn, Result, bail};
-use crate::device::soft::connection::{ConnectionId, Half};
-use crate::device::soft::frame::{Frame, MAX_MESSAGE, Request, SEGMENT, Segment, Ticket};
-use crate::device::soft::outbox::Loan;
-use crate::device::soft::qp::{Port, Qp, Stage, check_limit};
-use crate::device::soft::regions::{Need, total};
-use crate::device::soft::timers::Timer;
+use crate::device::soft::connection::{ConnectionId, QpRole};
+use crate::device::soft::frame::{Frame, MAX_MESSAGE, Request, RequestId, SEGMENT, Segment};
+use crate::device::soft::outbox::BorrowedSpan;
+use crate::device::soft::qp::{QpContext, QpState, SoftQp, check_limit};
+use crate::device::soft::regions::{AccessKind, total};
+use crate::device::soft::timers::TimerId;
 use crate::device::{Completion, Opcode, Payload, Retries, SendOp, SendWork, Sge, WorkStatus};
 
-enum Local {
+enum LocalData {
     Gather(SmallVec<[Sge; 2]>),
     Inline(SmallVec<[u8; 64]>),
 }
 
-struct Work {
+struct PostedSend {
     id: u64,
     op: SendOp,
-    local: Local,
+    local: LocalData,
     len: u32,
     signalled: bool,
     /// The sequences of its first packet and of the next request's.
@@ -36,22 +36,22 @@ struct Work {
     fault: Option<WorkStatus>,
 }
 
-impl Work {
+impl PostedSend {
     fn is_read(&self) -> bool {
         matches!(self.op, SendOp::Read { .. })
     }
 
     fn list(&self) -> &[Sge] {
         match &self.local {
-            Local::Gather(list) => list,
-            Local::Inline(_) => &[],
+            LocalData::Gather(list) => list,
+            LocalData::Inline(_) => &[],
         }
     }
 }
 
 #[derive(Default)]
 pub struct Requester {
-    queue: VecDeque<Work>,
+    queue: VecDeque<PostedSend>,
     /// Unsignalled work that has completed. As on a NIC, only a later completion frees its slots.
     unreported: usize,
     /// The sequences at which the work that is posted, sent and acknowledged ends.
@@ -69,13 +69,13 @@ pub struct Requester {
     has_turn: bool,
     /// Fixed while work is in flight, which keeps it in order.
     connection: Option<ConnectionId>,
-    patience: Patience,
+    retry: RetryState,
 }
 
 impl Requester {
     pub fn start(&mut self, psn: Psn, retries: Retries, max_reads: u8) {
         (self.posted, self.acked) = (psn.get().into(), psn.get().into());
-        (self.max_reads, self.patience) = (max_reads, Patience::new(retries));
+        (self.max_reads, self.retry) = (max_reads, RetryState::new(retries));
     }
 
     fn is_idle(&self) -> bool {
@@ -83,37 +83,38 @@ impl Requester {
     }
 
     fn can_send(&self) -> bool {
-        let is_ready =
-            |work: &Work| work.fault.is_none() && (!work.is_read() || self.reads < self.max_reads);
-        !self.patience.is_paused() && self.queue.get(self.cursor).is_some_and(is_ready)
+        let is_ready = |work: &PostedSend| {
+            work.fault.is_none() && (!work.is_read() || self.reads < self.max_reads)
+        };
+        !self.retry.is_paused() && self.queue.get(self.cursor).is_some_and(is_ready)
     }
 }
 
-impl Qp {
-    pub fn post_send(&mut self, port: &mut Port, batch: &[SendWork<'_>]) -> Result<()> {
+impl SoftQp {
+    pub fn post_send(&mut self, context: &mut QpContext, batch: &[SendWork<'_>]) -> Result<()> {
         let was_idle = self.requester.is_idle();
         let outcome = batch.iter().try_for_each(|work| self.enqueue(work));
         if was_idle && !self.requester.is_idle() {
-            self.send_from_oldest(port);
+            self.send_from_oldest(context);
         }
-        self.advance(port);
-        let now = port.network.now;
-        if let Some(connection) = self.requester.connection.and_then(|id| port.network.get(id)) {
-            connection.conversing = true;
-            connection.hold(!was_idle, now);
+        self.advance(context);
+        let now = context.network.now;
+        if let Some(connection) = self.requester.connection.and_then(|id| context.network.get(id)) {
+            connection.posted_since_reply = true;
+            connection.set_corked(!was_idle, now);
         }
         outcome
     }
 
     fn enqueue(&mut self, work: &SendWork<'_>) -> Result<()> {
         let SendWork { id, op, payload, signalled } = *work;
-        let mtu = match (self.stage, self.peer) {
-            (Stage::ReadyToSend, Some(peer)) => peer.mtu,
-            (Stage::Error, _) => {
+        let mtu = match (self.state, self.peer) {
+            (QpState::ReadyToSend, Some(peer)) => peer.mtu,
+            (QpState::Error, _) => {
                 self.cq.push_failure(id, WorkStatus::FLUSHED);
                 return Ok(());
             }
-            (stage, _) => bail!(Internal, "a QP in {stage:?} cannot send on soft"),
+            (state, _) => bail!(Internal, "a QP in {state:?} cannot send on soft"),
         };
         let requester = &mut self.requester;
         let held = requester.queue.len() + requester.unreported;
@@ -125,44 +126,44 @@ impl Qp {
         let (local, len) = match payload {
             Payload::Gather(list) => {
                 check_limit("this QP's gather list", list.len(), self.shape.send_sges)?;
-                (Local::Gather(SmallVec::from_slice(list)), total(list))
+                (LocalData::Gather(SmallVec::from_slice(list)), total(list))
             }
             Payload::Inline(bytes) => {
-                let most = if is_read { 0 } else { self.shape.inline_bytes };
-                check_limit("this request's inline bytes", bytes.len(), most)?;
-                (Local::Inline(SmallVec::from_slice(bytes)), bytes.len() as u64)
+                let max = if is_read { 0 } else { self.shape.inline_bytes };
+                check_limit("this request's inline bytes", bytes.len(), max)?;
+                (LocalData::Inline(SmallVec::from_slice(bytes)), bytes.len() as u64)
             }
         };
         let fault = (len > MAX_MESSAGE.into()).then_some(WorkStatus::LOCAL_LENGTH);
         let (first, end) = (requester.posted, requester.posted + u64::from(mtu.packets(len)));
         requester.posted = end;
         let len = len as u32;
-        requester.queue.push_back(Work { id, op, local, len, signalled, first, end, fault });
+        requester.queue.push_back(PostedSend { id, op, local, len, signalled, first, end, fault });
         Ok(())
     }
 
     /// Begins a new attempt, at the first segment that has not been acknowledged.
-    fn send_from_oldest(&mut self, port: &mut Port) {
+    fn send_from_oldest(&mut self, context: &mut QpContext) {
         let requester = &mut self.requester;
         let (Some(peer), Some(oldest)) = (self.peer, requester.queue.front()) else { return };
         let arrived = requester.acked.saturating_sub(oldest.first) * u64::from(peer.mtu.bytes());
         requester.offset = if oldest.is_read() { 0 } else { arrived as u32 / SEGMENT * SEGMENT };
         (requester.cursor, requester.filled, requester.reads) = (0, 0, 0);
         (requester.sent, requester.has_turn) = (requester.acked, false);
-        port.last_attempt = port.last_attempt.wrapping_add(1);
-        requester.attempt = port.last_attempt;
-        requester.connection = port.network.route(peer.address);
-        self.await_reply(port);
+        context.last_attempt = context.last_attempt.wrapping_add(1);
+        requester.attempt = context.last_attempt;
+        requester.connection = context.network.route(peer.address);
+        self.await_reply(context);
     }
 
     /// Completes what has been acknowledged, and asks for a turn if there is more to send.
-    fn advance(&mut self, port: &mut Port) {
+    fn advance(&mut self, context: &mut QpContext) {
         while let Some(oldest) = self.requester.queue.front() {
             if let Some(status) = oldest.fault {
-                return self.fail_oldest(port, status);
+                return self.fail_oldest(context, status);
             }
             if oldest.is_read() && oldest.first < self.requester.acked {
-                return self.fail_oldest(port, WorkStatus::BAD_RESPONSE);
+                return self.fail_oldest(context, WorkStatus::BAD_RESPONSE);
             }
             if oldest.is_read() || oldest.end > self.requester.acked {
                 break;
@@ -174,39 +175,44 @@ impl Qp {
             && requester.can_send()
             && !mem::replace(&mut requester.has_turn, true)
         {
-            port.network.enqueue(id, self.number, Half::Requester);
+            context.network.enqueue(id, self.number, QpRole::Requester);
         }
     }
 
     /// Writes one frame, and says whether it wants another turn.
-    pub fn write_request(&mut self, port: &mut Port, id: ConnectionId) -> bool {
+    pub fn write_request(&mut self, context: &mut QpContext, id: ConnectionId) -> bool {
         if self.requester.connection != Some(id) {
             return false;
         }
-        if self.requester.can_send() && self.write_segment(port, id).is_none() {
+        if self.requester.can_send() && self.write_segment(context, id).is_none() {
             self.requester.queue[self.requester.cursor].fault = Some(WorkStatus::LOCAL_PROTECTION);
-            self.advance(port);
+            self.advance(context);
         }
         self.requester.has_turn = self.requester.can_send();
         self.requester.has_turn
     }
 
     /// `None` if its memory cannot be reached.
-    fn write_segment(&mut self, port: &mut Port, id: ConnectionId) -> Option<()> {
+    fn write_segment(&mut self, context: &mut QpContext, id: ConnectionId) -> Option<()> {
         let (requester, peer, qp) = (&mut self.requester, self.peer?, self.number);
         let (work, offset) = (&requester.queue[requester.cursor], requester.offset);
         let segment = Segment { total: work.len, offset };
         let sequence = work.first + u64::from(offset / peer.mtu.bytes());
-        let ticket = Ticket { qp, attempt: requester.attempt, sequence };
-        let request = Request { ticket, to: peer.qp, mtu: peer.mtu, op: work.op, segment };
+        let request_id = RequestId { qp, attempt: requester.attempt, sequence };
+        let request = Request { request_id, to: peer.qp, mtu: peer.mtu, op: work.op, segment };
         let (frame, until) = (Frame::Request(request), sequence + u64::from(request.packets()));
-        let spans =
-            port.regions.spans(self.pd, work.list(), offset, frame.payload(), Need::LocalRead)?;
+        let spans = context.regions.spans(
+            self.pd,
+            work.list(),
+            offset,
+            frame.payload(),
+            AccessKind::LocalRead,
+        )?;
 
-        let outbox = &mut port.network.get(id)?.outbox;
+        let outbox = &mut context.network.get(id)?.outbox;
         outbox.push_frame(&frame);
-        spans.iter().for_each(|&span| outbox.push_loan(Loan { span, qp, until }));
-        if let Local::Inline(bytes) = &work.local {
+        spans.iter().for_each(|&span| outbox.push_borrowed(BorrowedSpan { span, qp, until }));
+        if let LocalData::Inline(bytes) = &work.local {
             outbox.push_bytes(bytes);
         }
         requester.sent = until;
@@ -236,19 +242,19 @@ impl Qp {
         }
     }
 
-    fn fail_oldest(&mut self, port: &mut Port, status: WorkStatus) {
+    fn fail_oldest(&mut self, context: &mut QpContext, status: WorkStatus) {
         // The completion says that the memory is free, and another thread may see it at once.
-        port.network.recall(|loan| loan.qp == self.number);
+        context.network.copy_borrowed(|borrowed| borrowed.qp == self.number);
         if let Some(work) = self.requester.queue.pop_front() {
             self.cq.push_failure(work.id, status);
         }
-        self.stop(port, Stage::Error);
+        self.stop(context, QpState::Error);
     }
 
-    pub fn stop_requester(&mut self, port: &mut Port) {
-        let Requester { mut queue, mut patience, .. } = mem::take(&mut self.requester);
-        port.network.timers.cancel(Timer::Qp(self.number), &mut patience.timer);
-        if self.stage == Stage::Error {
+    pub fn stop_requester(&mut self, context: &mut QpContext) {
+        let Requester { mut queue, mut retry, .. } = mem::take(&mut self.requester);
+        context.network.timers.cancel(TimerId::Qp(self.number), &mut retry.timer);
+        if self.state == QpState::Error {
             queue.iter().for_each(|work| self.cq.push_failure(work.id, WorkStatus::FLUSHED));
         }
         queue.clear();

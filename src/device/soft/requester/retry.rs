@@ -1,46 +1,46 @@
 //! When a requester tries again, and when it gives up.
 //!
-//! TCP loses nothing, so requests are sent again only if the peer turned them away or the
+//! TCP loses nothing, so requests are sent again only if the peer refused them or the
 //! connection closed. A silent peer gets the time that all the retries would have taken.
 
 use std::mem;
 use std::time::{Duration, Instant};
 
 use crate::device::soft::connection::ConnectionId;
-use crate::device::soft::qp::{Port, Qp};
-use crate::device::soft::timers::Timer;
+use crate::device::soft::qp::{QpContext, SoftQp};
+use crate::device::soft::timers::TimerId;
 use crate::device::{Retries, WorkStatus};
 
 /// A peer is a process, and may wait this long for a core.
-const MIN_SILENCE: Duration = Duration::from_millis(100);
+const MIN_REPLY_TIMEOUT: Duration = Duration::from_millis(100);
 /// The peer says when it has a receive, so endless retries need only check that it is still there.
 const ENDLESS_RNR_WAIT: Duration = Duration::from_millis(50);
 const ENDLESS: u8 = 7;
 
 #[derive(Clone, Copy)]
-pub enum Pause {
+pub enum PauseReason {
     Dropped,
     /// With the peer's RNR timer.
     NoReceive(u8),
 }
 
 #[derive(Default)]
-pub struct Patience {
+pub struct RetryState {
     ack_timeout: Duration,
     max_drops: u8,
     max_rnrs: u8,
     drops: u8,
     rnrs: u8,
     redialled: bool,
-    pause: Option<Pause>,
+    pause: Option<PauseReason>,
     /// When the attempt or the pause began.
     since: Option<Instant>,
     pub timer: Option<Instant>,
 }
 
-impl Patience {
+impl RetryState {
     pub fn new(retries: Retries) -> Self {
-        // 0 means for ever, for which 200 days will do.
+        // 0 means no timeout; 200 days stands in for that.
         let exponent = if retries.ack_timeout == 0 { 42 } else { retries.ack_timeout };
         let ack_timeout = Duration::from_nanos(4096 << exponent);
         Self {
@@ -55,17 +55,17 @@ impl Patience {
         self.pause.is_some()
     }
 
-    /// Progress gives back all the retries.
-    pub fn renew(&mut self) {
+    /// Called on progress, as a NIC does.
+    pub fn reset_counts(&mut self) {
         (self.drops, self.rnrs, self.redialled) = (0, 0, false);
     }
 
     fn wait(&self) -> Duration {
         match self.pause {
-            None => (self.ack_timeout * (u32::from(self.max_drops) + 1)).max(MIN_SILENCE),
-            Some(Pause::Dropped) => self.ack_timeout,
-            Some(Pause::NoReceive(_)) if self.max_rnrs == ENDLESS => ENDLESS_RNR_WAIT,
-            Some(Pause::NoReceive(timer)) => rnr_wait(timer),
+            None => (self.ack_timeout * (u32::from(self.max_drops) + 1)).max(MIN_REPLY_TIMEOUT),
+            Some(PauseReason::Dropped) => self.ack_timeout,
+            Some(PauseReason::NoReceive(_)) if self.max_rnrs == ENDLESS => ENDLESS_RNR_WAIT,
+            Some(PauseReason::NoReceive(timer)) => rnr_wait(timer),
         }
     }
 }
@@ -80,74 +80,74 @@ fn rnr_wait(timer: u8) -> Duration {
     Duration::from_micros(10 * tens)
 }
 
-impl Qp {
+impl SoftQp {
     /// Starts the clock on a new attempt.
-    pub fn await_reply(&mut self, port: &mut Port) {
-        self.wait(port, self.requester.connection.is_none().then_some(Pause::Dropped));
+    pub fn await_reply(&mut self, context: &mut QpContext) {
+        self.wait(context, self.requester.connection.is_none().then_some(PauseReason::Dropped));
     }
 
     /// Stops sending until it is time to try again.
-    pub fn pause(&mut self, port: &mut Port, pause: Pause) {
-        let patience = &mut self.requester.patience;
-        if let Pause::NoReceive(_) = pause {
-            patience.drops = 0;
-            patience.rnrs += u8::from(patience.max_rnrs != ENDLESS);
-            if patience.rnrs > patience.max_rnrs {
-                return self.fail_oldest(port, WorkStatus::RNR_RETRIES_EXCEEDED);
+    pub fn pause(&mut self, context: &mut QpContext, pause: PauseReason) {
+        let retry = &mut self.requester.retry;
+        if let PauseReason::NoReceive(_) = pause {
+            retry.drops = 0;
+            retry.rnrs += u8::from(retry.max_rnrs != ENDLESS);
+            if retry.rnrs > retry.max_rnrs {
+                return self.fail_oldest(context, WorkStatus::RNR_RETRIES_EXCEEDED);
             }
         }
-        self.wait(port, Some(pause));
+        self.wait(context, Some(pause));
     }
 
     /// The first loss costs no retry, since the peer may only have closed an idle connection.
-    pub fn lose_connection(&mut self, port: &mut Port, id: ConnectionId) {
+    pub fn lose_connection(&mut self, context: &mut QpContext, id: ConnectionId) {
         let requester = &mut self.requester;
         if requester.connection != Some(id) || requester.is_idle() {
             return;
         }
-        if !mem::replace(&mut requester.patience.redialled, true) {
-            self.retry(port);
-        } else if !requester.patience.is_paused() {
-            self.pause(port, Pause::Dropped);
+        if !mem::replace(&mut requester.retry.redialled, true) {
+            self.retry(context);
+        } else if !requester.retry.is_paused() {
+            self.pause(context, PauseReason::Dropped);
         }
     }
 
-    pub fn timer_fired(&mut self, port: &mut Port) {
-        let (requester, network) = (&mut self.requester, &mut port.network);
-        requester.patience.timer = None;
-        let Some(mut since) = requester.patience.since.filter(|_| !requester.is_idle()) else {
+    pub fn timer_fired(&mut self, context: &mut QpContext) {
+        let (requester, network) = (&mut self.requester, &mut context.network);
+        requester.retry.timer = None;
+        let Some(mut since) = requester.retry.since.filter(|_| !requester.is_idle()) else {
             return;
         };
-        let patience = &mut requester.patience;
+        let retry = &mut requester.retry;
         if let Some(connection) = requester.connection.and_then(|id| network.get(id))
-            && !patience.is_paused()
+            && !retry.is_paused()
         {
-            since = since.max(connection.heard);
+            since = since.max(connection.last_read);
         }
-        let deadline = since + patience.wait();
+        let deadline = since + retry.wait();
         if deadline > network.now {
-            return network.timers.fire_by(Timer::Qp(self.number), &mut patience.timer, deadline);
+            return network.timers.fire_by(TimerId::Qp(self.number), &mut retry.timer, deadline);
         }
-        match patience.pause {
-            Some(Pause::NoReceive(_)) => self.retry(port),
-            Some(Pause::Dropped) if patience.drops < patience.max_drops => {
-                patience.drops += 1;
-                self.retry(port);
+        match retry.pause {
+            Some(PauseReason::NoReceive(_)) => self.retry(context),
+            Some(PauseReason::Dropped) if retry.drops < retry.max_drops => {
+                retry.drops += 1;
+                self.retry(context);
             }
-            _ => self.fail_oldest(port, WorkStatus::RETRIES_EXCEEDED),
+            _ => self.fail_oldest(context, WorkStatus::RETRIES_EXCEEDED),
         }
     }
 
-    fn retry(&mut self, port: &mut Port) {
-        port.network.recall(|loan| loan.qp == self.number);
-        self.send_from_oldest(port);
-        self.advance(port);
+    fn retry(&mut self, context: &mut QpContext) {
+        context.network.copy_borrowed(|borrowed| borrowed.qp == self.number);
+        self.send_from_oldest(context);
+        self.advance(context);
     }
 
-    fn wait(&mut self, port: &mut Port, pause: Option<Pause>) {
-        let (patience, now) = (&mut self.requester.patience, port.network.now);
-        (patience.pause, patience.since) = (pause, Some(now));
-        let deadline = now + patience.wait();
-        port.network.timers.fire_by(Timer::Qp(self.number), &mut patience.timer, deadline);
+    fn wait(&mut self, context: &mut QpContext, pause: Option<PauseReason>) {
+        let (retry, now) = (&mut self.requester.retry, context.network.now);
+        (retry.pause, retry.since) = (pause, Some(now));
+        let deadline = now + retry.wait();
+        context.network.timers.fire_by(TimerId::Qp(self.number), &mut retry.timer, deadline);
     }
 }

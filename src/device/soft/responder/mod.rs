@@ -8,36 +8,36 @@ use smallvec::SmallVec;
 
 use crate::base::{Psn, Result, bail};
 use crate::device::soft::connection::ConnectionId;
-use crate::device::soft::frame::{Answer, Reply, Request, Segment};
-use crate::device::soft::qp::{Port, Qp, Stage, check_limit};
-use crate::device::soft::regions::{Need, Span, Spans, total};
+use crate::device::soft::frame::{Reply, ReplyBody, Request, Segment};
+use crate::device::soft::qp::{QpContext, QpState, SoftQp, check_limit};
+use crate::device::soft::regions::{AccessKind, Span, Spans, total};
 use crate::device::{Completion, Opcode, RecvWork, Remote, SendOp, Sge, WorkStatus};
 
-struct Receive {
+struct PostedRecv {
     id: u64,
     scatter: SmallVec<[Sge; 2]>,
 }
 
 /// A reply that is waiting for its turn, and for a read, where its bytes come from.
-struct Owed {
+struct PendingReply {
     reply: Reply,
     source: Option<Remote>,
 }
 
 #[derive(Default)]
 pub struct Responder {
-    receives: VecDeque<Receive>,
+    receives: VecDeque<PostedRecv>,
     /// In order, so that nothing overtakes the bytes of a read.
-    owed: VecDeque<Owed>,
+    pending: VecDeque<PendingReply>,
     /// The PSN of the next request, and its offset in its message.
     expected: u32,
     offset: u32,
     reads: u8,
     max_reads: u8,
     rnr_timer: u8,
-    /// The connection and the attempt that `owed` answers.
-    caller: Option<(ConnectionId, u32)>,
-    /// What to tell a caller that found no receive, once there is one.
+    /// The connection and the attempt that `pending` answers.
+    attempt: Option<(ConnectionId, u32)>,
+    /// The reply to send once a receive is posted, if a request found none.
     resume: Option<Reply>,
     has_turn: bool,
 }
@@ -49,96 +49,111 @@ impl Responder {
 
     /// How many PSNs a request is behind the next one. Half of all values mean that it is ahead.
     fn lag(&self, request: &Request) -> u32 {
-        Psn::wrapping(self.expected.wrapping_sub(request.ticket.sequence as u32)).get()
+        Psn::wrapping(self.expected.wrapping_sub(request.request_id.sequence as u32)).get()
     }
 
-    pub fn owes_only_an_ack(&self) -> bool {
-        self.owed.len() == 1 && self.last_answer() == Some(Answer::Ack)
+    pub fn has_only_an_ack_pending(&self) -> bool {
+        self.pending.len() == 1 && self.last_pending() == Some(ReplyBody::Ack)
     }
 
-    fn last_answer(&self) -> Option<Answer> {
-        self.owed.back().map(|owed| owed.reply.answer)
+    fn last_pending(&self) -> Option<ReplyBody> {
+        self.pending.back().map(|pending| pending.reply.body)
     }
 }
 
-impl Qp {
-    pub fn post_recv(&mut self, port: &mut Port, batch: &[RecvWork<'_>]) -> Result<()> {
+impl SoftQp {
+    pub fn post_recv(&mut self, context: &mut QpContext, batch: &[RecvWork<'_>]) -> Result<()> {
         for &RecvWork { id, scatter } in batch {
             let receives = &mut self.responder.receives;
             check_limit("the receives in this queue", receives.len() + 1, self.shape.recv_depth)?;
             check_limit("this QP's scatter list", scatter.len(), self.shape.recv_sges)?;
-            match self.stage {
-                Stage::Reset => bail!(Internal, "a QP in Reset cannot receive on soft"),
-                Stage::Error => self.cq.push_failure(id, WorkStatus::FLUSHED),
-                _ => receives.push_back(Receive { id, scatter: SmallVec::from_slice(scatter) }),
+            match self.state {
+                QpState::Reset => bail!(Internal, "a QP in Reset cannot receive on soft"),
+                QpState::Error => self.cq.push_failure(id, WorkStatus::FLUSHED),
+                _ => receives.push_back(PostedRecv { id, scatter: SmallVec::from_slice(scatter) }),
             }
             if let Some(resume) = self.responder.resume.take() {
-                self.owe(port, resume, None);
+                self.queue_reply(context, resume, None);
             }
         }
         Ok(())
     }
 
     /// Whether to carry out a request. If not, it has been answered.
-    pub fn admit(&mut self, port: &mut Port, id: ConnectionId, request: &Request) -> bool {
-        let caller = Some((id, request.ticket.attempt));
+    pub fn admit(&mut self, context: &mut QpContext, id: ConnectionId, request: &Request) -> bool {
+        let attempt = Some((id, request.request_id.attempt));
         let lag = self.responder.lag(request);
-        let from_peer = self.peer.is_some_and(|peer| peer.qp == request.ticket.qp);
+        let from_peer = self.peer.is_some_and(|peer| peer.qp == request.request_id.qp);
         let is_duplicate = from_peer && (request.packets()..=Psn::SPACE / 2).contains(&lag);
-        let is_failing = matches!(self.responder.last_answer(), Some(Answer::Fault(_)));
-        if !self.can_hear(port, id, request) || is_failing || (lag != 0 && !is_duplicate) {
-            if self.responder.caller == caller {
-                self.owe(port, request.reply(Answer::Dropped), None);
+        let is_failing = matches!(self.responder.last_pending(), Some(ReplyBody::Fault(_)));
+        if !self.accepts_from(context, id, request) || is_failing || (lag != 0 && !is_duplicate) {
+            if self.responder.attempt == attempt {
+                self.queue_reply(context, request.reply(ReplyBody::Dropped), None);
             } else {
-                port.network.reply(id, request.reply(Answer::Dropped));
+                context.network.reply(id, request.reply(ReplyBody::Dropped));
             }
             return false;
         }
-        if self.responder.caller != caller {
-            self.dismiss_caller(port);
-            self.responder.caller = caller;
+        if self.responder.attempt != attempt {
+            self.end_attempt(context);
+            self.responder.attempt = attempt;
         }
         // A read is carried out again, since its bytes may be what was lost.
         if is_duplicate && !request.is_read() {
-            self.owe(port, request.reply(Answer::Ack), None);
+            self.queue_reply(context, request.reply(ReplyBody::Ack), None);
             return false;
         }
         if self.responder.receives.is_empty() && needs_receive(request) {
-            self.owe(port, request.reply(Answer::NoReceive(self.responder.rnr_timer)), None);
-            self.responder.resume = Some(request.reply(Answer::Resume));
+            self.queue_reply(
+                context,
+                request.reply(ReplyBody::NoReceive(self.responder.rnr_timer)),
+                None,
+            );
+            self.responder.resume = Some(request.reply(ReplyBody::Resume));
             return false;
         }
         true
     }
 
     /// The sender's QP number is not checked, as on a NIC.
-    fn can_hear(&self, port: &mut Port, id: ConnectionId, request: &Request) -> bool {
-        let (Some(peer), Some(connection)) = (self.peer, port.network.get(id)) else {
+    fn accepts_from(&self, context: &mut QpContext, id: ConnectionId, request: &Request) -> bool {
+        let (Some(peer), Some(connection)) = (self.peer, context.network.get(id)) else {
             return false;
         };
         let from_peer = connection.peer == Some(peer.address);
-        connection.stranger &= !from_peer;
+        connection.unclaimed &= !from_peer;
         let fits_any_mtu = request.segment.total <= peer.mtu.min(request.mtu).bytes();
         from_peer && (peer.mtu == request.mtu || fits_any_mtu)
     }
 
     /// Where the rest of an admitted request's payload goes, or `None` if it is no longer wanted.
-    /// It is asked before each piece lands, so a seal or a lost region stops a message midway.
+    /// It is asked before each piece is placed, so a seal or a lost region stops a message midway.
     pub fn request_spans(
         &mut self,
-        port: &mut Port,
+        context: &mut QpContext,
         id: ConnectionId,
         request: &Request,
         done: u32,
     ) -> Option<Spans> {
-        if self.responder.caller != Some((id, request.ticket.attempt)) {
-            port.network.reply(id, request.reply(Answer::Dropped));
+        if self.responder.attempt != Some((id, request.request_id.attempt)) {
+            context.network.reply(id, request.reply(ReplyBody::Dropped));
             return None;
         }
-        self.check(port, request, done).map_err(|status| self.refuse(port, request, status)).ok()
+        match self.check(context, request, done) {
+            Ok(spans) => Some(spans),
+            Err(status) => {
+                self.refuse(context, request, status);
+                None
+            }
+        }
     }
 
-    fn check(&mut self, port: &Port, request: &Request, done: u32) -> Result<Spans, WorkStatus> {
+    fn check(
+        &mut self,
+        context: &QpContext,
+        request: &Request,
+        done: u32,
+    ) -> Result<Spans, WorkStatus> {
         let segment = request.segment;
         let (skip, len) = (segment.offset + done, segment.bytes() - done);
         if segment.offset != self.responder.offset && self.responder.lag(request) == 0 {
@@ -148,23 +163,24 @@ impl Qp {
             SendOp::Read { .. } if self.responder.reads >= self.responder.max_reads => {
                 Err(WorkStatus::REMOTE_INVALID_REQUEST)
             }
-            SendOp::Read { from } => {
-                self.reach(port, from, segment, Need::RemoteRead).map(|_| Spans::new())
-            }
+            SendOp::Read { from } => self
+                .remote_span(context, from, segment, AccessKind::RemoteRead)
+                .map(|_| Spans::new()),
             SendOp::Write { to, .. } => {
-                let span = self.reach(port, to, segment, Need::RemoteWrite)?;
+                let span = self.remote_span(context, to, segment, AccessKind::RemoteWrite)?;
                 let rest =
                     |span: Span| Span { start: span.start + done as usize, len: len as _, ..span };
                 Ok(span.map(rest).into_iter().collect())
             }
             SendOp::Send { .. } => {
                 let receives = &mut self.responder.receives;
-                let Receive { id, scatter } =
+                let PostedRecv { id, scatter } =
                     receives.front().ok_or(WorkStatus::REMOTE_OPERATION)?;
                 let (ours, theirs) = if total(scatter) < segment.total.into() {
                     (WorkStatus::LOCAL_LENGTH, WorkStatus::REMOTE_INVALID_REQUEST)
                 } else {
-                    match port.regions.spans(self.pd, scatter, skip, len, Need::LocalWrite) {
+                    match context.regions.spans(self.pd, scatter, skip, len, AccessKind::LocalWrite)
+                    {
                         Some(spans) => return Ok(spans),
                         None => (WorkStatus::LOCAL_PROTECTION, WorkStatus::REMOTE_OPERATION),
                     }
@@ -176,36 +192,36 @@ impl Qp {
         }
     }
 
-    /// A segment's bytes, if the peer may reach the whole message. No bytes need no key.
-    fn reach(
+    /// A segment's bytes, if the peer may reach the whole message. An empty one needs no key.
+    fn remote_span(
         &self,
-        port: &Port,
+        context: &QpContext,
         at: Remote,
         segment: Segment,
-        need: Need,
+        kind: AccessKind,
     ) -> Result<Option<Span>, WorkStatus> {
-        if !need.is_met_by(self.access) {
+        if !kind.is_allowed_by(self.access) {
             return Err(WorkStatus::REMOTE_INVALID_REQUEST);
         }
         if segment.total == 0 {
             return Ok(None);
         }
-        let whole = port.regions.span(self.pd, at.rkey.0, at.addr, segment.total, need);
+        let whole = context.regions.span(self.pd, at.rkey.0, at.addr, segment.total, kind);
         let whole = whole.ok_or(WorkStatus::REMOTE_ACCESS)?;
         let (start, len) = (whole.start + segment.offset as usize, segment.bytes() as usize);
         Ok(Some(Span { start, len, ..whole }))
     }
 
     /// The QP fails too, once the reads that came first have been served.
-    fn refuse(&mut self, port: &mut Port, request: &Request, status: WorkStatus) {
-        self.owe(port, request.reply(Answer::Fault(status)), None);
+    fn refuse(&mut self, context: &mut QpContext, request: &Request, status: WorkStatus) {
+        self.queue_reply(context, request.reply(ReplyBody::Fault(status)), None);
         if self.responder.reads == 0 {
-            self.stop(port, Stage::Error);
+            self.stop(context, QpState::Error);
         }
     }
 
-    /// Acts on a request whose payload has landed.
-    pub fn finish_request(&mut self, port: &mut Port, request: &Request) {
+    /// Acts on a request whose payload has arrived.
+    pub fn finish_request(&mut self, context: &mut QpContext, request: &Request) {
         let (responder, segment) = (&mut self.responder, request.segment);
         let rest = segment.next().filter(|_| !request.is_read());
         if responder.lag(request) == 0 {
@@ -219,24 +235,26 @@ impl Qp {
         };
         if rest.is_none()
             && needs_receive(request)
-            && let Some(Receive { id, .. }) = responder.receives.pop_front()
+            && let Some(PostedRecv { id, .. }) = responder.receives.pop_front()
         {
             let (status, len) = (WorkStatus::SUCCESS, segment.total);
             self.cq.push(Completion { id, status, opcode, len, immediate });
         }
-        // A NIC replies to the QP that it is paired with, so any other sender hears nothing.
-        if self.peer.is_none_or(|peer| peer.qp != request.ticket.qp) {
-            return self.owe(port, request.reply(Answer::Dropped), None);
+        // A NIC replies to the QP that it is paired with, so any other sender gets no acknowledgement.
+        if self.peer.is_none_or(|peer| peer.qp != request.request_id.qp) {
+            return self.queue_reply(context, request.reply(ReplyBody::Dropped), None);
         }
-        let answer = if source.is_some() { Answer::Data(segment) } else { Answer::Ack };
-        self.owe(port, request.reply(answer), source);
+        let body = if source.is_some() { ReplyBody::Data(segment) } else { ReplyBody::Ack };
+        self.queue_reply(context, request.reply(body), source);
     }
 
-    pub fn stop_responder(&mut self, port: &mut Port) {
-        self.dismiss_caller(port);
+    pub fn stop_responder(&mut self, context: &mut QpContext) {
+        self.end_attempt(context);
         self.responder.offset = 0;
-        for receive in self.responder.receives.drain(..).filter(|_| self.stage == Stage::Error) {
-            self.cq.push_failure(receive.id, WorkStatus::FLUSHED);
+        for receive in self.responder.receives.drain(..) {
+            if self.state == QpState::Error {
+                self.cq.push_failure(receive.id, WorkStatus::FLUSHED);
+            }
         }
     }
 }

@@ -1,83 +1,92 @@
-//! The replies that a responder owes, and their writing.
+//! Queueing a responder's replies, and writing them.
 
 use std::mem;
 
-use super::Owed;
+use super::PendingReply;
 use crate::device::Remote;
-use crate::device::soft::connection::{ConnectionId, Half};
-use crate::device::soft::frame::{Answer, Frame, Reply};
-use crate::device::soft::outbox::Loan;
-use crate::device::soft::qp::{Port, Qp, Stage};
-use crate::device::soft::regions::Need;
+use crate::device::soft::connection::{ConnectionId, QpRole};
+use crate::device::soft::frame::{Frame, Reply, ReplyBody};
+use crate::device::soft::outbox::BorrowedSpan;
+use crate::device::soft::qp::{QpContext, QpState, SoftQp};
+use crate::device::soft::regions::AccessKind;
 
-/// Far more than a requester that keeps to its read depth can be owed.
-const MAX_OWED: usize = 256;
+/// Far more than a requester that keeps to its read depth can cause.
+const MAX_PENDING_REPLIES: usize = 256;
 
-impl Qp {
-    pub(super) fn owe(&mut self, port: &mut Port, reply: Reply, source: Option<Remote>) {
+impl SoftQp {
+    pub(super) fn queue_reply(
+        &mut self,
+        context: &mut QpContext,
+        reply: Reply,
+        source: Option<Remote>,
+    ) {
         let responder = &mut self.responder;
-        let Some((id, _)) = responder.caller else { return };
-        match (responder.last_answer(), reply.answer) {
-            (Some(Answer::Ack), Answer::Ack) => drop(responder.owed.pop_back()),
+        let Some((id, _)) = responder.attempt else { return };
+        match (responder.last_pending(), reply.body) {
+            (Some(ReplyBody::Ack), ReplyBody::Ack) => drop(responder.pending.pop_back()),
             // The requester acts on the first refusal, and ignores what follows.
-            (Some(Answer::Fault(_)), _)
-            | (Some(Answer::Dropped | Answer::NoReceive(_)), Answer::Dropped) => return,
+            (Some(ReplyBody::Fault(_)), _)
+            | (Some(ReplyBody::Dropped | ReplyBody::NoReceive(_)), ReplyBody::Dropped) => return,
             _ => {}
         }
         responder.reads += u8::from(source.is_some());
-        responder.owed.push_back(Owed { reply, source });
+        responder.pending.push_back(PendingReply { reply, source });
         if !mem::replace(&mut responder.has_turn, true) {
-            port.network.enqueue(id, self.number, Half::Responder);
+            context.network.enqueue(id, self.number, QpRole::Responder);
         }
-        if responder.owed.len() > MAX_OWED {
-            self.dismiss_caller(port);
+        if responder.pending.len() > MAX_PENDING_REPLIES {
+            self.end_attempt(context);
         }
     }
 
     /// Writes one frame, and says whether it wants another turn.
-    pub fn write_reply(&mut self, port: &mut Port, id: ConnectionId) -> bool {
-        if self.responder.caller.is_none_or(|(caller, _)| caller != id) {
+    pub fn write_reply(&mut self, context: &mut QpContext, id: ConnectionId) -> bool {
+        if self.responder.attempt.is_none_or(|(connection, _)| connection != id) {
             return false;
         }
-        if let Some(Owed { mut reply, source }) = self.responder.owed.pop_front() {
+        if let Some(PendingReply { mut reply, source }) = self.responder.pending.pop_front() {
             let mut span = None;
-            if let (Answer::Data(segment), Some(from)) = (reply.answer, source) {
-                match self.reach(port, from, segment, Need::RemoteRead) {
+            if let (ReplyBody::Data(segment), Some(from)) = (reply.body, source) {
+                match self.remote_span(context, from, segment, AccessKind::RemoteRead) {
                     Ok(found) => span = found,
-                    Err(status) => reply.answer = Answer::Fault(status),
+                    Err(status) => reply.body = ReplyBody::Fault(status),
                 }
-                match segment.next().filter(|_| span.is_some()).map(Answer::Data) {
-                    Some(answer) => {
-                        let reply = Reply { answer, ..reply };
-                        self.responder.owed.push_front(Owed { reply, source });
+                match segment.next().filter(|_| span.is_some()).map(ReplyBody::Data) {
+                    Some(body) => {
+                        let reply = Reply { body, ..reply };
+                        self.responder.pending.push_front(PendingReply { reply, source });
                     }
                     None => self.responder.reads -= 1,
                 }
             }
-            if let Some(connection) = port.network.get(id) {
+            if let Some(connection) = context.network.get(id) {
                 connection.outbox.push_frame(&Frame::Reply(reply));
                 if let Some(span) = span {
-                    connection.outbox.push_loan(Loan { span, qp: self.number, until: u64::MAX });
+                    connection.outbox.push_borrowed(BorrowedSpan {
+                        span,
+                        qp: self.number,
+                        until: u64::MAX,
+                    });
                 }
             }
-            if let Answer::Fault(_) = reply.answer {
-                self.stop(port, Stage::Error);
+            if let ReplyBody::Fault(_) = reply.body {
+                self.stop(context, QpState::Error);
             }
         }
-        self.responder.has_turn = !self.responder.owed.is_empty();
+        self.responder.has_turn = !self.responder.pending.is_empty();
         self.responder.has_turn
     }
 
-    /// Sends what is owed up to the first read, which is dropped with all that follows it.
-    pub(super) fn dismiss_caller(&mut self, port: &mut Port) {
+    /// Sends the pending replies up to the first read, which is dropped with all that follows it.
+    pub(super) fn end_attempt(&mut self, context: &mut QpContext) {
         let responder = &mut self.responder;
-        let Some((id, _)) = responder.caller.take() else { return };
+        let Some((id, _)) = responder.attempt.take() else { return };
         (responder.reads, responder.resume, responder.has_turn) = (0, None, false);
-        for Owed { reply, source } in responder.owed.drain(..) {
+        for PendingReply { reply, source } in responder.pending.drain(..) {
             if source.is_some() {
-                return port.network.reply(id, Reply { answer: Answer::Dropped, ..reply });
+                return context.network.reply(id, Reply { body: ReplyBody::Dropped, ..reply });
             }
-            port.network.reply(id, reply);
+            context.network.reply(id, reply);
         }
     }
 }

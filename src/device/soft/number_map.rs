@@ -1,10 +1,10 @@
-//! Objects by number. A number comes back only after all the others have had their turn.
+//! Objects by number. Numbers count up and wrap, so a freed one is reused as late as possible.
 
 use hashbrown::HashMap;
 
 use crate::base::{Result, bail};
 
-pub struct Table<T> {
+pub struct NumberMap<T> {
     entries: HashMap<u32, T>,
     last: u32,
     /// All ones, in as many bits as a number has.
@@ -13,7 +13,7 @@ pub struct Table<T> {
     plural: &'static str,
 }
 
-impl<T> Table<T> {
+impl<T> NumberMap<T> {
     /// Starts at a random number, so that one device's numbers mean nothing on another.
     pub fn new(plural: &'static str, bits: u32, limit: u32) -> Self {
         let (last, mask) = (getrandom::u32().unwrap_or(0), u32::MAX >> (32 - bits));
