@@ -13,7 +13,7 @@ fn on_one_host(arguments: &str) -> std::process::Command {
     rcgate(&format!("bench --device {client} --server-device {server} --seconds 0.02 {arguments}"))
 }
 
-fn against(listener: &Listener, arguments: &str) -> std::process::Command {
+fn against(listener: &BenchServer, arguments: &str) -> std::process::Command {
     let (client, port) = (client_device(), listener.address.port());
     rcgate(&format!("bench --device {client} --connect {port} {arguments}"))
 }
@@ -26,9 +26,9 @@ fn rows(results: &Value) -> &[Value] {
 fn every_op_is_timed_and_its_figures_agree() {
     let arguments = "--ops all --sizes 1,16k+1 --threads 2 --principals 3 --batch 5 --json";
     // Just what the largest row needs, so that any row which kept its memory would fail the next.
-    let results = exits(0, on_one_host(arguments).arg("--memory=160k+10")).json();
+    let results = assert_exits(0, on_one_host(arguments).arg("--memory=160k+10")).json();
     assert_eq!(results["server_devices"], format!("{}/1", server_device()));
-    let help = exits(0, &mut rcgate("bench --help")).out;
+    let help = assert_exits(0, &mut rcgate("bench --help")).out;
     let listed =
         help.split("Ops:\n").nth(1).unwrap().lines().map_while(|it| it.split_whitespace().next());
     let ops = Vec::from_iter(listed);
@@ -52,7 +52,7 @@ fn every_op_is_timed_and_its_figures_agree() {
 fn sizes_and_ops_are_read_as_people_type_them() {
     let mut command = on_one_host("--sizes 4KB");
     command.args(["--sizes", " 4 kib, 0.5K ,1k + 1,", "--ops", " TCP_trip "]);
-    let table = exits(0, &mut command).out;
+    let table = assert_exits(0, &mut command).out;
     let rows = table.lines().filter_map(|line| line.strip_prefix("tcp-trip "));
     let sizes = rows.map(|row| Vec::from_iter(row.split_whitespace().take(2)).join(" "));
     assert_eq!(Vec::from_iter(sizes), ["4 KiB", "4 KiB", "512 B", "1 KiB+1"]);
@@ -60,25 +60,29 @@ fn sizes_and_ops_are_read_as_people_type_them() {
 
 #[test]
 fn a_row_that_the_server_refuses_costs_no_other_row() {
-    let listener = Listener::start(&format!("--device {} --memory 64k", server_device()));
+    let listener = BenchServer::start(&format!("--device {} --memory 64k", server_device()));
     assert!(listener.address.ip().is_loopback());
-    let ran = exits(1, &mut against(&listener, "--sizes 64k,65k,64k --seconds 0.02 --json"));
-    let results = ran.json();
+    let finished =
+        assert_exits(1, &mut against(&listener, "--sizes 64k,65k,64k --seconds 0.02 --json"));
+    let results = finished.json();
     assert_eq!(Vec::from_iter(rows(&results).iter().map(|row| &row["size"])), [65536; 4]);
-    says(&results["failures"][0], "get of 65 KiB: the server says: the objects need more than");
-    says(&ran.errors, "put of 65 KiB: the server says: max_");
+    assert_contains(
+        &results["failures"][0],
+        "get of 65 KiB: the server says: the objects need more than",
+    );
+    assert_contains(&finished.errors, "put of 65 KiB: the server says: max_");
 }
 
 #[test]
 fn a_link_that_the_server_cannot_open_is_explained() {
     let mut command = on_one_host("--ops write --sizes 1");
-    let ran = exits(1, command.env("RCGATE_PEER_NETWORKS", "127.9.0.0/16"));
-    says(&ran.errors, "the server says: ");
-    says(&ran.errors, "not in peer_networks");
+    let finished = assert_exits(1, command.env("RCGATE_PEER_NETWORKS", "127.9.0.0/16"));
+    assert_contains(&finished.errors, "the server says: ");
+    assert_contains(&finished.errors, "not in peer_networks");
 }
 
 /// Starts a long run, and returns once it has printed its headings.
-fn start_long_run(listener: &Listener) -> std::process::Child {
+fn start_long_run(listener: &BenchServer) -> std::process::Child {
     let mut command = against(listener, "--sizes 4k --ops put --threads 2 --seconds 600");
     let mut client = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(client.stdout.as_mut().unwrap()).lines();
@@ -90,14 +94,14 @@ fn start_long_run(listener: &Listener) -> std::process::Child {
 
 #[test]
 fn either_end_outlives_the_other() {
-    let listener = Listener::start(&format!("--device {}", server_device()));
+    let listener = BenchServer::start(&format!("--device {}", server_device()));
     let mut client = start_long_run(&listener);
     client.kill().and_then(|()| client.wait()).unwrap();
-    exits(0, &mut against(&listener, "--sizes 4k --seconds 0.02"));
+    assert_exits(0, &mut against(&listener, "--sizes 4k --seconds 0.02"));
 
     let client = start_long_run(&listener);
     drop(listener);
     let output = client.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(1));
-    says(String::from_utf8_lossy(&output.stderr), "rcgate: put of 4 KiB: ");
+    assert_contains(String::from_utf8_lossy(&output.stderr), "rcgate: put of 4 KiB: ");
 }

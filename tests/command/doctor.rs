@@ -10,7 +10,7 @@ use crate::support::{client_device, server_device};
 
 fn doctor(code: i32, arguments: &str, variables: &[(&str, &str)]) -> Value {
     let mut command = rcgate(&format!("doctor --json --device {} {arguments}", server_device()));
-    exits(code, command.envs(variables.iter().copied())).json()
+    assert_exits(code, command.envs(variables.iter().copied())).json()
 }
 
 /// The checks of this name and status, as text. Each problem must have a remedy.
@@ -26,7 +26,7 @@ fn found(report: &Value, name: &str, status: &str) -> String {
 }
 
 fn gid_of(device: &str) -> String {
-    let report = exits(0, &mut rcgate(&format!("doctor --json --device {device}"))).json();
+    let report = assert_exits(0, &mut rcgate(&format!("doctor --json --device {device}"))).json();
     report["choice"]["gid"].as_str().unwrap().into()
 }
 
@@ -36,7 +36,10 @@ fn a_working_device_passes_every_check() {
     for name in ["settings", "port", "gid", "memlock", "fork", "loopback"] {
         found(&report, name, "ok");
     }
-    says(found(&report, "seal", "ok"), "access flags: a write after READY got IBV_WC_REM_");
+    assert_contains(
+        found(&report, "seal", "ok"),
+        "access flags: a write after READY got IBV_WC_REM_",
+    );
     let ports = report["ports"].as_array().unwrap();
     let used = Vec::from_iter(ports.iter().filter(|port| port["in_use"] == true));
     assert_eq!(Vec::from_iter(used.iter().map(|port| &port["device"])), [&server_device()]);
@@ -46,16 +49,16 @@ fn a_working_device_passes_every_check() {
 
 #[test]
 fn the_text_lists_gids_and_ends_with_the_verdict() {
-    let ran = exits(0, &mut rcgate(&format!("doctor --device {}", server_device())));
-    says(&ran.out, &format!("{}/1: active, Ethernet, MTU ", server_device()));
-    says(&ran.out, "  GID 0 ");
-    assert!(ran.out.ends_with("\nTransfers work.\n"), "{ran:?}");
+    let finished = assert_exits(0, &mut rcgate(&format!("doctor --device {}", server_device())));
+    assert_contains(&finished.out, &format!("{}/1: active, Ethernet, MTU ", server_device()));
+    assert_contains(&finished.out, "  GID 0 ");
+    assert!(finished.out.ends_with("\nTransfers work.\n"), "{finished:?}");
 }
 
 #[test]
 fn the_cautious_seal_holds_too() {
     let report = doctor(0, "", &[("RCGATE_CAUTIOUS_VERBS", " On ")]);
-    says(found(&report, "seal", "ok"), "by deregistering");
+    assert_contains(found(&report, "seal", "ok"), "by deregistering");
 }
 
 #[test]
@@ -64,18 +67,19 @@ fn a_peer_gets_the_gid_on_its_network_unless_it_is_barred() {
     let allowed = doctor(0, &format!("--peer ::FFFF:{peer}"), &[("RCGATE_PEER_NETWORKS", &peer)]);
     assert_eq!(allowed["choice"]["reason"], "it is on the peer's network");
     let barred = doctor(1, &format!("--peer {peer}"), &[("RCGATE_PEER_NETWORKS", "127.9.0.0/16")]);
-    says(found(&barred, "gid", "failure"), "not in peer_networks");
+    assert_contains(found(&barred, "gid", "failure"), "not in peer_networks");
     found(&barred, "loopback", "ok");
 
     let stays_on_loopback = peer.starts_with("127.");
     let mut on_soft = rcgate(&format!("doctor --device soft --peer {peer}"));
-    let remedied = exits((!stays_on_loopback).into(), &mut on_soft).out.contains("soft@ADDRESS");
+    let remedied =
+        assert_exits((!stays_on_loopback).into(), &mut on_soft).out.contains("soft@ADDRESS");
     assert_eq!(remedied, !stays_on_loopback);
 }
 
 #[test]
 fn a_peer_of_another_family_cannot_be_reached() {
-    says(found(&doctor(1, "--peer [::1]", &[]), "gid", "failure"), "can reach ::1");
+    assert_contains(found(&doctor(1, "--peer [::1]", &[]), "gid", "failure"), "can reach ::1");
 }
 
 #[test]
@@ -90,10 +94,10 @@ fn every_bad_setting_is_named_and_the_rest_is_still_checked() {
     ];
     let report = doctor(1, "", &variables);
     for name in ["RCGATE_HOP_LIMIT", "RCGATE_PATH_MTU"] {
-        says(found(&report, "settings", "failure"), name);
+        assert_contains(found(&report, "settings", "failure"), name);
     }
     for hint in ["to RCGATE_TRAFFIC_CLASS", "to RCGATE_DEVICES", "to RCGATE_SPIN_US", "verbose"] {
-        says(found(&report, "settings", "warning"), hint);
+        assert_contains(found(&report, "settings", "warning"), hint);
     }
     found(&report, "seal", "ok");
 }
@@ -101,9 +105,9 @@ fn every_bad_setting_is_named_and_the_rest_is_still_checked() {
 #[test]
 fn a_misspelt_name_is_only_a_warning_and_stays_text() {
     let mut command = rcgate("doctor --device soft");
-    let ran = exits(0, command.env("RCGATE_\x1b[2J\nok", "1"));
-    says(&ran.out, r"RCGATE_\u{1b}[2J\nok is not a setting");
-    says(&ran.out, "Transfers work, but see the warnings.");
+    let finished = assert_exits(0, command.env("RCGATE_\x1b[2J\nok", "1"));
+    assert_contains(&finished.out, r"RCGATE_\u{1b}[2J\nok is not a setting");
+    assert_contains(&finished.out, "Transfers work, but see the warnings.");
 }
 
 #[test]
@@ -111,14 +115,14 @@ fn a_missing_library_is_told_from_a_missing_device() {
     let folder = env::temp_dir().join(format!("rcgate-doctor-{}", process::id()));
     fs::create_dir_all(&folder).unwrap();
     fs::write(folder.join("libibverbs.so.1"), "").unwrap();
-    let report = exits(1, rcgate("doctor --json").env("LD_LIBRARY_PATH", &folder)).json();
-    exits(0, rcgate("doctor --device soft").env("LD_LIBRARY_PATH", &folder));
+    let report = assert_exits(1, rcgate("doctor --json").env("LD_LIBRARY_PATH", &folder)).json();
+    assert_exits(0, rcgate("doctor --device soft").env("LD_LIBRARY_PATH", &folder));
     fs::remove_dir_all(folder).unwrap();
-    says(found(&report, "device", "failure"), "install libibverbs1");
+    assert_contains(found(&report, "device", "failure"), "install libibverbs1");
 
-    let report = exits(1, &mut rcgate("doctor --json --device absent")).json();
+    let report = assert_exits(1, &mut rcgate("doctor --json --device absent")).json();
     let cause = if hardware_names().is_ok() { "is named" } else { "no RDMA device was found" };
-    says(found(&report, "device", "failure"), cause);
+    assert_contains(found(&report, "device", "failure"), cause);
 }
 
 #[test]
@@ -128,17 +132,17 @@ fn a_low_locked_memory_limit_is_set_against_the_need() {
         let is_root = rustix::process::geteuid().is_root();
         let plain = if is_root { "setpriv --bounding-set -ipc_lock" } else { "" };
         let script = format!("ulimit -l {limit}; exec {plain} \"$0\" doctor --json {arguments}");
-        let output = clean("bash").args(["-c", &script, RCGATE]).output().unwrap();
+        let output = without_settings("bash").args(["-c", &script, RCGATE]).output().unwrap();
         serde_json::from_slice::<Value>(&output.stdout).unwrap()
     };
     let warning = found(&limited("64", "--device absent --staging 1g"), "memlock", "warning");
-    says(&warning, "the limit is 64 KiB");
-    says(&warning, "1 GiB of staging needs 1");
-    says(&warning, "ulimit -l");
+    assert_contains(&warning, "the limit is 64 KiB");
+    assert_contains(&warning, "1 GiB of staging needs 1");
+    assert_contains(&warning, "ulimit -l");
 
     let report = limited("64", &format!("--device {}", server_device()));
     match server_device().as_str() {
-        "soft" => says(found(&report, "memlock", "ok"), "pins no memory"),
-        _ => says(found(&report, "loopback", "failure"), "locked-memory limit is 65536"),
+        "soft" => assert_contains(found(&report, "memlock", "ok"), "pins no memory"),
+        _ => assert_contains(found(&report, "loopback", "failure"), "locked-memory limit is 65536"),
     }
 }

@@ -30,12 +30,12 @@ fn client_against(scripts: &[Vec<u8>]) -> String {
     thread::spawn(move || {
         scripts.iter().for_each(|it| _ = exchange(server.accept().unwrap().0, it))
     });
-    exits(1, client.arg("--seconds=1e-9")).errors
+    assert_exits(1, client.arg("--seconds=1e-9")).errors
 }
 
 #[test]
 fn the_server_refuses_bad_requests_by_name_and_carries_on() {
-    let listener = Listener::start("--device soft");
+    let listener = BenchServer::start("--device soft");
     let job = |op: &str, size: u64, batch: u32| {
         framed(&format!(r#"{{"op":"{op}","size":{size},"batch":{batch}}}"#))
     };
@@ -52,14 +52,17 @@ fn the_server_refuses_bad_requests_by_name_and_carries_on() {
         ([job("tcp-trip", 1, 1), vec![9]].concat(), "9 is not a request"),
     ] {
         let stream = TcpStream::connect(listener.address).unwrap();
-        says(exchange(stream, &[GREETING, &request].concat()), cause);
+        assert_contains(exchange(stream, &[GREETING, &request].concat()), cause);
     }
     let stranger = TcpStream::connect(listener.address).unwrap();
     assert_eq!(exchange(stranger, b"GET / HTTP/1.1\r\n").as_bytes(), GREETING);
 
     let _silent = TcpStream::connect(listener.address).unwrap();
     let address = format!("localhost:{}", listener.address.port());
-    exits(0, &mut rcgate(&format!("bench --device soft --seconds 0.01 --connect {address}")));
+    assert_exits(
+        0,
+        &mut rcgate(&format!("bench --device soft --seconds 0.01 --connect {address}")),
+    );
 }
 
 #[test]
@@ -72,7 +75,7 @@ fn the_client_names_what_is_wrong_with_a_server() {
         ([GREETING, &[0xff; 4]].concat(), "the most is 65536"),
         ([GREETING, &refusal].concat(), r"the server says: a\u{1b}[2J"),
     ] {
-        says(client_against(&[script]), cause);
+        assert_contains(client_against(&[script]), cause);
     }
 }
 
@@ -81,5 +84,5 @@ fn wrong_bytes_fail_the_row() {
     let welcome = [GREETING, &framed(r#"{"Ok":{"devices":"d","gid":"127.0.0.1"}}"#)].concat();
     // One answer each for the first step, the warm-up, the timed step and the verified one.
     let row = [welcome.clone(), framed(r#"{"Ok":null}"#), vec![2; 4], framed(r#"{"Ok":7}"#)];
-    says(client_against(&[welcome, row.concat()]), "are not the bytes that were sent");
+    assert_contains(client_against(&[welcome, row.concat()]), "are not the bytes that were sent");
 }

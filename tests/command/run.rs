@@ -10,7 +10,7 @@ use serde_json::Value;
 pub const RCGATE: &str = env!("CARGO_BIN_EXE_rcgate");
 
 /// `program` with none of the library's variables.
-pub fn clean(program: &str) -> Command {
+pub fn without_settings(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RCGATE"))
@@ -22,13 +22,13 @@ pub fn clean(program: &str) -> Command {
 
 /// The command with these arguments, which are split at spaces.
 pub fn rcgate(arguments: &str) -> Command {
-    let mut command = clean(RCGATE);
+    let mut command = without_settings(RCGATE);
     command.args(arguments.split_whitespace());
     command
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct Finished {
     pub code: Option<i32>,
     pub out: String,
     pub errors: String,
@@ -36,33 +36,33 @@ pub struct Ran {
 
 /// Runs it to its end, and asserts that it exits with `code`.
 #[track_caller]
-pub fn exits(code: i32, command: &mut Command) -> Ran {
+pub fn assert_exits(code: i32, command: &mut Command) -> Finished {
     let output = command.output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    let ran = Ran { code: output.status.code(), out, errors };
-    assert_eq!(ran.code, Some(code), "{command:?}:\n{}{}", ran.out, ran.errors);
-    ran
+    let finished = Finished { code: output.status.code(), out, errors };
+    assert_eq!(finished.code, Some(code), "{command:?}:\n{}{}", finished.out, finished.errors);
+    finished
 }
 
-impl Ran {
+impl Finished {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap()
     }
 }
 
 #[track_caller]
-pub fn says(text: impl ToString, wanted: &str) {
+pub fn assert_contains(text: impl ToString, wanted: &str) {
     let text = text.to_string();
     assert!(text.contains(wanted), "{wanted:?} is not in: {text}");
 }
 
 /// `rcgate bench --listen`, on a free port.
-pub struct Listener {
+pub struct BenchServer {
     pub process: Child,
     pub address: SocketAddr,
 }
 
-impl Listener {
+impl BenchServer {
     pub fn start(arguments: &str) -> Self {
         let mut command = rcgate(&format!("bench --listen 0 {arguments}"));
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
@@ -72,7 +72,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for BenchServer {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }

@@ -3,12 +3,12 @@
 #[path = "../../src/bin/rcgate/doctor/seal.rs"]
 mod probe;
 
-use probe::{Seal, probe};
+use probe::{SealOutcome, probe};
 
 use crate::support::faulty::Faults;
 use crate::support::rig::Setup;
 
-fn on_a_driver_that_ignores_access_flags(cautious_verbs: &str) -> Seal {
+fn on_a_driver_that_ignores_access_flags(cautious_verbs: &str) -> SealOutcome {
     let faults = Faults::default();
     faults.script().ignores_access_changes = true;
     let settings = [("cautious_verbs", cautious_verbs)];
@@ -18,6 +18,6 @@ fn on_a_driver_that_ignores_access_flags(cautious_verbs: &str) -> Seal {
 
 #[test]
 fn a_seal_that_leaks_is_caught_and_the_remedy_mends_it() {
-    assert_eq!(on_a_driver_that_ignores_access_flags("off"), Seal::Changed);
-    assert!(matches!(on_a_driver_that_ignores_access_flags("on"), Seal::Held(_)));
+    assert_eq!(on_a_driver_that_ignores_access_flags("off"), SealOutcome::Changed);
+    assert!(matches!(on_a_driver_that_ignores_access_flags("on"), SealOutcome::Held(_)));
 }

@@ -10,10 +10,10 @@ use crate::run::*;
 
 #[test]
 fn it_says_what_it_is_and_does() {
-    let version = exits(0, &mut rcgate("--version")).out;
+    let version = assert_exits(0, &mut rcgate("--version")).out;
     assert_eq!(version, format!("rcgate {}\n", env!("CARGO_PKG_VERSION")));
-    says(exits(2, &mut rcgate("")).errors, "doctor");
-    says(exits(0, &mut rcgate("doctor --help")).out, "[default: \"4 GiB\"]");
+    assert_contains(assert_exits(2, &mut rcgate("")).errors, "doctor");
+    assert_contains(assert_exits(0, &mut rcgate("doctor --help")).out, "[default: \"4 GiB\"]");
 }
 
 #[test]
@@ -34,9 +34,15 @@ fn a_bad_argument_is_refused_with_its_cause() {
         ("bench", "listen", "65536", "from 0 to 65535"),
         ("doctor", "peer", "127.0.0.1:80", "with no port"),
     ] {
-        says(exits(2, rcgate(command).arg(format!("--{option}={value}"))).errors, cause);
+        assert_contains(
+            assert_exits(2, rcgate(command).arg(format!("--{option}={value}"))).errors,
+            cause,
+        );
     }
-    says(exits(2, &mut rcgate("bench --listen 0 --sizes 1")).errors, "cannot be used with");
+    assert_contains(
+        assert_exits(2, &mut rcgate("bench --listen 0 --sizes 1")).errors,
+        "cannot be used with",
+    );
 }
 
 #[test]
@@ -52,12 +58,12 @@ fn a_run_that_cannot_work_is_refused_before_it_starts() {
         (format!("--listen {}", taken.local_addr().unwrap()), "cannot listen on"),
         (format!("--connect {deaf_address}"), "is `rcgate bench --listen` running there?"),
     ] {
-        let ran = exits(1, &mut rcgate(&format!("bench --device soft {arguments}")));
-        says(&ran.errors, cause);
-        assert_eq!(ran.out, "");
+        let finished = assert_exits(1, &mut rcgate(&format!("bench --device soft {arguments}")));
+        assert_contains(&finished.errors, cause);
+        assert_eq!(finished.out, "");
     }
-    let ran = exits(1, rcgate("bench --device soft").env("RCGATE_SPIN_US", "lots"));
-    says(ran.errors, "RCGATE_SPIN_US");
+    let finished = assert_exits(1, rcgate("bench --device soft").env("RCGATE_SPIN_US", "lots"));
+    assert_contains(finished.errors, "RCGATE_SPIN_US");
 }
 
 #[test]
@@ -65,8 +71,11 @@ fn a_closed_pipe_ends_it_quietly_and_a_full_disk_does_not() {
     for arguments in ["doctor --device soft", "doctor --device soft --json", "bench --device soft"]
     {
         let (_, closed) = io::pipe().unwrap();
-        assert_eq!(exits(141, rcgate(arguments).stdout(closed)).errors, "");
+        assert_eq!(assert_exits(141, rcgate(arguments).stdout(closed)).errors, "");
         let full = File::create("/dev/full").unwrap();
-        says(exits(1, rcgate(arguments).stdout(full)).errors, "cannot write to standard output");
+        assert_contains(
+            assert_exits(1, rcgate(arguments).stdout(full)).errors,
+            "cannot write to standard output",
+        );
     }
 }

@@ -22,8 +22,8 @@ const CLOSED_PIPE: u8 = 141;
 #[derive(Parser)]
 #[command(name = "rcgate", version, max_term_width = 100)]
 enum Command {
-    Doctor(doctor::Options),
-    Bench(bench::Options),
+    Doctor(doctor::DoctorArgs),
+    Bench(bench::BenchArgs),
 }
 
 fn main() -> ExitCode {
@@ -36,7 +36,7 @@ fn main() -> ExitCode {
         Ok(false) => ExitCode::FAILURE,
         Err(failure) if failure.is::<output::ClosedPipe>() => CLOSED_PIPE.into(),
         Err(failure) => {
-            output::complain(&failure);
+            output::print_error(&failure);
             ExitCode::FAILURE
         }
     }

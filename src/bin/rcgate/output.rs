@@ -1,4 +1,4 @@
-//! Printing that fails, where `println!` would panic.
+//! Printing that returns an error where `println!` would panic.
 
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind, Write};
@@ -27,7 +27,7 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string_pretty(value)?)
 }
 
-pub fn complain(failure: &Error) {
+pub fn print_error(failure: &Error) {
     let _ = writeln!(io::stderr(), "rcgate: {}", printable(&format!("{failure:#}")));
 }
 

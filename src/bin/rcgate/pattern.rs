@@ -20,7 +20,7 @@ pub fn generate(len: usize, mut put: impl FnMut(usize, &[u8]) -> Result<()>) -> 
 }
 
 /// Fills `range` with bytes that no earlier transfer can have left anywhere.
-pub fn scramble(range: &Range) -> Result<u64> {
+pub fn fill_random(range: &Range) -> Result<u64> {
     let (area, start) = (range.region().area(), range.offset() as usize);
     generate(range.size() as usize, |offset, piece| Ok(area.write(start + offset, piece)?))
 }

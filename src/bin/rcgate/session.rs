@@ -15,15 +15,15 @@ use serde::{Deserialize, Serialize};
 const COMPLETION_MS: u64 = 10_000;
 
 /// Tells the server to take the client's buffer from its token.
-const TOKENS_BUFFER: Remote = Remote { addr: 0, rkey: Rkey(0) };
+const BUFFER_FROM_TOKEN: Remote = Remote { addr: 0, rkey: Rkey(0) };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum SessionKind {
     /// From the gateway's own region.
     Get,
     /// Copied to a staging buffer first.
     StagedGet,
-    /// As far as the view.
+    /// Into a staging buffer, which is not copied further.
     Put,
 }
 
@@ -56,24 +56,24 @@ pub struct ReadyReply {
     checksum: Option<u64>,
 }
 
-/// A [`Desk`], or the way to one.
-pub trait Gateway {
+/// Carries PREPARE and READY: a [`ServerEnd`] itself, or a connection to one.
+pub trait ControlPlane {
     fn prepare(&mut self, request: PrepareRequest) -> Result<PrepareReply>;
     fn ready(&mut self, request: ReadyRequest) -> Result<ReadyReply>;
 }
 
 /// The client's end, for one object again and again.
-pub struct Requester {
+pub struct ClientEnd {
     pub client: Arc<Client>,
-    pub kind: Kind,
+    pub kind: SessionKind,
     /// The start of the client's region.
     pub object: Range,
 }
 
 /// The gateway's end, for one session at a time.
-pub struct Desk {
+pub struct ServerEnd {
     server: Arc<Server>,
-    kind: Kind,
+    kind: SessionKind,
     size: u64,
     /// What a GET serves.
     object: Option<Range>,
@@ -81,15 +81,15 @@ pub struct Desk {
     open: Option<Ready>,
 }
 
-impl Kind {
+impl SessionKind {
     fn op(self) -> Op {
         if self == Self::Put { Op::Put } else { Op::Get }
     }
 }
 
-impl Requester {
+impl ClientEnd {
     /// Runs one session. With `verify`, it fails unless both ends then hold the same bytes.
-    pub fn run(&self, gateway: &mut impl Gateway, principal: u32, verify: bool) -> Result<()> {
+    pub fn run(&self, gateway: &mut impl ControlPlane, principal: u32, verify: bool) -> Result<()> {
         let mut transfer = self.client.begin(self.kind.op(), 0, self.object.size())?;
         let offer = transfer.offer();
         let (token, psn, cookie) = (offer.token.to_string(), offer.psn.get(), offer.cookie);
@@ -110,43 +110,48 @@ impl Requester {
     }
 }
 
-impl Desk {
+impl ServerEnd {
     pub fn for_puts(server: Arc<Server>, size: u64) -> Self {
-        Self { server, kind: Kind::Put, size, object: None, open: None }
+        Self { server, kind: SessionKind::Put, size, object: None, open: None }
     }
 
-    pub fn for_gets(server: Arc<Server>, kind: Kind, object: Range) -> Self {
+    pub fn for_gets(server: Arc<Server>, kind: SessionKind, object: Range) -> Self {
         Self { server, kind, size: object.size(), object: Some(object), open: None }
     }
 
-    fn conclude(&self, id: Option<SessionId>) -> Result<()> {
+    fn finish(&self, id: Option<SessionId>) -> Result<()> {
         match self.kind {
-            Kind::Put => Ok(self.server.finish_put(self.server.put_data(id)?.handle, true)?),
+            SessionKind::Put => {
+                Ok(self.server.finish_put(self.server.put_data(id)?.handle, true)?)
+            }
             _ => Ok(self.server.finish_final(id)?),
         }
     }
 
-    fn abandon(&mut self) {
+    fn end_open_session(&mut self) {
         if let Some(session) = self.open.take() {
             let _ = self.server.finish_final(session.id);
         }
     }
 }
 
-impl Gateway for Desk {
+impl ControlPlane for ServerEnd {
     fn prepare(&mut self, request: PrepareRequest) -> Result<PrepareReply> {
-        self.abandon();
+        self.end_open_session();
         let (psn, cookie, mut principal) = (request.psn, request.cookie, Principal([0; 32]));
         principal.0[..4].copy_from_slice(&request.principal.to_le_bytes());
         let (op, size, token) = (self.kind.op(), self.size, request.token.as_bytes());
         let prepare = Prepare { principal, op, target: b"/", offset: 0, size, psn, cookie, token };
-        let source = self.object.iter().filter(|_| self.kind == Kind::Get).cloned().collect();
+        let source = match (self.kind, &self.object) {
+            (SessionKind::Get, Some(object)) => [object.clone()].into_iter().collect(),
+            _ => Default::default(),
+        };
         let prepared = self
             .server
             .prepare(&prepare, PrepareOptions { source, ..PrepareOptions::default() })?;
         let id = Some(prepared.id);
-        self.open = Some(Ready { principal, id, cookie, qpn: 0, buffer: TOKENS_BUFFER });
-        if let (Kind::StagedGet, Some(object)) = (self.kind, &self.object) {
+        self.open = Some(Ready { principal, id, cookie, qpn: 0, buffer: BUFFER_FROM_TOKEN });
+        if let (SessionKind::StagedGet, Some(object)) = (self.kind, &self.object) {
             object.read(|bytes| self.server.stage(id, bytes, ObjectVersion::default()))??;
         }
         self.server.finish_prepare(id, true)?;
@@ -165,14 +170,14 @@ impl Gateway for Desk {
         };
         let checksum =
             request.wants_checksum.then(|| self.server.checksum(ready.id)).transpose()?;
-        self.conclude(ready.id)?;
+        self.finish(ready.id)?;
         self.open = None;
         Ok(ReadyReply { bytes, cookie: ready.cookie, checksum })
     }
 }
 
-impl Drop for Desk {
+impl Drop for ServerEnd {
     fn drop(&mut self) {
-        self.abandon();
+        self.end_open_session();
     }
 }

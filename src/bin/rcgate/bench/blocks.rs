@@ -12,16 +12,16 @@ use rcgate::link::{LinkOptions, Rights};
 
 use super::control::Control;
 use super::host::Host;
-use super::job::{Job, Plan};
-use super::linked::{End, Inbox, News};
+use super::job::{Job, WorkerSetup};
+use super::linked::{ItemQueue, LinkEnd, QueueItem};
 use super::timing::Worker;
 
 /// As long as a short hash.
 type Key = [u8; 16];
 
-pub fn start(mut plan: Plan<'_>, job: Job, verb: Verb) -> Result<Box<dyn Worker>> {
+pub fn start(mut setup: WorkerSetup<'_>, job: Job, verb: Verb) -> Result<Box<dyn Worker>> {
     let end =
-        End::connect(&mut plan, job, LinkOptions { exposes: true, ..LinkOptions::default() })?;
+        LinkEnd::connect(&mut setup, job, LinkOptions { exposes: true, ..LinkOptions::default() })?;
     let shape = Shape {
         blocks: job.batch,
         layers: 1,
@@ -33,17 +33,19 @@ pub fn start(mut plan: Plan<'_>, job: Job, verb: Verb) -> Result<Box<dyn Worker>
     layout.expose(&end.link, Rights::ReadWrite)?;
     let ids = Vec::from_iter(end.numbers());
     let keys: Vec<Key> = ids.iter().map(|&id| u128::from(id).to_le_bytes()).collect();
-    Ok(end.into_worker(plan.control, move |end| {
+    Ok(end.into_worker(setup.control, move |end| {
         let (chosen, layers) =
             (Blocks { layout: &layout, ids: &ids }, Layers { first: 0, count: 1 });
-        let inbox = end.inbox.clone();
-        let done = move |results| inbox.push(News::Results(results));
+        let queue = end.queue.clone();
+        let done = move |results| queue.push(QueueItem::Results(results));
         match verb {
             Verb::Put => blocks::put(&end.link, &keys, chosen, layers, 0.into(), done)?,
             _ => blocks::get(&end.link, &keys, chosen, layers, 0.into(), done)?,
         }
         match end.next()? {
-            News::Results(it) if it.keys.iter().all(|key| key.verdict == Verdict::Done) => Ok(()),
+            QueueItem::Results(it) if it.keys.iter().all(|key| key.verdict == Verdict::Done) => {
+                Ok(())
+            }
             other => Err(other.into_error()),
         }
     }))
@@ -51,22 +53,22 @@ pub fn start(mut plan: Plan<'_>, job: Job, verb: Verb) -> Result<Box<dyn Worker>
 
 pub fn serve(host: &Host, control: &mut Control, job: Job) -> Result<()> {
     let gateway = Gateway::new(&host.engine, GatewayOptions::default());
-    let serving = |inbox: &Inbox| {
+    let serving = |queue: &ItemQueue| {
         // A batch holds its link, so a strong reference would keep both for ever.
-        let inbox = Arc::downgrade(inbox);
-        let on_batch = move |batch| _ = inbox.upgrade().map(|it| it.push(News::Batch(batch)));
+        let queue = Arc::downgrade(queue);
+        let on_batch = move |batch| _ = queue.upgrade().map(|it| it.push(QueueItem::Batch(batch)));
         let service = Some(gateway.service(Principal([0; 32]), on_batch));
         LinkOptions { service, ..LinkOptions::default() }
     };
-    let end = End::accept(host, control, job, serving)?;
-    end.serve(control, |news| match news {
-        News::Batch(batch) => answer(&end, batch),
+    let end = LinkEnd::accept(host, control, job, serving)?;
+    end.serve(control, |item| match item {
+        QueueItem::Batch(batch) => answer(&end, batch),
         _ => Ok(()),
     })
 }
 
 /// The client learns of any failure from its keys' results, so the callbacks have nothing to do.
-fn answer(end: &End, batch: Batch) -> Result<()> {
+fn answer(end: &LinkEnd, batch: Batch) -> Result<()> {
     let place = |key: &[u8]| {
         let number = Key::try_from(key).ok().and_then(|it| u128::from_le_bytes(it).try_into().ok());
         end.object(number.context("a key is not a block's number")?)

@@ -7,14 +7,14 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::Options;
+use super::BenchArgs;
 use super::listener::LISTENING;
 
 /// It exits when its standard input closes, so it cannot outlive us however we end.
 pub struct LocalServer(Child);
 
 impl LocalServer {
-    pub fn start(options: &Options) -> Result<(Self, SocketAddr)> {
+    pub fn start(options: &BenchArgs) -> Result<(Self, SocketAddr)> {
         let mut command = Command::new(env::current_exe().context("cannot find this program")?);
         command.args(["bench", "--child", "--listen=0", &format!("--memory={}", options.memory)]);
         let device = options.server_device.as_ref().or(options.device.as_ref());

@@ -14,18 +14,18 @@ use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 12] = b"rcgate bench";
 const VERSION: u32 = 1;
-const LONGEST_VALUE: u32 = 64 << 10;
+const MAX_VALUE_BYTES: u32 = 64 << 10;
 
-const TO_GREET: Duration = Duration::from_secs(5);
-const TO_REPLY: Duration = Duration::from_secs(120);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 /// Longer than any row, since a link's work does not pass through here.
-const TO_ASK: Duration = Duration::from_secs(900);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// The server's first value.
 #[derive(Serialize, Deserialize)]
-pub struct Welcome {
+pub struct ServerInfo {
     pub devices: String,
-    /// For the client to choose its own by.
+    /// The client chooses its own GID to match.
     pub gid: IpAddr,
 }
 
@@ -33,22 +33,23 @@ pub struct Control {
     reader: BufReader<TcpStream>,
     frame: Vec<u8>,
     /// Whether we are a client, with a live server to wait for when hanging up.
-    lingers: bool,
+    waits_on_close: bool,
 }
 
 impl Control {
-    pub fn connect(address: SocketAddr) -> Result<(Self, Welcome)> {
-        let stream = TcpStream::connect_timeout(&address, TO_GREET).with_context(|| {
+    pub fn connect(address: SocketAddr) -> Result<(Self, ServerInfo)> {
+        let stream = TcpStream::connect_timeout(&address, GREETING_TIMEOUT).with_context(|| {
             format!("cannot connect to {address} (is `rcgate bench --listen` running there?)")
         })?;
-        let mut control = Self::greet(stream, TO_REPLY).with_context(|| address.to_string())?;
-        let welcome = control.result()?;
-        control.lingers = true;
-        Ok((control, welcome))
+        let mut control =
+            Self::greet(stream, REPLY_TIMEOUT).with_context(|| address.to_string())?;
+        let server_info = control.result()?;
+        control.waits_on_close = true;
+        Ok((control, server_info))
     }
 
     pub fn accept(stream: TcpStream) -> Result<Self> {
-        Self::greet(stream, TO_ASK)
+        Self::greet(stream, REQUEST_TIMEOUT)
     }
 
     /// Sends a request and waits for its result.
@@ -58,7 +59,8 @@ impl Control {
     }
 
     pub fn result<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let result = self.receive::<Result<T, String>>().inspect_err(|_| self.lingers = false)?;
+        let result =
+            self.receive::<Result<T, String>>().inspect_err(|_| self.waits_on_close = false)?;
         let result = result.context("the server closed the connection")?;
         result.map_err(|failure| anyhow!("the server says: {failure}"))
     }
@@ -86,9 +88,9 @@ impl Control {
             return Ok(None);
         }
         let len = u32::from_le_bytes(self.read_array()?);
-        ensure!(len <= LONGEST_VALUE, "a message has {len} bytes; the most is {LONGEST_VALUE}");
+        ensure!(len <= MAX_VALUE_BYTES, "a message has {len} bytes; the most is {MAX_VALUE_BYTES}");
         self.frame.resize(len as usize, 0);
-        self.reader.read_exact(&mut self.frame).map_err(lost)?;
+        self.reader.read_exact(&mut self.frame).map_err(connection_error)?;
         serde_json::from_slice(&self.frame).map(Some).context("a message is malformed")
     }
 
@@ -98,7 +100,7 @@ impl Control {
             match self.reader.fill_buf() {
                 // With a timeout set, Ctrl-Z and `fg` are enough to interrupt a read.
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
-                waiting => return Ok(waiting.map_err(lost)?.is_empty()),
+                waiting => return Ok(waiting.map_err(connection_error)?.is_empty()),
             }
         }
     }
@@ -109,7 +111,7 @@ impl Control {
     }
 
     pub fn read_bytes(&mut self, bytes: &mut [u8]) -> Result<()> {
-        self.reader.read_exact(bytes).map_err(lost)
+        self.reader.read_exact(bytes).map_err(connection_error)
     }
 
     pub fn socket(&self) -> &TcpStream {
@@ -118,15 +120,18 @@ impl Control {
 
     fn greet(stream: TcpStream, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(TO_GREET))?;
+        stream.set_read_timeout(Some(GREETING_TIMEOUT))?;
         stream.set_write_timeout(Some(timeout))?;
         // As the software device does, since pacing would slow the TCP rows that it is judged by.
         if stream.peer_addr()?.ip().is_loopback() {
             let _ = set_tcp_congestion(&stream, "reno");
         }
         let mut control =
-            Self { reader: BufReader::new(stream), frame: Vec::new(), lingers: false };
-        control.socket().write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map_err(lost)?;
+            Self { reader: BufReader::new(stream), frame: Vec::new(), waits_on_close: false };
+        control
+            .socket()
+            .write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())
+            .map_err(connection_error)?;
         let magic = control.read_array().context("no greeting came")?;
         ensure!(&magic == MAGIC, "the peer is not `rcgate bench`");
         let theirs = u32::from_le_bytes(control.read_array()?);
@@ -140,12 +145,14 @@ impl Control {
 
     /// Waits briefly for the server to hang up too, and gives any error that it sent first.
     fn hang_up(&mut self) -> Option<String> {
-        mem::take(&mut self.lingers).then_some(())?;
+        if !mem::take(&mut self.waits_on_close) {
+            return None;
+        }
         self.socket().shutdown(Shutdown::Write).ok()?;
-        self.socket().set_read_timeout(Some(TO_GREET)).ok()?;
-        let last_word = self.receive::<Result<IgnoredAny, String>>().ok()??;
+        self.socket().set_read_timeout(Some(GREETING_TIMEOUT)).ok()?;
+        let last_result = self.receive::<Result<IgnoredAny, String>>().ok()??;
         let _ = self.is_finished();
-        last_word.err()
+        last_result.err()
     }
 
     fn send(&mut self, value: &impl Serialize) -> Result<()> {
@@ -153,7 +160,7 @@ impl Control {
         serde_json::to_writer(&mut self.frame, value)?;
         let len = self.frame.len() as u32 - 4;
         self.frame[..4].copy_from_slice(&len.to_le_bytes());
-        self.socket().write_all(&self.frame).map_err(lost)
+        self.socket().write_all(&self.frame).map_err(connection_error)
     }
 }
 
@@ -164,7 +171,7 @@ impl Drop for Control {
     }
 }
 
-pub fn lost(cause: io::Error) -> Error {
+pub fn connection_error(cause: io::Error) -> Error {
     match cause.kind() {
         ErrorKind::WouldBlock | ErrorKind::TimedOut => anyhow!("the peer has fallen silent"),
         ErrorKind::UnexpectedEof => anyhow!("the peer closed the connection"),

@@ -8,8 +8,8 @@ use rcgate::engine::{Config, Engine};
 use rcgate::memory::{Area, Budget, Charge, QuotaLimits, Range, Usage};
 use rcgate::server::{Options, Server};
 
-use super::job::MOST_CONNECTIONS;
-use crate::pattern::scramble;
+use super::job::MAX_CONNECTIONS;
+use crate::pattern::fill_random;
 use crate::size::Size;
 
 pub struct Host {
@@ -22,7 +22,9 @@ pub struct Host {
 impl Host {
     pub fn open(device: Option<&str>, memory: Size) -> Result<Self> {
         let mut config = Config::from_environment()?;
-        device.map_or(Ok(()), |device| config.set("devices", device))?;
+        if let Some(device) = device {
+            config.set("devices", device)?;
+        }
         let engine = Engine::open(config)?;
         Ok(Self { engine, memory, budget: Budget::default(), server: Mutex::default() })
     }
@@ -41,14 +43,15 @@ impl Host {
         let numa_node = self.engine.adapters()[0].device.info().numa_node;
         let area = Area::map(bytes as usize, numa_node, Some(self.charge(bytes)?))?;
         let object = Range::new(&self.engine.register(area)?, 0, bytes)?;
-        scramble(&object).map(|_| object)
+        fill_random(&object)?;
+        Ok(object)
     }
 
     /// It lasts only while jobs use it, so each row starts with no staging buffers.
     pub fn server(&self) -> Arc<Server> {
         let mut shared = self.server.lock();
         shared.upgrade().unwrap_or_else(|| {
-            let sessions = MOST_CONNECTIONS;
+            let sessions = MAX_CONNECTIONS;
             let all = Usage { sessions, qps: sessions, bytes: self.memory.0 };
             let quotas = QuotaLimits { total: all, each: all };
             let options = Options { quotas, ready_slots: sessions, ..Options::default() };

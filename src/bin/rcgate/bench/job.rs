@@ -13,21 +13,21 @@ use super::control::Control;
 use super::host::Host;
 use super::timing::Worker;
 use super::{blocks, messages, one_sided, sessions, tcp};
-use crate::session::Kind;
+use crate::session::SessionKind;
 use crate::size::Size;
 
-pub const MOST_THREADS: u32 = 256;
+pub const MAX_THREADS: u32 = 256;
 /// Leaves room for a client of that many threads while another's connections close.
-pub const MOST_CONNECTIONS: u32 = 2 * MOST_THREADS;
-pub const MOST_BATCH: u32 = 10_000;
-const LARGEST: Size = Size(1 << 30);
+pub const MAX_CONNECTIONS: u32 = 2 * MAX_THREADS;
+pub const MAX_BATCH: u32 = 10_000;
+const MAX_SIZE: Size = Size(1 << 30);
 
-const USUAL_BATCH: u64 = 256;
-const USUAL_BATCH_BYTES: u64 = 16 << 20;
+const DEFAULT_BATCH: u64 = 256;
+const DEFAULT_BATCH_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Op {
+pub enum BenchOp {
     /// A session that sends an object from the server's own region, with no copy
     Get,
     /// A session that copies the object to a staging buffer first
@@ -53,14 +53,14 @@ pub enum Op {
 /// What one thread at each end does for one row.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Job {
-    pub op: Op,
+    pub op: BenchOp,
     pub size: Size,
     /// Objects in each operation.
     pub batch: u32,
 }
 
 /// What the client's half starts with.
-pub struct Plan<'a> {
+pub struct WorkerSetup<'a> {
     pub host: &'a Host,
     pub control: Control,
     pub server: Gid,
@@ -71,19 +71,20 @@ pub struct Plan<'a> {
 }
 
 impl Job {
-    pub fn new(op: Op, size: Size, batch: Option<u32>) -> Self {
-        let usual = (USUAL_BATCH_BYTES / size.0).clamp(1, USUAL_BATCH) as u32;
-        let has_batches = matches!(op, Op::Write | Op::Read | Op::BlockGet | Op::BlockPut);
+    pub fn new(op: BenchOp, size: Size, batch: Option<u32>) -> Self {
+        let usual = (DEFAULT_BATCH_BYTES / size.0).clamp(1, DEFAULT_BATCH) as u32;
+        let has_batches =
+            matches!(op, BenchOp::Write | BenchOp::Read | BenchOp::BlockGet | BenchOp::BlockPut);
         Self { op, size, batch: if has_batches { batch.unwrap_or(usual) } else { 1 } }
     }
 
     pub fn check(self) -> Result<()> {
         let Self { size, batch, .. } = self;
-        ensure!((Size(1)..=LARGEST).contains(&size), "sizes run from 1 B to {LARGEST}, not {size}");
         ensure!(
-            (1..=MOST_BATCH).contains(&batch),
-            "batches run from 1 to {MOST_BATCH}, not {batch}"
+            (Size(1)..=MAX_SIZE).contains(&size),
+            "sizes run from 1 B to {MAX_SIZE}, not {size}"
         );
+        ensure!((1..=MAX_BATCH).contains(&batch), "batches run from 1 to {MAX_BATCH}, not {batch}");
         Ok(())
     }
 
@@ -93,17 +94,17 @@ impl Job {
     }
 
     /// Makes the client's half, once the server has accepted the job.
-    pub fn start(self, plan: Plan<'_>) -> Result<Box<dyn Worker>> {
+    pub fn start(self, setup: WorkerSetup<'_>) -> Result<Box<dyn Worker>> {
         match self.op {
-            Op::Get => sessions::start(plan, Kind::Get, self.size),
-            Op::GetStaged => sessions::start(plan, Kind::StagedGet, self.size),
-            Op::Put => sessions::start(plan, Kind::Put, self.size),
-            Op::Write => one_sided::start(plan, self, Direction::Write),
-            Op::Read => one_sided::start(plan, self, Direction::Read),
-            Op::Message => messages::start(plan, self),
-            Op::BlockGet => blocks::start(plan, self, Verb::Get),
-            Op::BlockPut => blocks::start(plan, self, Verb::Put),
-            Op::TcpStream | Op::TcpTrip => tcp::start(plan, self),
+            BenchOp::Get => sessions::start(setup, SessionKind::Get, self.size),
+            BenchOp::GetStaged => sessions::start(setup, SessionKind::StagedGet, self.size),
+            BenchOp::Put => sessions::start(setup, SessionKind::Put, self.size),
+            BenchOp::Write => one_sided::start(setup, self, Direction::Write),
+            BenchOp::Read => one_sided::start(setup, self, Direction::Read),
+            BenchOp::Message => messages::start(setup, self),
+            BenchOp::BlockGet => blocks::start(setup, self, Verb::Get),
+            BenchOp::BlockPut => blocks::start(setup, self, Verb::Put),
+            BenchOp::TcpStream | BenchOp::TcpTrip => tcp::start(setup, self),
         }
     }
 
@@ -111,18 +112,18 @@ impl Job {
     pub fn serve(self, host: &Host, control: &mut Control) -> Result<()> {
         self.check()?;
         match self.op {
-            Op::Get => sessions::serve(host, control, Kind::Get, self.size),
-            Op::GetStaged => sessions::serve(host, control, Kind::StagedGet, self.size),
-            Op::Put => sessions::serve(host, control, Kind::Put, self.size),
-            Op::Write | Op::Read => one_sided::serve(host, control, self),
-            Op::Message => messages::serve(host, control, self),
-            Op::BlockGet | Op::BlockPut => blocks::serve(host, control, self),
-            Op::TcpStream | Op::TcpTrip => tcp::serve(host, control, self.size),
+            BenchOp::Get => sessions::serve(host, control, SessionKind::Get, self.size),
+            BenchOp::GetStaged => sessions::serve(host, control, SessionKind::StagedGet, self.size),
+            BenchOp::Put => sessions::serve(host, control, SessionKind::Put, self.size),
+            BenchOp::Write | BenchOp::Read => one_sided::serve(host, control, self),
+            BenchOp::Message => messages::serve(host, control, self),
+            BenchOp::BlockGet | BenchOp::BlockPut => blocks::serve(host, control, self),
+            BenchOp::TcpStream | BenchOp::TcpTrip => tcp::serve(host, control, self.size),
         }
     }
 }
 
-impl Display for Op {
+impl Display for BenchOp {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.to_possible_value().map_or(Ok(()), |value| out.pad(value.get_name()))
     }

@@ -13,73 +13,73 @@ use serde::{Deserialize, Serialize};
 
 use super::control::Control;
 use super::host::Host;
-use super::job::{Job, Plan};
+use super::job::{Job, WorkerSetup};
 use super::timing::Worker;
 use crate::pattern;
 
-const TO_OPEN: Duration = Duration::from_secs(30);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// One queue takes them all, since waiting on it is what polls the link.
-pub enum News {
+/// Everything goes to one queue, since waiting on it is what polls the link.
+pub enum QueueItem {
     Link(Event),
     Batch(Batch),
     Results(Results),
 }
 
-pub type Inbox = Arc<Queue<News>>;
+pub type ItemQueue = Arc<Queue<QueueItem>>;
 
 /// The only request once the link is open.
 #[derive(Serialize, Deserialize)]
-enum Request {
+enum LinkRequest {
     Checksum,
 }
 
 /// One end of an open link, and the objects of one batch, end to end.
-pub struct End {
+pub struct LinkEnd {
     pub link: Link,
-    pub inbox: Inbox,
+    pub queue: ItemQueue,
     pub objects: Range,
     job: Job,
 }
 
 /// The client's half, whose steps are `step`.
-struct Linked<F> {
+struct LinkWorker<F> {
     step: F,
-    end: End,
+    end: LinkEnd,
     control: Control,
 }
 
-impl From<(u64, Event)> for News {
+impl From<(u64, Event)> for QueueItem {
     fn from((_tag, event): (u64, Event)) -> Self {
         Self::Link(event)
     }
 }
 
-impl End {
-    pub fn connect(plan: &mut Plan<'_>, job: Job, options: LinkOptions) -> Result<Self> {
-        let (objects, inbox) = (plan.host.object(job.bytes())?, Inbox::new(Queue::new()?));
-        let link = Link::connect(&plan.host.engine, None, options, inbox.sink(), 0)?;
-        link.take_answer(&plan.control.call::<Vec<u8>>(&greeting(&inbox)?)?)?;
-        Self { link, inbox, objects, job }.opened().map_err(|it| plan.control.explain(it))
+impl LinkEnd {
+    pub fn connect(setup: &mut WorkerSetup<'_>, job: Job, options: LinkOptions) -> Result<Self> {
+        let (objects, queue) = (setup.host.object(job.bytes())?, ItemQueue::new(Queue::new()?));
+        let link = Link::connect(&setup.host.engine, None, options, queue.sink(), 0)?;
+        link.take_answer(&setup.control.call::<Vec<u8>>(&greeting(&queue)?)?)?;
+        Self { link, queue, objects, job }.opened().map_err(|it| setup.control.explain(it))
     }
 
     pub fn accept(
         host: &Host,
         control: &mut Control,
         job: Job,
-        options: impl FnOnce(&Inbox) -> LinkOptions,
+        options: impl FnOnce(&ItemQueue) -> LinkOptions,
     ) -> Result<Self> {
-        let (objects, inbox) = (host.object(job.bytes())?, Inbox::new(Queue::new()?));
+        let (objects, queue) = (host.object(job.bytes())?, ItemQueue::new(Queue::new()?));
         let listener =
-            Listener::new(&host.engine, None, ListenerOptions::default(), inbox.sink(), 0)?;
+            Listener::new(&host.engine, None, ListenerOptions::default(), queue.sink(), 0)?;
         control.reply(())?;
         listener.take_hello(&control.receive::<Vec<u8>>()?.context("no hello came")?, 0)?;
-        let link = match next(&inbox, Some(TO_OPEN))? {
-            News::Link(Event::Applicant(it)) => it.accept(options(&inbox), inbox.sink(), 0)?,
+        let link = match next(&queue, Some(OPEN_TIMEOUT))? {
+            QueueItem::Link(Event::Applicant(it)) => it.accept(options(&queue), queue.sink(), 0)?,
             other => return Err(other.into_error()),
         };
-        control.reply(greeting(&inbox)?)?;
-        Self { link, inbox, objects, job }.opened()
+        control.reply(greeting(&queue)?)?;
+        Self { link, queue, objects, job }.opened()
     }
 
     pub fn into_worker(
@@ -87,26 +87,26 @@ impl End {
         control: Control,
         step: impl FnMut(&Self) -> Result<()> + Send + 'static,
     ) -> Box<dyn Worker> {
-        Box::new(Linked { step, end: self, control })
+        Box::new(LinkWorker { step, end: self, control })
     }
 
-    /// Gives the link's news to `handle`, on a thread of its own, until the client hangs up.
+    /// Gives the queue's items to `handle`, on a thread of its own, until the client hangs up.
     pub fn serve(
         &self,
         control: &mut Control,
-        mut handle: impl FnMut(News) -> Result<()> + Send,
+        mut handle: impl FnMut(QueueItem) -> Result<()> + Send,
     ) -> Result<()> {
-        let attend = move || loop {
+        let handle_all = move || loop {
             match self.next()? {
-                News::Link(Event::Closed(_)) => return Ok(()),
-                news => handle(news).inspect_err(|_| self.link.abort())?,
+                QueueItem::Link(Event::Closed(_)) => return Ok(()),
+                item => handle(item).inspect_err(|_| self.link.abort())?,
             }
         };
         thread::scope(|scope| {
-            let attendant = thread::Builder::new().spawn_scoped(scope, attend)?;
+            let handler = thread::Builder::new().spawn_scoped(scope, handle_all)?;
             let answered = self.answer_checksums(control);
             self.link.abort();
-            attendant.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).and(answered)
+            handler.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).and(answered)
         })
     }
 
@@ -121,35 +121,35 @@ impl End {
     }
 
     /// Needs no timeout, since operations have deadlines and a link has heartbeats.
-    pub fn next(&self) -> Result<News> {
-        next(&self.inbox, None)
+    pub fn next(&self) -> Result<QueueItem> {
+        next(&self.queue, None)
     }
 
     /// Waits for the one operation that is under way.
     pub fn done(&self) -> Result<Outcome> {
         match self.next()? {
-            News::Link(Event::Done(outcome)) if outcome.failure.is_none() => Ok(outcome),
+            QueueItem::Link(Event::Done(outcome)) if outcome.failure.is_none() => Ok(outcome),
             other => Err(other.into_error()),
         }
     }
 
     fn opened(self) -> Result<Self> {
-        match next(&self.inbox, Some(TO_OPEN))? {
-            News::Link(Event::Opened(_)) => Ok(self),
+        match next(&self.queue, Some(OPEN_TIMEOUT))? {
+            QueueItem::Link(Event::Opened(_)) => Ok(self),
             other => Err(other.into_error()),
         }
     }
 
     fn answer_checksums(&self, control: &mut Control) -> Result<()> {
-        while let Some(Request::Checksum) = control.receive()? {
+        while let Some(LinkRequest::Checksum) = control.receive()? {
             control.reply(pattern::checksum(&self.objects)?)?;
         }
         Ok(())
     }
 }
 
-impl News {
-    /// For news that is not what was awaited.
+impl QueueItem {
+    /// For an item that is not the one awaited.
     pub fn into_error(self) -> Error {
         match self {
             Self::Link(Event::Done(Outcome { failure: Some(failure), .. }))
@@ -160,28 +160,28 @@ impl News {
     }
 }
 
-impl<F: FnMut(&End) -> Result<()> + Send> Worker for Linked<F> {
+impl<F: FnMut(&LinkEnd) -> Result<()> + Send> Worker for LinkWorker<F> {
     fn step(&mut self) -> Result<()> {
         (self.step)(&self.end).map_err(|failure| self.control.explain(failure))
     }
 
     fn verify(&mut self) -> Result<()> {
-        pattern::scramble(&self.end.objects)?;
+        pattern::fill_random(&self.end.objects)?;
         self.step()?;
-        let theirs = self.control.call(&Request::Checksum)?;
+        let theirs = self.control.call(&LinkRequest::Checksum)?;
         pattern::compare(pattern::checksum(&self.end.objects)?, theirs)
     }
 }
 
-fn next(inbox: &Inbox, timeout: Option<Duration>) -> Result<News> {
-    let mut news = Vec::with_capacity(1);
-    inbox.collect(1, timeout, &mut news);
-    news.pop().context("the link did not open in time")
+fn next(queue: &ItemQueue, timeout: Option<Duration>) -> Result<QueueItem> {
+    let mut item = Vec::with_capacity(1);
+    queue.collect(1, timeout, &mut item);
+    item.pop().context("the link did not open in time")
 }
 
-fn greeting(inbox: &Inbox) -> Result<Vec<u8>> {
-    match next(inbox, Some(TO_OPEN))? {
-        News::Link(Event::Greeting(bytes)) => Ok(bytes),
+fn greeting(queue: &ItemQueue) -> Result<Vec<u8>> {
+    match next(queue, Some(OPEN_TIMEOUT))? {
+        QueueItem::Link(Event::Greeting(bytes)) => Ok(bytes),
         other => Err(other.into_error()),
     }
 }

@@ -7,9 +7,9 @@ use std::{io, process, thread};
 use anyhow::{Context, Result, anyhow};
 use rcgate::memory::Budget;
 
-use super::control::{Control, Welcome};
+use super::control::{Control, ServerInfo};
 use super::host::Host;
-use super::job::{Job, MOST_CONNECTIONS};
+use super::job::{Job, MAX_CONNECTIONS};
 use crate::output;
 
 /// Its first line is this and its address.
@@ -25,22 +25,24 @@ pub fn serve(host: &Host, address: SocketAddr, is_child: bool) -> Result<()> {
             process::exit(0)
         })?;
     }
-    let seats = Budget::default();
+    let permits = Budget::default();
     thread::scope(|scope| {
         loop {
-            let attended = listener.accept().map_err(Into::into).and_then(|(stream, peer)| {
-                let seat = seats.charge(1, MOST_CONNECTIONS.into());
-                let seat = seat.ok_or_else(|| anyhow!("{MOST_CONNECTIONS} are open already"))?;
-                let attend = move || {
-                    if let (Err(failure), false) = (attend(host, stream), is_child) {
-                        output::complain(&failure.context(peer));
+            let accepted = listener.accept().map_err(Into::into).and_then(|(stream, peer)| {
+                let permit = permits.charge(1, MAX_CONNECTIONS.into());
+                let permit = permit.ok_or_else(|| anyhow!("{MAX_CONNECTIONS} are open already"))?;
+                let run = move || {
+                    if let Err(failure) = serve_connection(host, stream)
+                        && !is_child
+                    {
+                        output::print_error(&failure.context(peer));
                     }
-                    drop(seat);
+                    drop(permit);
                 };
-                anyhow::Ok(thread::Builder::new().spawn_scoped(scope, attend)?)
+                anyhow::Ok(thread::Builder::new().spawn_scoped(scope, run)?)
             });
-            if let Err(failure) = attended {
-                output::complain(&failure.context("cannot take a connection"));
+            if let Err(failure) = accepted {
+                output::print_error(&failure.context("cannot take a connection"));
                 // Running out of descriptors would otherwise make this spin.
                 thread::sleep(Duration::from_millis(100));
             }
@@ -48,13 +50,13 @@ pub fn serve(host: &Host, address: SocketAddr, is_child: bool) -> Result<()> {
     })
 }
 
-fn attend(host: &Host, stream: TcpStream) -> Result<()> {
+fn serve_connection(host: &Host, stream: TcpStream) -> Result<()> {
     let mut control = Control::accept(stream)?;
     run_job(host, &mut control).inspect_err(|failure| control.refuse(failure))
 }
 
 fn run_job(host: &Host, control: &mut Control) -> Result<()> {
     let gid = host.engine.route(None)?.local.gid.ip();
-    control.reply(Welcome { devices: host.devices(), gid })?;
+    control.reply(ServerInfo { devices: host.devices(), gid })?;
     control.receive::<Job>()?.map_or(Ok(()), |job| job.serve(host, control))
 }

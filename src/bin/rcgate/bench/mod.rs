@@ -22,17 +22,17 @@ mod timing;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-pub use options::Options;
+pub use options::BenchArgs;
 
 use crate::output;
 use child::LocalServer;
 use control::Control;
 use host::Host;
-use job::{Job, Plan};
-use table::{Row, Table};
+use job::{Job, WorkerSetup};
+use table::{ResultTable, Row};
 
 /// Says whether every row was measured.
-pub fn run(options: &Options) -> Result<bool> {
+pub fn run(options: &BenchArgs) -> Result<bool> {
     let jobs = options.jobs()?;
     let host = Host::open(options.device.as_deref(), options.memory)?;
     if let Some(address) = options.listen {
@@ -43,13 +43,13 @@ pub fn run(options: &Options) -> Result<bool> {
         None => LocalServer::start(options).map(|(server, address)| (Some(server), address))?,
     };
     let (_, server) = Control::connect(address)?;
-    let mut table = Table::begin(options, host.devices(), server.devices)?;
+    let mut table = ResultTable::begin(options, host.devices(), server.devices)?;
     for job in jobs {
         match measure(&host, address, job, options) {
             Ok(row) => table.add(row)?,
             Err(failure) => {
                 let failure = failure.context(format!("{} of {}", job.op, job.size));
-                output::complain(&failure);
+                output::print_error(&failure);
                 table.failures.push(format!("{failure:#}"));
             }
         }
@@ -57,12 +57,19 @@ pub fn run(options: &Options) -> Result<bool> {
     table.end()
 }
 
-fn measure(host: &Host, address: SocketAddr, job: Job, options: &Options) -> Result<Row> {
+fn measure(host: &Host, address: SocketAddr, job: Job, options: &BenchArgs) -> Result<Row> {
     let start = |thread| {
         let (mut control, server) = Control::connect(address)?;
         control.call::<()>(&job)?;
         let (threads, principals) = (options.threads, options.principals);
-        job.start(Plan { host, control, server: server.gid.into(), thread, threads, principals })
+        job.start(WorkerSetup {
+            host,
+            control,
+            server: server.gid.into(),
+            thread,
+            threads,
+            principals,
+        })
     };
     let mut workers = (0..options.threads).map(start).collect::<Result<Vec<_>>>()?;
     let figures = timing::measure(&mut workers, options.seconds)?;

@@ -5,15 +5,19 @@ use rcgate::link::{Direction, LinkOptions, Rights, Transfer};
 
 use super::control::Control;
 use super::host::Host;
-use super::job::{Job, Plan};
-use super::linked::End;
+use super::job::{Job, WorkerSetup};
+use super::linked::LinkEnd;
 use super::timing::Worker;
 
-pub fn start(mut plan: Plan<'_>, job: Job, direction: Direction) -> Result<Box<dyn Worker>> {
-    let end = End::connect(&mut plan, job, LinkOptions::default())?;
-    let remote = end.link.import(&plan.control.result::<Vec<u8>>()?)?;
+pub fn start(
+    mut setup: WorkerSetup<'_>,
+    job: Job,
+    direction: Direction,
+) -> Result<Box<dyn Worker>> {
+    let end = LinkEnd::connect(&mut setup, job, LinkOptions::default())?;
+    let remote = end.link.import(&setup.control.result::<Vec<u8>>()?)?;
     let objects = end.numbers().map(|number| end.object(number)).collect::<Result<Vec<_>>>()?;
-    Ok(end.into_worker(plan.control, move |end| {
+    Ok(end.into_worker(setup.control, move |end| {
         let transfers = objects.chunks(1).map(|local| Transfer {
             local,
             remote: &remote,
@@ -30,7 +34,7 @@ pub fn start(mut plan: Plan<'_>, job: Job, direction: Direction) -> Result<Box<d
 
 pub fn serve(host: &Host, control: &mut Control, job: Job) -> Result<()> {
     let exposing = LinkOptions { exposes: true, ..LinkOptions::default() };
-    let (end, mut descriptor) = (End::accept(host, control, job, |_| exposing)?, Vec::new());
+    let (end, mut descriptor) = (LinkEnd::accept(host, control, job, |_| exposing)?, Vec::new());
     end.link.expose(end.objects.region(), Rights::ReadWrite)?.encode(&mut descriptor);
     control.reply(descriptor)?;
     end.serve(control, |_| Ok(()))

@@ -9,12 +9,12 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use super::address;
-use super::job::{Job, MOST_BATCH, MOST_THREADS, Op};
+use super::job::{BenchOp, Job, MAX_BATCH, MAX_THREADS};
 use crate::size::Size;
 
-const MOST_SECONDS: f64 = 600.0;
+const MAX_SECONDS: f64 = 600.0;
 /// Options that only the measuring end has.
-const CLIENTS: [&str; 9] = [
+const CLIENT_ONLY: [&str; 9] = [
     "connect",
     "server_device",
     "ops",
@@ -32,7 +32,7 @@ const CLIENTS: [&str; 9] = [
 /// each size, and its bytes are verified afterwards.
 #[derive(clap::Args)]
 #[command(after_help = ops_and_examples())]
-pub struct Options {
+pub struct BenchArgs {
     /// This end's ports, such as mlx5_0, mlx5_1/2 or soft [default: RCGATE_DEVICES, or else the
     /// first device with an active port]
     #[arg(long, value_name = "NAME")]
@@ -42,7 +42,7 @@ pub struct Options {
     pub server_device: Option<String>,
     /// Serve clients until stopped, at HOST, PORT or HOST:PORT [default: 127.0.0.1:18520]. Anyone
     /// who can reach it can use it
-    #[arg(long, value_name = "ADDRESS", value_parser = address::parse, conflicts_with_all = CLIENTS)]
+    #[arg(long, value_name = "ADDRESS", value_parser = address::parse, conflicts_with_all = CLIENT_ONLY)]
     #[arg(num_args = 0..=1, default_missing_value = address::LOOPBACK)]
     pub listen: Option<SocketAddr>,
     /// Measure against the server at HOST, PORT or HOST:PORT
@@ -50,18 +50,18 @@ pub struct Options {
     pub connect: Option<SocketAddr>,
     /// What to time: any of the ops below, or all
     #[arg(long, value_name = "LIST", value_parser = ops, default_value = "get,put")]
-    ops: Vec<List<Op>>,
+    ops: Vec<List<BenchOp>>,
     /// Bytes in each object. Units are powers of 1024, and 4M+1 is a byte over 4 MiB
     #[arg(long, value_name = "LIST", value_parser = sizes, default_value = "4k,64k,1M,4M")]
     sizes: Vec<List<Size>>,
     /// Threads at each end, each with one operation under way
-    #[arg(long, value_name = "N", value_parser = count::<MOST_THREADS>, default_value = "1")]
+    #[arg(long, value_name = "N", value_parser = count::<MAX_THREADS>, default_value = "1")]
     pub threads: u32,
     /// Tenants that the sessions take turns to belong to
     #[arg(long, value_name = "N", value_parser = count::<1_000_000>, default_value = "1")]
     pub principals: u32,
     /// Objects in each batch of the ops that have batches [default: 256, or what fits in 16 MiB]
-    #[arg(long, value_name = "N", value_parser = count::<MOST_BATCH>)]
+    #[arg(long, value_name = "N", value_parser = count::<MAX_BATCH>)]
     batch: Option<u32>,
     /// How long each row is timed for
     #[arg(long, value_name = "N", value_parser = seconds, default_value = "1")]
@@ -80,11 +80,14 @@ pub struct Options {
 /// One argument's values. The alias keeps clap from taking it for several arguments.
 type List<T> = Vec<T>;
 
-impl Options {
+impl BenchArgs {
     /// The rows to measure, in order, unless one of them is past a limit.
     pub fn jobs(&self) -> Result<Vec<Job>> {
         let mut jobs = Vec::new();
-        for &size in self.sizes.iter().flatten().filter(|_| self.listen.is_none()) {
+        if self.listen.is_some() {
+            return Ok(jobs);
+        }
+        for &size in self.sizes.iter().flatten() {
             for &op in self.ops.iter().flatten() {
                 let job = Job::new(op, size, self.batch);
                 job.check()?;
@@ -120,12 +123,12 @@ fn sizes(text: &str) -> Result<Vec<Size>, String> {
     items.into_iter().map(Size::from_str).collect()
 }
 
-fn ops(text: &str) -> Result<Vec<Op>, String> {
-    let named = |name: &str| match Op::from_str(&name.replace('_', "-"), true) {
+fn ops(text: &str) -> Result<Vec<BenchOp>, String> {
+    let named = |name: &str| match BenchOp::from_str(&name.replace('_', "-"), true) {
         Ok(op) => Ok(vec![op]),
-        Err(_) if name.eq_ignore_ascii_case("all") => Ok(Op::value_variants().to_vec()),
+        Err(_) if name.eq_ignore_ascii_case("all") => Ok(BenchOp::value_variants().to_vec()),
         Err(_) => {
-            let known: Vec<_> = Op::value_variants().iter().map(Op::to_string).collect();
+            let known: Vec<_> = BenchOp::value_variants().iter().map(BenchOp::to_string).collect();
             Err(format!("there is no op {name:?}; there are {} and all", known.join(", ")))
         }
     };
@@ -133,20 +136,20 @@ fn ops(text: &str) -> Result<Vec<Op>, String> {
     Ok(names.map(named).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
-fn count<const MOST: u32>(text: &str) -> Result<u32, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=MOST).contains(count));
-    count.ok_or_else(|| format!("give one whole number from 1 to {MOST}, in digits only"))
+fn count<const MAX: u32>(text: &str) -> Result<u32, String> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MAX).contains(count));
+    count.ok_or_else(|| format!("give one whole number from 1 to {MAX}, in digits only"))
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.trim().trim_end_matches(['s', 'S']).trim_end().parse().ok();
-    let seconds = seconds.filter(|&seconds| seconds > 0.0 && seconds <= MOST_SECONDS);
-    seconds.map(Duration::from_secs_f64).ok_or(format!("give over 0 and up to {MOST_SECONDS}"))
+    let seconds = seconds.filter(|&seconds| seconds > 0.0 && seconds <= MAX_SECONDS);
+    seconds.map(Duration::from_secs_f64).ok_or(format!("give over 0 and up to {MAX_SECONDS}"))
 }
 
 fn ops_and_examples() -> String {
     let mut text = String::from("Ops:\n");
-    for op in Op::value_variants().iter().filter_map(Op::to_possible_value) {
+    for op in BenchOp::value_variants().iter().filter_map(BenchOp::to_possible_value) {
         let _ = writeln!(text, "  {:<11} {}", op.get_name(), op.get_help().unwrap_or_default());
     }
     text + "\nExamples:\n  \

@@ -6,73 +6,74 @@ use serde::{Deserialize, Serialize};
 
 use super::control::Control;
 use super::host::Host;
-use super::job::Plan;
+use super::job::WorkerSetup;
 use super::timing::Worker;
-use crate::pattern::scramble;
+use crate::pattern::fill_random;
 use crate::session::{
-    Desk, Gateway, Kind, PrepareReply, PrepareRequest, ReadyReply, ReadyRequest, Requester,
+    ClientEnd, ControlPlane, PrepareReply, PrepareRequest, ReadyReply, ReadyRequest, ServerEnd,
+    SessionKind,
 };
 use crate::size::Size;
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+enum SessionRequest {
     Prepare(PrepareRequest),
     Ready(ReadyRequest),
 }
 
-struct Sessions {
-    requester: Requester,
+struct SessionWorker {
+    client_end: ClientEnd,
     control: Control,
-    /// Whose the next session is.
+    /// The principal of the last session.
     principal: u32,
     principals: u32,
 }
 
-pub fn start(plan: Plan<'_>, kind: Kind, size: Size) -> Result<Box<dyn Worker>> {
-    let Plan { host, control, server, thread, threads, principals } = plan;
+pub fn start(setup: WorkerSetup<'_>, kind: SessionKind, size: Size) -> Result<Box<dyn Worker>> {
+    let WorkerSetup { host, control, server, thread, threads, principals } = setup;
     let object = host.object(size.0)?;
     let client = Client::new(&host.engine, object.region().clone())?;
     client.set_server(Some(server));
     // Spread out, so that threads seldom work for one principal at once.
     let principal = thread * principals.div_ceil(threads) % principals;
-    let requester = Requester { client, kind, object };
-    Ok(Box::new(Sessions { requester, control, principal, principals }))
+    let client_end = ClientEnd { client, kind, object };
+    Ok(Box::new(SessionWorker { client_end, control, principal, principals }))
 }
 
-pub fn serve(host: &Host, control: &mut Control, kind: Kind, size: Size) -> Result<()> {
-    let mut desk = match kind {
-        Kind::Put => Desk::for_puts(host.server(), size.0),
-        _ => Desk::for_gets(host.server(), kind, host.object(size.0)?),
+pub fn serve(host: &Host, control: &mut Control, kind: SessionKind, size: Size) -> Result<()> {
+    let mut server_end = match kind {
+        SessionKind::Put => ServerEnd::for_puts(host.server(), size.0),
+        _ => ServerEnd::for_gets(host.server(), kind, host.object(size.0)?),
     };
     control.reply(())?;
     while let Some(request) = control.receive()? {
         match request {
-            Request::Prepare(request) => control.reply(desk.prepare(request)?)?,
-            Request::Ready(request) => control.reply(desk.ready(request)?)?,
+            SessionRequest::Prepare(request) => control.reply(server_end.prepare(request)?)?,
+            SessionRequest::Ready(request) => control.reply(server_end.ready(request)?)?,
         }
     }
     Ok(())
 }
 
-impl Worker for Sessions {
+impl Worker for SessionWorker {
     fn step(&mut self) -> Result<()> {
         self.principal = (self.principal + 1) % self.principals;
-        self.requester.run(&mut self.control, self.principal, false)
+        self.client_end.run(&mut self.control, self.principal, false)
     }
 
-    /// Whichever way the bytes go, the two ends now differ until they have moved.
+    /// New bytes at our end make the checksums differ unless the object moves, in either direction.
     fn verify(&mut self) -> Result<()> {
-        scramble(&self.requester.object)?;
-        self.requester.run(&mut self.control, self.principal, true)
+        fill_random(&self.client_end.object)?;
+        self.client_end.run(&mut self.control, self.principal, true)
     }
 }
 
-impl Gateway for Control {
+impl ControlPlane for Control {
     fn prepare(&mut self, request: PrepareRequest) -> Result<PrepareReply> {
-        self.call(&Request::Prepare(request))
+        self.call(&SessionRequest::Prepare(request))
     }
 
     fn ready(&mut self, request: ReadyRequest) -> Result<ReadyReply> {
-        self.call(&Request::Ready(request))
+        self.call(&SessionRequest::Ready(request))
     }
 }

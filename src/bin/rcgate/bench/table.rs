@@ -3,16 +3,16 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Options;
+use super::BenchArgs;
 use super::job::Job;
-use super::timing::Figures;
+use super::timing::Measurement;
 use crate::output::{self, printable};
 
 const HEADINGS: [&str; 9] =
     ["size", "batch", "objects/s", "MB/s", "p50 us", "p90 us", "p99 us", "max us", "first us"];
 
 #[derive(Serialize)]
-pub struct Table {
+pub struct ResultTable {
     version: &'static str,
     client_devices: String,
     server_devices: String,
@@ -46,13 +46,13 @@ struct Latency {
     first: f64,
 }
 
-impl Table {
+impl ResultTable {
     pub fn begin(
-        options: &Options,
+        options: &BenchArgs,
         client_devices: String,
         server_devices: String,
     ) -> Result<Self> {
-        let Options { threads, principals, json: is_json, .. } = *options;
+        let BenchArgs { threads, principals, json: is_json, .. } = *options;
         if !is_json {
             let server = printable(&server_devices);
             output::line(format_args!(
@@ -91,7 +91,7 @@ impl Table {
 }
 
 impl Row {
-    pub fn new(job: Job, figures: &Figures) -> Self {
+    pub fn new(job: Job, figures: &Measurement) -> Self {
         let (operations, seconds) = (figures.steps, figures.elapsed.as_secs_f64());
         let (rate, first) = (operations as f64 / seconds, figures.first as f64 / 1e3);
         let [p50, p90, p99, max] = [0.5, 0.9, 0.99, 1.0]

@@ -1,4 +1,4 @@
-//! The same objects on the bare control connection, as a yardstick.
+//! The same objects on the bare control connection, as a baseline.
 
 use std::io::{ErrorKind, IoSlice, Write};
 
@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail};
 use memmap2::{Advice, MmapMut};
 use rcgate::wire::Checksum;
 
-use super::control::{Control, lost};
+use super::control::{Control, connection_error};
 use super::host::Host;
-use super::job::{Job, Op, Plan};
+use super::job::{BenchOp, Job, WorkerSetup};
 use super::timing::Worker;
 use crate::pattern;
 use crate::size::Size;
@@ -19,15 +19,15 @@ const OBJECT_TO_ANSWER: u8 = 1;
 const ANSWER: u8 = 2;
 const CHECKSUM: u8 = 3;
 
-struct Sender {
+struct TcpWorker {
     control: Control,
     object: MmapMut,
     is_stream: bool,
 }
 
-pub fn start(plan: Plan<'_>, job: Job) -> Result<Box<dyn Worker>> {
-    let (object, is_stream) = (object(job.size)?, job.op == Op::TcpStream);
-    Ok(Box::new(Sender { control: plan.control, object, is_stream }))
+pub fn start(setup: WorkerSetup<'_>, job: Job) -> Result<Box<dyn Worker>> {
+    let (object, is_stream) = (object(job.size)?, job.op == BenchOp::TcpStream);
+    Ok(Box::new(TcpWorker { control: setup.control, object, is_stream }))
 }
 
 pub fn serve(host: &Host, control: &mut Control, size: Size) -> Result<()> {
@@ -40,7 +40,9 @@ pub fn serve(host: &Host, control: &mut Control, size: Size) -> Result<()> {
         }
         match request {
             OBJECT => {}
-            OBJECT_TO_ANSWER | ANSWER => control.socket().write_all(&[ANSWER]).map_err(lost)?,
+            OBJECT_TO_ANSWER | ANSWER => {
+                control.socket().write_all(&[ANSWER]).map_err(connection_error)?
+            }
             CHECKSUM => control.reply(Checksum::of(&object))?,
             _ => bail!("{request} is not a request"),
         }
@@ -52,17 +54,18 @@ pub fn serve(host: &Host, control: &mut Control, size: Size) -> Result<()> {
 fn object(size: Size) -> Result<MmapMut> {
     let mut object = MmapMut::map_anon(size.0 as usize).context("cannot map the object")?;
     let _ = object.advise(Advice::HugePage);
-    scramble(&mut object).map(|_| object)
+    fill_random(&mut object)?;
+    Ok(object)
 }
 
-fn scramble(object: &mut [u8]) -> Result<u64> {
+fn fill_random(object: &mut [u8]) -> Result<u64> {
     pattern::generate(object.len(), |offset, piece| {
         object[offset..][..piece.len()].copy_from_slice(piece);
         Ok(())
     })
 }
 
-impl Sender {
+impl TcpWorker {
     /// In one system call, so that a small object is one packet.
     fn send(&mut self, request: u8) -> Result<()> {
         let (request, object) = ([request], &self.object[..]);
@@ -71,7 +74,7 @@ impl Sender {
         while !pieces.is_empty() {
             match self.control.socket().write_vectored(pieces) {
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
-                written => IoSlice::advance_slices(&mut pieces, written.map_err(lost)?),
+                written => IoSlice::advance_slices(&mut pieces, written.map_err(connection_error)?),
             }
         }
         Ok(())
@@ -83,17 +86,17 @@ impl Sender {
     }
 }
 
-impl Worker for Sender {
+impl Worker for TcpWorker {
     fn step(&mut self) -> Result<()> {
         if self.is_stream { self.send(OBJECT) } else { self.ask(OBJECT_TO_ANSWER) }
     }
 
-    fn settle(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         if self.is_stream { self.ask(ANSWER) } else { Ok(()) }
     }
 
     fn verify(&mut self) -> Result<()> {
-        let sent = scramble(&mut self.object)?;
+        let sent = fill_random(&mut self.object)?;
         self.step()?;
         self.send(CHECKSUM)?;
         pattern::compare(sent, self.control.result()?)

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
 
 const SIGNIFICANT_DIGITS: u8 = 3;
-/// Warming up takes this share of a row's time again.
+/// The warm-up's length, as a fraction of the timed run's.
 const WARM_UP: f64 = 0.2;
 
 /// One thread's half of a job.
@@ -17,7 +17,7 @@ pub trait Worker: Send {
     fn step(&mut self) -> Result<()>;
 
     /// Waits for any bytes that the steps so far have left on their way.
-    fn settle(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         Ok(())
     }
 
@@ -25,7 +25,7 @@ pub trait Worker: Send {
     fn verify(&mut self) -> Result<()>;
 }
 
-pub struct Figures {
+pub struct Measurement {
     pub steps: u64,
     pub elapsed: Duration,
     /// Each step's nanoseconds.
@@ -34,15 +34,18 @@ pub struct Figures {
     pub first: u64,
 }
 
-pub fn measure(workers: &mut [Box<dyn Worker>], duration: Duration) -> Result<Figures> {
-    let first = race(workers, Duration::ZERO)?.0.value_at_quantile(0.5);
-    race(workers, duration.mul_f64(WARM_UP))?;
-    let (latency, elapsed) = race(workers, duration)?;
-    Ok(Figures { steps: latency.len(), elapsed, latency, first })
+pub fn measure(workers: &mut [Box<dyn Worker>], duration: Duration) -> Result<Measurement> {
+    let first = run_all(workers, Duration::ZERO)?.0.value_at_quantile(0.5);
+    run_all(workers, duration.mul_f64(WARM_UP))?;
+    let (latency, elapsed) = run_all(workers, duration)?;
+    Ok(Measurement { steps: latency.len(), elapsed, latency, first })
 }
 
 /// Has every worker take at least one step, and more until `duration` is up or one fails.
-fn race(workers: &mut [Box<dyn Worker>], duration: Duration) -> Result<(Histogram<u64>, Duration)> {
+fn run_all(
+    workers: &mut [Box<dyn Worker>],
+    duration: Duration,
+) -> Result<(Histogram<u64>, Duration)> {
     let (start, failed) = (Instant::now(), &AtomicBool::new(false));
     let mut latency = Histogram::new(SIGNIFICANT_DIGITS)?;
     thread::scope(|scope| {
@@ -71,7 +74,7 @@ fn run(worker: &mut dyn Worker, end: Instant, failed: &AtomicBool) -> Result<His
         latency.record((now - before).as_nanos() as u64)?;
         before = now;
         if now >= end || failed.load(Relaxed) {
-            return worker.settle().map(|()| latency);
+            return worker.flush().map(|()| latency);
         }
     }
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::Check;
 
 #[derive(Serialize)]
-pub struct Port {
+pub struct PortRow {
     device: String,
     port: u8,
     in_use: bool,
@@ -24,25 +24,25 @@ pub struct Port {
     lid: u16,
     max_message: u32,
     numa_node: Option<u32>,
-    gids: Vec<Gid>,
+    gids: Vec<GidRow>,
 }
 
 #[derive(Serialize)]
-struct Gid {
+struct GidRow {
     index: u8,
     gid: String,
     kind: &'static str,
 }
 
 /// Every hardware port, and the software device's if `engine` has it open.
-pub fn list(engine: Option<&Engine>) -> Vec<Port> {
-    let describe = |(device, port, info): &(_, _, _)| Port::new(device, *port, info);
+pub fn list(engine: Option<&Engine>) -> Vec<PortRow> {
+    let describe = |(device, port, info): &(_, _, _)| PortRow::new(device, *port, info);
     let mut ports: Vec<_> = hardware_ports().unwrap_or_default().iter().map(describe).collect();
     for rail in engine.iter().flat_map(|engine| engine.rails()) {
-        let used = Port::new(rail.adapter.device.info(), rail.port, &rail.info());
+        let used = PortRow::new(rail.adapter.device.info(), rail.port, &rail.info());
         match ports.iter_mut().find(|it| it.device == used.device && it.port == used.port) {
             Some(listed) => listed.in_use = true,
-            None => ports.push(Port { in_use: true, ..used }),
+            None => ports.push(PortRow { in_use: true, ..used }),
         }
     }
     ports
@@ -52,26 +52,24 @@ pub fn list(engine: Option<&Engine>) -> Vec<Port> {
 pub fn explain(failure: &Error) -> Check {
     let is_empty = |folder| fs::read_dir(folder).map_or(0, Iterator::count) == 0;
     let is_lack_of_devices = hardware_names().err().as_ref() == Some(failure);
-    let remedy = match failure.message.contains("libibverbs") {
-        _ if !is_lack_of_devices => {
-            "check the settings against the ports above, or name another port with --device or \
-             RCGATE_DEVICES"
-        }
-        true => "install libibverbs1 and ibverbs-providers (Debian), or libibverbs (Red Hat)",
-        false if is_empty("/sys/class/infiniband") => {
-            "the kernel shows no device, so load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma), \
-             or try --device soft"
-        }
-        false if is_empty("/dev/infiniband") => {
-            "the kernel has a device but /dev/infiniband has none, so run `modprobe ib_uverbs`, \
-             or pass that folder into the container"
-        }
-        false => "the kernel has a device, so install its provider: ibverbs-providers on Debian",
+    let remedy = if !is_lack_of_devices {
+        "check the settings against the ports above, or name another port with --device or \
+         RCGATE_DEVICES"
+    } else if failure.message.contains("libibverbs") {
+        "install libibverbs1 and ibverbs-providers (Debian), or libibverbs (Red Hat)"
+    } else if is_empty("/sys/class/infiniband") {
+        "the kernel shows no device, so load the NIC's RDMA driver (mlx5_ib, bnxt_re, irdma), \
+         or try --device soft"
+    } else if is_empty("/dev/infiniband") {
+        "the kernel has a device but /dev/infiniband has none, so run `modprobe ib_uverbs`, \
+         or pass that folder into the container"
+    } else {
+        "the kernel has a device, so install its provider: ibverbs-providers on Debian"
     };
     Check::fail("device", failure, remedy)
 }
 
-impl Port {
+impl PortRow {
     fn new(device: &DeviceInfo, port: u8, info: &PortInfo) -> Self {
         let gid = |&GidEntry { index, gid, kind, .. }: &GidEntry| {
             let kind = match kind {
@@ -79,7 +77,7 @@ impl Port {
                 GidKind::RoceV1 => "RoCE v1",
                 GidKind::RoceV2 => "RoCE v2",
             };
-            Gid { index, gid: gid.to_string(), kind }
+            GidRow { index, gid: gid.to_string(), kind }
         };
         Self {
             device: device.name.clone(),
@@ -104,7 +102,7 @@ impl Port {
     }
 }
 
-impl Display for Port {
+impl Display for PortRow {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, port, state, link_layer, driver, mtu, lid, .. } = self;
         write!(out, "{device}/{port}: {state}, {link_layer}, MTU {mtu}, driver {driver}")?;
@@ -115,7 +113,8 @@ impl Display for Port {
             write!(out, ", NUMA node {node}")?;
         }
         writeln!(out, "{}", if self.in_use { " (in use)" } else { "" })?;
-        let line = |Gid { index, gid, kind }: &Gid| writeln!(out, "  GID {index:<3} {kind}  {gid}");
+        let line =
+            |GidRow { index, gid, kind }: &GidRow| writeln!(out, "  GID {index:<3} {kind}  {gid}");
         self.gids.iter().try_for_each(line)
     }
 }

@@ -9,9 +9,9 @@ use rcgate::memory::{Area, Range};
 use rcgate::server::{Options, Server};
 
 use super::Check;
-use super::seal::{self, Seal};
-use crate::pattern::scramble;
-use crate::session::{Desk, Kind, Requester};
+use super::seal::{self, SealOutcome};
+use crate::pattern::fill_random;
+use crate::session::{ClientEnd, ServerEnd, SessionKind};
 use crate::size::Size;
 
 const LOOPBACK: &str = "loopback";
@@ -21,27 +21,27 @@ const SEAL: &str = "seal";
 const OBJECT: Size = Size((64 << 10) + 1);
 const EXECUTE_MS: u64 = 10_000;
 
-const MEND_TRANSFERS: &str = "mend what is reported above; if nothing is, see whether \
+const TRANSFER_REMEDY: &str = "mend what is reported above; if nothing is, see whether \
                               ibv_rc_pingpong works on this port, and read dmesg";
 
 pub fn check(engine: &Engine, rail: &Rail) -> Vec<Check> {
-    let sealed = alone_on(engine, rail).and_then(|(engine, server)| {
+    let sealed = server_on(engine, rail).and_then(|(engine, server)| {
         get_and_put(&engine, &server)?;
         Ok(seal::probe(&engine, &server))
     });
     match sealed {
         Ok(sealed) => {
             let detail = format!("a GET and a PUT of {OBJECT} on {rail} moved the right bytes");
-            vec![Check::pass(LOOPBACK, detail), judge(rail, sealed)]
+            vec![Check::pass(LOOPBACK, detail), check_seal(rail, sealed)]
         }
         Err(failure) => {
-            vec![Check::fail(LOOPBACK, failure.context(rail.to_string()), MEND_TRANSFERS)]
+            vec![Check::fail(LOOPBACK, failure.context(rail.to_string()), TRANSFER_REMEDY)]
         }
     }
 }
 
 /// A server with the same settings that has only this port, and will talk to it.
-fn alone_on(engine: &Engine, rail: &Rail) -> Result<(Arc<Engine>, Arc<Server>)> {
+fn server_on(engine: &Engine, rail: &Rail) -> Result<(Arc<Engine>, Arc<Server>)> {
     let devices = vec![PortName { device: rail.adapter.name().into(), port: rail.port }];
     let config = Config { devices, peer_networks: Vec::new(), ..Config::clone(&engine.config) };
     let engine = Engine::open(config)?;
@@ -54,33 +54,40 @@ fn get_and_put(engine: &Arc<Engine>, server: &Arc<Server>) -> Result<()> {
     let object = || -> Result<Range> {
         let region = engine.register(Area::map(OBJECT.0 as usize, None, None)?)?;
         let object = Range::new(&region, 0, OBJECT.0)?;
-        scramble(&object).map(|_| object)
+        fill_random(&object)?;
+        Ok(object)
     };
     let (ours, theirs) = (object()?, object()?);
     let client = Client::new(engine, ours.region().clone())?;
-    let requester = Requester { client, kind: Kind::Get, object: ours };
-    let mut desk = Desk::for_gets(server.clone(), Kind::Get, theirs);
-    requester.run(&mut desk, 0, true).context("the GET failed")?;
-    let mut desk = Desk::for_puts(server.clone(), OBJECT.0);
-    Requester { kind: Kind::Put, ..requester }.run(&mut desk, 0, true).context("the PUT failed")
+    let client_end = ClientEnd { client, kind: SessionKind::Get, object: ours };
+    let mut server_end = ServerEnd::for_gets(server.clone(), SessionKind::Get, theirs);
+    client_end.run(&mut server_end, 0, true).context("the GET failed")?;
+    let mut server_end = ServerEnd::for_puts(server.clone(), OBJECT.0);
+    ClientEnd { kind: SessionKind::Put, ..client_end }
+        .run(&mut server_end, 0, true)
+        .context("the PUT failed")
 }
 
-fn judge(rail: &Rail, sealed: Result<Seal>) -> Check {
+fn check_seal(rail: &Rail, sealed: Result<SealOutcome>) -> Check {
     let (method, remedy) = match rail.adapter.traits.honours_access_flags {
         true => ("its access flags", "set RCGATE_CAUTIOUS_VERBS=on, and run this again"),
         false => ("deregistering", "serve no PUTs on this device, and report it to its maker"),
     };
     let late_write = format!("{rail} seals a PUT by {method}: a write after READY");
     match sealed {
-        Ok(Seal::Held(status)) => {
+        Ok(SealOutcome::Held(status)) => {
             Check::pass(SEAL, format!("{late_write} got {status}, and changed nothing"))
         }
-        Ok(Seal::Accepted) => Check::fail(SEAL, format!("{late_write} was accepted"), remedy),
-        Ok(Seal::Changed) => Check::fail(SEAL, format!("{late_write} changed the bytes"), remedy),
+        Ok(SealOutcome::Accepted) => {
+            Check::fail(SEAL, format!("{late_write} was accepted"), remedy)
+        }
+        Ok(SealOutcome::Changed) => {
+            Check::fail(SEAL, format!("{late_write} changed the bytes"), remedy)
+        }
         Err(failure) => Check::fail(
             SEAL,
             failure.context(format!("{rail} could not be tested")),
-            MEND_TRANSFERS,
+            TRANSFER_REMEDY,
         ),
     }
 }

@@ -24,7 +24,7 @@ use report::{Check, Report};
 /// and fork safety, and runs a GET and a PUT from each port in use to itself. It exits with 1 if
 /// transfers cannot work. Run it as the gateway's user, with the gateway's limits and variables.
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DoctorArgs {
     /// The ports to check, such as mlx5_0, mlx5_1/2 or soft [default: RCGATE_DEVICES, or else the
     /// first device with an active port]
     #[arg(long, value_name = "NAME")]
@@ -43,7 +43,7 @@ pub struct Options {
 }
 
 /// Says whether transfers can work.
-pub fn run(options: &Options) -> Result<bool> {
+pub fn run(options: &DoctorArgs) -> Result<bool> {
     let mut report = Report::default();
     let config = settings::read(options.device.as_deref(), &mut report.checks);
     let engine = Engine::open(config);
@@ -66,7 +66,12 @@ pub fn run(options: &Options) -> Result<bool> {
         report.checks.extend(usable.flat_map(|rail| loopback::check(engine, &rail)));
     }
     report.ok = !report.checks.iter().any(Check::is_failure);
-    if options.json { output::json(&report) } else { output::line(&report) }.map(|()| report.ok)
+    if options.json {
+        output::json(&report)?;
+    } else {
+        output::line(&report)?;
+    }
+    Ok(report.ok)
 }
 
 fn address(text: &str) -> Result<IpAddr, &'static str> {

@@ -6,7 +6,7 @@ use rcgate::base::Gid;
 use rcgate::device::{GidChoice, GidKind, LinkLayer, PortState};
 use rcgate::engine::{Address, Engine, Rail};
 
-use super::report::{Check, Choice, Report};
+use super::report::{Check, Report, RouteChoice};
 
 const PORT: &str = "port";
 const GID: &str = "gid";
@@ -41,11 +41,14 @@ fn state(rail: &Rail, any_is_up: bool) -> Check {
     }
 }
 
-fn choose(engine: &Engine, peer: Option<IpAddr>, chosen: &mut Option<Choice>) -> Check {
+fn choose(engine: &Engine, peer: Option<IpAddr>, chosen: &mut Option<RouteChoice>) -> Check {
     let peer_gid = peer.map(Gid::from);
     let routed = engine.route(peer_gid).and_then(|mut route| {
         // Any LID will do, since the route is never used.
-        peer_gid.map_or(Ok(()), |gid| route.aim(Address { gid, lid: 1 })).map(|()| route)
+        if let Some(gid) = peer_gid {
+            route.aim(Address { gid, lid: 1 })?;
+        }
+        Ok(route)
     });
     let rail = match routed {
         Ok(route) => route.rail.clone(),
@@ -61,12 +64,12 @@ fn choose(engine: &Engine, peer: Option<IpAddr>, chosen: &mut Option<Choice>) ->
     let (device, gid_index, gid) = (rail.adapter.name().into(), entry.index, entry.gid.to_string());
     let whom = peer.map_or("with no --peer".into(), |peer| format!("for {peer}"));
     let detail = format!("{whom}, GID {gid_index} of {rail}, {gid}, because {reason}");
-    *chosen = Some(Choice { device, port: rail.port, gid_index, gid, reason });
-    judge(&rail, choice, peer, &detail)
+    *chosen = Some(RouteChoice { device, port: rail.port, gid_index, gid, reason });
+    check_choice(&rail, choice, peer, &detail)
 }
 
 /// Finds choices that the library makes for want of a better one, but that cannot work.
-fn judge(rail: &Rail, choice: GidChoice, peer: Option<IpAddr>, detail: &str) -> Check {
+fn check_choice(rail: &Rail, choice: GidChoice, peer: Option<IpAddr>, detail: &str) -> Check {
     let ours = choice.entry.gid.ip();
     let is_link_local = matches!(ours, IpAddr::V6(address) if address.is_unicast_link_local());
     let is_soft = !rail.adapter.traits.uses_verbs;

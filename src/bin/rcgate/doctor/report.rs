@@ -4,21 +4,21 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use super::inventory::Port;
+use super::inventory::PortRow;
 use crate::output::printable;
 
 #[derive(Default, Serialize)]
 pub struct Report {
     /// Whether transfers can work.
     pub ok: bool,
-    pub ports: Vec<Port>,
-    pub choice: Option<Choice>,
+    pub ports: Vec<PortRow>,
+    pub choice: Option<RouteChoice>,
     pub checks: Vec<Check>,
 }
 
 /// Where a session would go.
 #[derive(Serialize)]
-pub struct Choice {
+pub struct RouteChoice {
     pub device: String,
     pub port: u8,
     pub gid_index: u8,
@@ -28,7 +28,7 @@ pub struct Choice {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Status {
+enum CheckStatus {
     Ok,
     /// Transfers work, but perhaps not all of them, or not as intended.
     Warning,
@@ -38,36 +38,36 @@ enum Status {
 #[derive(Serialize)]
 pub struct Check {
     name: &'static str,
-    status: Status,
+    status: CheckStatus,
     detail: String,
     remedy: Option<String>,
 }
 
 impl Check {
     pub fn pass(name: &'static str, detail: impl Display) -> Self {
-        Self { name, status: Status::Ok, detail: format!("{detail:#}"), remedy: None }
+        Self { name, status: CheckStatus::Ok, detail: format!("{detail:#}"), remedy: None }
     }
 
     pub fn warn(name: &'static str, detail: impl Display, remedy: impl Display) -> Self {
         let remedy = Some(remedy.to_string());
-        Self { status: Status::Warning, remedy, ..Self::pass(name, detail) }
+        Self { status: CheckStatus::Warning, remedy, ..Self::pass(name, detail) }
     }
 
     pub fn fail(name: &'static str, detail: impl Display, remedy: impl Display) -> Self {
-        Self { status: Status::Failure, ..Self::warn(name, detail, remedy) }
+        Self { status: CheckStatus::Failure, ..Self::warn(name, detail, remedy) }
     }
 
     pub fn is_failure(&self) -> bool {
-        self.status == Status::Failure
+        self.status == CheckStatus::Failure
     }
 }
 
 impl Display for Check {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let status = match self.status {
-            Status::Ok => "ok",
-            Status::Warning => "WARNING",
-            Status::Failure => "FAILURE",
+            CheckStatus::Ok => "ok",
+            CheckStatus::Warning => "WARNING",
+            CheckStatus::Failure => "FAILURE",
         };
         writeln!(out, "{status:<8} {:<9} {}", self.name, printable(&self.detail))?;
         let remedy = |remedy: &String| writeln!(out, "{:18} Remedy: {}", "", printable(remedy));
@@ -79,7 +79,7 @@ impl Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.ports.iter().try_for_each(|port| writeln!(out, "{port}"))?;
         self.checks.iter().try_for_each(|check| check.fmt(out))?;
-        let warned = self.checks.iter().any(|check| check.status == Status::Warning);
+        let warned = self.checks.iter().any(|check| check.status == CheckStatus::Warning);
         out.write_str(match (self.ok, warned) {
             (true, false) => "\nTransfers work.",
             (true, true) => "\nTransfers work, but see the warnings.",

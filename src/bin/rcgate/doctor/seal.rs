@@ -15,15 +15,15 @@ use rcgate::server::{Prepare, PrepareOptions, Prepared, Ready, Server};
 use rcgate::wire::Checksum;
 
 const BYTES: usize = 4096;
-const AGREED: [u8; BYTES] = [0x5a; BYTES];
-const LATE: [u8; BYTES] = [0xa5; BYTES];
+const FIRST_BYTES: [u8; BYTES] = [0x5a; BYTES];
+const LATE_BYTES: [u8; BYTES] = [0xa5; BYTES];
 const PRINCIPAL: Principal = Principal([0; 32]);
 const COOKIE: u32 = 0x5ea1;
-const PATIENCE_MS: u64 = 10_000;
+const WRITE_TIMEOUT_MS: u64 = 10_000;
 
 /// What became of a write after READY.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Seal {
+pub enum SealOutcome {
     /// It failed with this status, and the view is as it was.
     Held(WorkStatus),
     /// It succeeded, though the view is as it was.
@@ -42,7 +42,7 @@ struct Writer {
 }
 
 /// Runs a PUT from `engine` to `server`, then repeats its write with other bytes.
-pub fn probe(engine: &Engine, server: &Server) -> Result<Seal> {
+pub fn probe(engine: &Engine, server: &Server) -> Result<SealOutcome> {
     let mut writer = Writer::new(engine)?;
     let psn = Psn::wrapping(engine.runtime.random.nonzero(Psn::SPACE - 1));
     let request = Prepare {
@@ -62,22 +62,27 @@ pub fn probe(engine: &Engine, server: &Server) -> Result<Seal> {
     seal
 }
 
-fn write_twice(writer: &mut Writer, server: &Server, reply: &Prepared, psn: Psn) -> Result<Seal> {
+fn write_twice(
+    writer: &mut Writer,
+    server: &Server,
+    reply: &Prepared,
+    psn: Psn,
+) -> Result<SealOutcome> {
     let (id, to) = (Some(reply.id), reply.staging.context("the PUT has no staging buffer")?);
     server.finish_prepare(id, true)?;
     writer.connect(reply, psn)?;
-    let status = writer.write(&AGREED, SendOp::Write { to, immediate: Some(COOKIE) })?;
+    let status = writer.write(&FIRST_BYTES, SendOp::Write { to, immediate: Some(COOKIE) })?;
     ensure!(status == WorkStatus::SUCCESS, "the PUT's own write ended with {status}");
     let (qpn, buffer) = (writer.qp.number().get(), Remote { addr: 0, rkey: Rkey(0) });
     server.ready(&Ready { principal: PRINCIPAL, id, cookie: COOKIE, qpn, buffer })?;
-    let is_intact = || server.checksum(id).map(|sum| sum == Checksum::of(&AGREED));
+    let is_intact = || server.checksum(id).map(|sum| sum == Checksum::of(&FIRST_BYTES));
     ensure!(is_intact()?, "the PUT's own write left the wrong bytes");
     // With an immediate it would need a receive, and might be refused for the lack of one.
-    let status = writer.write(&LATE, SendOp::Write { to, immediate: None })?;
+    let status = writer.write(&LATE_BYTES, SendOp::Write { to, immediate: None })?;
     Ok(match (is_intact()?, status) {
-        (false, _) => Seal::Changed,
-        (true, WorkStatus::SUCCESS) => Seal::Accepted,
-        (true, refusal) => Seal::Held(refusal),
+        (false, _) => SealOutcome::Changed,
+        (true, WorkStatus::SUCCESS) => SealOutcome::Accepted,
+        (true, refusal) => SealOutcome::Held(refusal),
     })
 }
 
@@ -104,7 +109,7 @@ impl Writer {
         self.area.write(0, bytes)?;
         let payload = Payload::Gather(&[self.mr.sge(0, BYTES as u32)]);
         self.qp.post_send(&[SendWork { id: 0, op, payload, signalled: true }])?;
-        let (mut done, deadline) = (Completions::new(), Moment::now().after(PATIENCE_MS));
+        let (mut done, deadline) = (Completions::new(), Moment::now().after(WRITE_TIMEOUT_MS));
         while Moment::now() < deadline {
             self.cq.poll(&mut done)?;
             match done.first() {
@@ -112,6 +117,6 @@ impl Writer {
                 None => thread::sleep(Duration::from_millis(1)),
             }
         }
-        bail!("a write did not complete within {PATIENCE_MS} ms")
+        bail!("a write did not complete within {WRITE_TIMEOUT_MS} ms")
     }
 }
