@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=benches/link/compare.bash
 . benches/link/compare.bash
 
-# The gateway's own time for one session with the per-session yardstick: no HTTP, and no client.
+# The gateway's own time for one session with the per-session baseline: no HTTP, and no client.
 session() { awk -F '\t' -v row="4 KiB ${1^^}: total" '$2 == row { print $5 }' <<<"$sessions"; }
 
 if [ "${1:-}" = guest ]; then

@@ -1,8 +1,9 @@
 /* The time that a gateway's thread spends in the library for a session, on Soft-RoCE. rcgate and
- * the yardsticks take turns, and the figures are medians.
+ * the baselines take turns, and the figures are medians.
  *
  * The client uses plain verbs and a new QP each time. For a PUT it writes as soon as it has sent
- * READY. Soft-RoCE sends inside the client's own call, so a large PUT's total lacks some wire. */
+ * READY. Soft-RoCE sends inside the client's own call, so a large PUT's total omits part of
+ * the transfer. */
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -12,9 +13,9 @@
 #include "../../tests/check.h"
 #include "../report.h"
 #include "verbs.h"
-#include "yardstick.h"
+#include "baseline.h"
 
-enum { KIB = 1 << 10, MIB = 1 << 20, LARGEST = 4 * MIB, MOST_ROUNDS = 61 };
+enum { KIB = 1 << 10, MIB = 1 << 20, LARGEST = 4 * MIB, MAX_ROUNDS = 61 };
 enum { OURS, PER_SESSION, FLOOR, CONTENDERS };
 
 /* SET_UP is every call but READY. VERBS are the calling thread's kernel control calls, which on a
@@ -23,8 +24,8 @@ enum figure { TOTAL, SET_UP, VERBS, WITH_BACKGROUND, FIGURES };
 
 static struct contender contenders[CONTENDERS];
 static struct adapter client;
-static double samples[CONTENDERS][FIGURES][MOST_ROUNDS];
-static _Thread_local unsigned verbs_made;
+static double samples[CONTENDERS][FIGURES][MAX_ROUNDS];
+static _Thread_local unsigned verb_count;
 
 /* Stands in for libc's, to count libibverbs' calls. */
 int ioctl(int fd, unsigned long request, ...) {
@@ -33,18 +34,18 @@ int ioctl(int fd, unsigned long request, ...) {
     va_start(rest, request);
     void *argument = va_arg(rest, void *);
     va_end(rest);
-    verbs_made += _IOC_TYPE(request) == RDMA_IOCTL_MAGIC;
+    verb_count += _IOC_TYPE(request) == RDMA_IOCTL_MAGIC;
     return (int)syscall(SYS_ioctl, fd, request, argument);
 }
 
 /* Makes one of the contender's calls, and adds what it took to `cost`. */
 #define TIMED(call, ...)                                                                           \
     do {                                                                                           \
-        verbs_made = 0;                                                                            \
+        verb_count = 0;                                                                            \
         double start = now_us();                                                                   \
         EXPECT(gateway->call(gateway->server, __VA_ARGS__), RC_OK);                                \
         cost[TOTAL] += now_us() - start;                                                           \
-        cost[VERBS] += verbs_made;                                                                 \
+        cost[VERBS] += verb_count;                                                                 \
     } while (0)
 
 static uint8_t pattern(size_t at, uint32_t seed) {
@@ -173,7 +174,7 @@ static void cold(const char *load, uint8_t op) {
         class += ((size_t)1 << (63 - __builtin_clzll(class))) / 4;
     }
     report_time(load, "total", TOTAL, round, PER_SESSION, 1);
-    /* The yardstick pairs in READY, so its set-up leaves out a verb or two that ours has. */
+    /* The baseline pairs in READY, so its set-up leaves out a verb or two that ours has. */
     report_time(load, "set-up", SET_UP, round, PER_SESSION, 0);
 }
 
@@ -206,7 +207,7 @@ static void back_to_back(const char *load, uint32_t psn, double target, double b
 }
 
 static void time_a_warm_pool(void) {
-    spaced("4 KiB GET", RC_OP_GET, 4 * KIB, MOST_ROUNDS, 1.8, 0);
+    spaced("4 KiB GET", RC_OP_GET, 4 * KIB, MAX_ROUNDS, 1.8, 0);
     spaced("64 KiB GET", RC_OP_GET, 64 * KIB, 31, 0, 0);
     spaced("4 MiB GET", RC_OP_GET, LARGEST, 5, 0, 10);
     spaced("4 KiB PUT", RC_OP_PUT, 4 * KIB, 15, 20, 0);
@@ -216,7 +217,7 @@ static void time_a_warm_pool(void) {
 }
 
 static void time_a_cold_pool(void) {
-    /* The yardstick has then used its heap, as a gateway that is running has. */
+    /* The baseline has then used its heap, as a gateway that is running has. */
     for (int contender = OURS; contender <= PER_SESSION; contender++) {
         for (int turn = 0; turn < 2; turn++) {
             rc_prepare_req request = {.op = RC_OP_GET, .size = LARGEST};
@@ -237,8 +238,8 @@ int main(int argc, char **argv) {
     contenders[OURS] = (struct contender){server,            rc_prepare,        rc_borrow_staging,
                                           rc_finish_staging, rc_finish_prepare, rc_ready_transfer,
                                           rc_get_put_data,   rc_finish_put,     rc_finish_final};
-    contenders[PER_SESSION] = per_session_yardstick(server_device());
-    contenders[FLOOR] = floor_yardstick(server_device(), LARGEST);
+    contenders[PER_SESSION] = per_session_baseline(server_device());
+    contenders[FLOOR] = floor_baseline(server_device(), LARGEST);
     client = open_adapter(client_device(), LARGEST);
 
     if (argc > 1 && !strcmp(argv[1], "cold")) {

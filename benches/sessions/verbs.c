@@ -38,7 +38,7 @@ void free_region(struct ibv_mr *region) {
 }
 
 static void modify(struct queues *queues, struct ibv_qp_attr attributes, int mask) {
-    if (queues->asks_again) {
+    if (queues->requeries) {
         EXPECT(ibv_query_device(queues->adapter->context, &(struct ibv_device_attr){0}), 0);
     }
     EXPECT(ibv_modify_qp(queues->qp, &attributes, IBV_QP_STATE | mask), 0);
@@ -50,7 +50,7 @@ static void to_init(struct queues *queues) {
     modify(queues, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
-struct queues new_queues(struct adapter *adapter, bool asks_again) {
+struct queues new_queues(struct adapter *adapter, bool requeries) {
     struct ibv_cq *cq = ibv_create_cq(adapter->context, 16, NULL, NULL, 0);
     struct ibv_qp_init_attr shape = {
         .send_cq = cq,
@@ -59,7 +59,7 @@ struct queues new_queues(struct adapter *adapter, bool asks_again) {
         .cap = {.max_send_wr = 16, .max_recv_wr = 16, .max_send_sge = 1, .max_recv_sge = 1},
     };
     CHECK(cq);
-    struct queues queues = {adapter, cq, ibv_create_qp(adapter->pd, &shape), asks_again};
+    struct queues queues = {adapter, cq, ibv_create_qp(adapter->pd, &shape), requeries};
     CHECK(queues.qp);
     to_init(&queues);
     return queues;
@@ -76,7 +76,7 @@ void free_queues(struct queues *queues) {
 }
 
 void to_rtr(struct queues *queues, union ibv_gid peer, uint32_t qpn, uint32_t psn) {
-    if (queues->asks_again) {
+    if (queues->requeries) {
         EXPECT(ibv_query_port(queues->adapter->context, 1, &(struct ibv_port_attr){0}), 0);
     }
     struct ibv_qp_attr attributes = {
@@ -124,12 +124,12 @@ void post_write(struct queues *queues, struct ibv_mr *from, size_t size, uint64_
     EXPECT(ibv_post_send(queues->qp, &work, &refused), 0);
 }
 
-void await_success(struct queues *queues, unsigned nap_us) {
+void await_success(struct queues *queues, unsigned sleep_us) {
     struct ibv_wc done;
     int count;
     while ((count = ibv_poll_cq(queues->cq, 1, &done)) == 0) {
-        if (nap_us > 0) {
-            usleep(nap_us);
+        if (sleep_us > 0) {
+            usleep(sleep_us);
         }
     }
     EXPECT(count, 1);

@@ -17,7 +17,7 @@ struct contender {
 
 /* The verbs that versitygw's module issues: everything is made and destroyed for each session, and
  * an empty poll is followed by 2 ms of sleep. */
-struct contender per_session_yardstick(const char *device);
+struct contender per_session_baseline(const char *device);
 
 /* Nothing is made, pairing comes at PREPARE, and it spins. */
-struct contender floor_yardstick(const char *device, size_t largest);
+struct contender floor_baseline(const char *device, size_t largest);

@@ -1,4 +1,4 @@
-#include "yardstick.h"
+#include "baseline.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-struct yardstick {
+struct baseline {
     bool reuses;
     struct adapter adapter;
     struct queues queues;
@@ -17,10 +17,10 @@ struct yardstick {
     uint32_t psn;
 };
 
-static struct yardstick *unwrap(rc_server *server) { return (struct yardstick *)server; }
+static struct baseline *unwrap(rc_server *server) { return (struct baseline *)server; }
 
 static int prepare(rc_server *server, const rc_prepare_req *request, rc_prepare_resp *reply) {
-    struct yardstick *self = unwrap(server);
+    struct baseline *self = unwrap(server);
     uint32_t qpn;
     read_token(request->client_token.ptr, &qpn, &self->peer);
     self->request = *request;
@@ -45,7 +45,7 @@ static int prepare(rc_server *server, const rc_prepare_req *request, rc_prepare_
 }
 
 static int ready_transfer(rc_server *server, const rc_ready_req *ready, rc_ready_resp *final) {
-    struct yardstick *self = unwrap(server);
+    struct baseline *self = unwrap(server);
     if (!self->reuses) {
         to_rtr(&self->queues, self->peer, ready->client_qpn, self->request.client_psn);
     }
@@ -62,7 +62,7 @@ static int ready_transfer(rc_server *server, const rc_ready_req *ready, rc_ready
 }
 
 static int finish_final(rc_server *server, rc_str_in id) {
-    struct yardstick *self = unwrap(server);
+    struct baseline *self = unwrap(server);
     if (self->reuses) {
         reset_queues(&self->queues);
     } else {
@@ -95,7 +95,7 @@ static int finish_put(rc_server *server, rc_put_view view, int committed, rc_str
 }
 
 static struct contender make(const char *device, size_t reused_bytes) {
-    struct yardstick *self = calloc(1, sizeof *self);
+    struct baseline *self = calloc(1, sizeof *self);
     self->reuses = reused_bytes > 0;
     self->adapter = open_adapter(device, reused_bytes);
     if (self->reuses) {
@@ -107,8 +107,8 @@ static struct contender make(const char *device, size_t reused_bytes) {
                               get_put_data,      finish_put,     finish_final};
 }
 
-struct contender per_session_yardstick(const char *device) { return make(device, 0); }
+struct contender per_session_baseline(const char *device) { return make(device, 0); }
 
-struct contender floor_yardstick(const char *device, size_t largest) {
+struct contender floor_baseline(const char *device, size_t largest) {
     return make(device, largest);
 }
