@@ -32,7 +32,7 @@ endmacro()
 
 # rcgate_transfer_test(NAME COMMAND...)
 # The command takes its devices from TEST_SERVER_DEVICE and TEST_CLIENT_DEVICE, "soft" by default.
-# The label makes scripts/test run it again on Soft-RoCE.
+# The label makes scripts/test run it again on the simulated ConnectX and on Soft-RoCE.
 function(rcgate_transfer_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS transfer TIMEOUT 300)

@@ -13,8 +13,8 @@ fn a_port_describes_itself() {
     let port = backend.query_port(1).unwrap();
     assert_eq!((port.state, port.link_layer), (PortState::Active, LinkLayer::Ethernet));
     assert_eq!((port.mtu, port.pkeys[0]), (Mtu::MAX, 0xffff));
-    let entry = port.gids.iter().find(|entry| entry.gid == end.address.gid).unwrap();
-    assert_eq!(entry.kind, GidKind::RoceV2);
+    let is_ours = |entry: &&GidEntry| (entry.gid, entry.kind) == (end.address.gid, GidKind::RoceV2);
+    let entry = port.gids.iter().find(is_ours).unwrap();
     assert!((97..128).contains(&entry.network_bits));
     assert_ne!(backend.info().driver, Driver::Other);
     assert!(backend.query_port(backend.info().ports + 1).is_err());
