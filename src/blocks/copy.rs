@@ -32,8 +32,8 @@ pub fn copy_locally(
         let copied = runs.map(|((from_plane, from), (to_plane, to), len)| {
             let (source, target) = (&sources[from_plane], &targets[to_plane]);
             let (from, to) = ((source.offset() + from) as usize, (target.offset() + to) as usize);
-            let write = |bytes: &[u8]| target.region().area().write(to, bytes);
-            source.region().area().read(from, len as usize, write)?.map(|()| len)
+            let (source, target) = (source.region().area(), target.region().area());
+            target.copy_from(to, source, from, len as usize).map(|()| len)
         });
         let copied = copied.sum();
         drop((sources, targets));

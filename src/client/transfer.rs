@@ -11,7 +11,7 @@ use crate::engine::{
 };
 use crate::memory::Range;
 use crate::session::Run;
-use crate::wire::{Checksum, Token};
+use crate::wire::Token;
 
 /// How long a PUT that the server has confirmed waits for its acknowledgement, so that its queue
 /// pair can be used again.
@@ -144,7 +144,7 @@ impl Transfer {
         self.abandon();
         verified?;
         match receipt.checksum {
-            Some(sent) if self.range.read(Checksum::of)? != sent => {
+            Some(sent) if self.range.checksum()? != sent => {
                 bail!(Wire, "the bytes do not match the server's checksum {sent:016x}")
             }
             _ => Ok(()),

@@ -77,6 +77,13 @@ impl Memory {
         }
     }
 
+    /// Whether the CPU finds `len` bytes of it at `start`.
+    pub fn has_on_host(self, start: u64, len: u32) -> bool {
+        let Self::Host { addr, len: size } = self else { return false };
+        let end = start.checked_sub(addr as u64).and_then(|offset| offset.checked_add(len.into()));
+        end.is_some_and(|end| end <= size as u64)
+    }
+
     /// How many bytes it has.
     pub fn size(self) -> usize {
         let (Self::Host { len, .. } | Self::DmaBuf { len, .. }) = self;
@@ -241,6 +248,7 @@ pub trait Backend: Send + Sync {
     unsafe fn post_send(&self, qp: Raw, work: &[SendWork<'_>]) -> Result<()>;
 
     /// Posts to the receive queue, in order. After a failure, any leading part may have been posted.
+    /// Polling may write to the start of a receive with the CPU, whatever its keys say.
     unsafe fn post_recv(&self, qp: Raw, work: &[RecvWork<'_>]) -> Result<()>;
 
     /// Appends as many waiting completions as fit, without blocking.

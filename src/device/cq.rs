@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use super::owned::Owned;
+use super::receives::PostedReceives;
 use super::{Completions, Device, Kind, Raw};
-use crate::base::Result;
+use crate::base::{Mutex, Result};
 
 /// A completion queue.
 pub struct Cq {
     owned: Owned,
     pub(super) raw: Raw,
+    /// Held across a poll, so that no reset comes between a completion and its receive's release.
+    pub(super) receives: Mutex<PostedReceives>,
 }
 
 impl Cq {
@@ -17,7 +20,8 @@ impl Cq {
     pub fn new(device: &Arc<Device>, depth: u32, tag: u64) -> Result<Arc<Self>> {
         let raw = device.backend().create_cq(depth, tag)?;
         // SAFETY: it was just made, and has no parent but the device.
-        Ok(Arc::new(Self { owned: unsafe { Owned::new(device, Kind::Cq, raw, []) }, raw }))
+        let owned = unsafe { Owned::new(device, Kind::Cq, raw, []) };
+        Ok(Arc::new(Self { owned, raw, receives: Mutex::default() }))
     }
 
     /// The device it is on.
@@ -28,8 +32,11 @@ impl Cq {
     /// Appends as many waiting completions as fit.
     #[inline]
     pub fn poll(&self, out: &mut Completions) -> Result<()> {
-        // SAFETY: `raw` lives as long as `self`.
-        unsafe { self.device().backend().poll_cq(self.raw, out) }
+        let (mut receives, before) = (self.receives.lock(), out.len());
+        // SAFETY: `raw` lives as long as `self`, and `receives` keeps what the poll may write to.
+        let polled = unsafe { self.device().backend().poll_cq(self.raw, out) };
+        receives.complete(&out[before..]);
+        polled
     }
 
     /// Asks for an event when the next entry is added. Poll again afterwards.

@@ -15,6 +15,7 @@ mod networks;
 mod owned;
 mod pd;
 mod qp;
+mod receives;
 mod soft;
 mod verbs;
 mod work;
@@ -31,6 +32,7 @@ pub use mr::{LocalKey, Mr, Pinnable};
 pub use owned::KeepAlive;
 pub use pd::Pd;
 pub use qp::Qp;
+pub use receives::RECEIVE_HEAD_BYTES;
 #[doc(hidden)]
 pub use soft::frame as soft_frame;
 pub use work::{

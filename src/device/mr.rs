@@ -1,6 +1,6 @@
 //! A registered region.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::owned::Owned;
 use super::{Access, KeepAlive, Kind, Memory, Pd, Remote, Sge};
@@ -37,6 +37,8 @@ pub struct Mr {
     owned: Owned,
     local: LocalKey,
     rkey: Rkey,
+    /// Its domain, for as long as that lists it as a place for receives.
+    listed_in: Option<Arc<Pd>>,
 }
 
 impl Mr {
@@ -55,7 +57,11 @@ impl Mr {
             (made, Owned::new(device, Kind::Mr, made.raw, kept_alive))
         };
         let local = LocalKey { base: memory.base(), lkey: made.lkey };
-        Ok(Self { owned, local, rkey: made.rkey })
+        let listed_in = access.local_write.then(|| pd.clone());
+        if let Some(pd) = &listed_in {
+            pd.writable.write().insert(made.lkey.0, Arc::downgrade(owner) as Weak<dyn Pinnable>);
+        }
+        Ok(Self { owned, local, rkey: made.rkey, listed_in })
     }
 
     /// How our own work requests name it.
@@ -83,6 +89,20 @@ impl Mr {
 
     /// Deregisters now rather than on drop, to learn whether it worked. A failure can be retried.
     pub fn deregister(&mut self) -> Result<()> {
+        self.unlist();
         self.owned.destroy()
+    }
+
+    /// Before the key is freed, since the next region may be given it.
+    fn unlist(&mut self) {
+        if let Some(pd) = self.listed_in.take() {
+            pd.writable.write().remove(&self.local.lkey.0);
+        }
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        self.unlist();
     }
 }

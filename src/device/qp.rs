@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use super::owned::Owned;
 use super::{Backend, Cq, KeepAlive, Kind, Pd, QpShape, Raw, RecvWork, SendWork, Transition};
-use crate::base::{Qpn, Result, error};
+use crate::base::{Error, Qpn, Result, error};
 
 /// A reliable-connection queue pair.
 ///
 /// Posting is safe because the device checks every piece against a live region of this QP's
-/// protection domain, and a region keeps its memory.
+/// protection domain, and a region keeps its memory. What a provider may write with the CPU
+/// instead is checked by [`Self::post_recv`].
 pub struct Qp {
     owned: Owned,
     number: Qpn,
+    /// Until it is destroyed.
+    parents: Option<(Arc<Pd>, Arc<Cq>)>,
 }
 
 impl Qp {
@@ -24,7 +27,8 @@ impl Qp {
         // SAFETY: both parents are live objects of `device`, and the new object keeps them.
         unsafe {
             let (raw, number) = device.backend().create_qp(pd.raw, cq.raw, shape)?;
-            Ok(Self { owned: Owned::new(device, Kind::Qp, raw, kept_alive), number })
+            let parents = Some((pd.clone(), cq.clone()));
+            Ok(Self { owned: Owned::new(device, Kind::Qp, raw, kept_alive), number, parents })
         }
     }
 
@@ -37,7 +41,11 @@ impl Qp {
     pub fn modify(&mut self, transition: &Transition) -> Result<()> {
         let (backend, raw) = self.live()?;
         // SAFETY: it is live, and `&mut self` keeps other callers out.
-        unsafe { backend.modify_qp(raw, transition) }
+        unsafe { backend.modify_qp(raw, transition) }?;
+        if let (Transition::Reset, Some((_, cq))) = (transition, &self.parents) {
+            cq.receives.lock().take(self.number);
+        }
+        Ok(())
     }
 
     /// Posts to the send queue. After a failure some may be posted, so stop the QP.
@@ -49,10 +57,15 @@ impl Qp {
     }
 
     /// Posts to the receive queue. After a failure some may be posted, so stop the QP.
+    ///
+    /// The first [`RECEIVE_HEAD_BYTES`](super::RECEIVE_HEAD_BYTES) of each must be writable host
+    /// memory. That is kept until the receive's success is polled, or the QP is reset or destroyed.
     #[inline]
     pub fn post_recv(&mut self, work: &[RecvWork<'_>]) -> Result<()> {
         let (backend, raw) = self.live()?;
-        // SAFETY: it is live, and `&mut self` keeps other callers out.
+        let (pd, cq) = self.parents.as_ref().ok_or_else(stopped)?;
+        cq.receives.lock().add(self.number, pd, work)?;
+        // SAFETY: it is live, `&mut self` keeps other callers out, and the memory is now kept.
         unsafe { backend.post_recv(raw, work) }
     }
 
@@ -63,6 +76,7 @@ impl Qp {
 
     /// Destroys it now rather than on drop. After success it touches no memory.
     pub fn destroy(&mut self) -> Result<()> {
+        self.take_over_receives();
         self.owned.destroy()
     }
 
@@ -71,9 +85,28 @@ impl Qp {
         self.owned.raw().is_none()
     }
 
+    /// Before its number is freed, since the next queue pair may be given it.
+    fn take_over_receives(&mut self) {
+        let Some((_, cq)) = self.parents.take() else { return };
+        let posted = cq.receives.lock().take(self.number);
+        if !posted.is_empty() {
+            self.owned.keep(Arc::new(posted));
+        }
+    }
+
     #[inline]
     fn live(&self) -> Result<(&dyn Backend, Raw)> {
-        let raw = self.owned.raw().ok_or_else(|| error!(Wire, "the queue pair was stopped"))?;
+        let raw = self.owned.raw().ok_or_else(stopped)?;
         Ok((self.owned.device().backend(), raw))
     }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        self.take_over_receives();
+    }
+}
+
+fn stopped() -> Error {
+    error!(Wire, "the queue pair was stopped")
 }

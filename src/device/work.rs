@@ -77,8 +77,7 @@ pub struct SendWork<'a> {
 pub struct RecvWork<'a> {
     /// Comes back in the completion.
     pub id: u64,
-    /// Where a send lands. Empty for a write with immediate. Never a dma-buf: mlx5 copies a short
-    /// send to these addresses with the CPU, when its completion is polled.
+    /// Where a send lands. Empty for a write with immediate.
     pub scatter: &'a [Sge],
 }
 
@@ -112,6 +111,18 @@ pub struct Completion {
     pub len: u32,
     /// The peer's immediate, in host byte order.
     pub immediate: Option<u32>,
+    /// The queue pair that it was posted to.
+    pub qp_number: u32,
+    /// The driver's own code for a failure, or 0.
+    pub vendor_error: u32,
+}
+
+impl Completion {
+    /// One that says no more than how it ended.
+    pub fn new(qp_number: u32, id: u64, status: WorkStatus) -> Self {
+        let opcode = Opcode::Other;
+        Self { id, status, opcode, len: 0, immediate: None, qp_number, vendor_error: 0 }
+    }
 }
 
 pub(super) const POLL_BATCH: usize = 32;

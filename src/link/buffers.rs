@@ -105,7 +105,7 @@ impl Buffers {
     pub(super) fn read_next(&mut self, most: usize, reader: impl FnOnce(&[u8])) -> Result<()> {
         let Some((piece, offset, len)) = self.advance(most as u64) else { return Ok(()) };
         match (piece, piece.place()) {
-            (_, Some((area, start))) => area.read(start + offset, len, reader)?,
+            (_, Some((area, start))) => area.with_copy(start + offset, len, reader)?,
             (Buffer::Owned(bytes), _) => reader(&bytes[offset..][..len]),
             _ => unreachable!("any other piece has a place"),
         }

@@ -24,7 +24,7 @@ const OUTLET_DEPTH: u32 = 256 + SLOTS as u32;
 /// More pieces or inline bytes make every work request larger, used or not.
 const OUTLET_SGES: u32 = 8;
 const BULK_SGES: u32 = 16;
-const INLINE_BYTES: u32 = 96;
+pub const INLINE_BYTES: u32 = 96;
 /// Small enough that a heartbeat or a cancel never waits long behind one.
 const MAX_REQUEST: u32 = 1 << 20;
 /// A device's budget of reads to serve is shared out as if among this many links.

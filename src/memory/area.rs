@@ -1,6 +1,8 @@
 //! A run of bytes that a device may be given, and the only code that reads or writes one.
 
 use std::ffi::c_void;
+use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::{ptr, slice};
@@ -11,11 +13,14 @@ use rustix::param::page_size;
 use super::Charge;
 use crate::base::{Result, bail, error};
 use crate::device::{Memory, Pinnable};
+use crate::wire::Checksum;
 
 const HUGE_PAGE: usize = 2 << 20;
 /// The kernel holds the process's mapping lock while it faults in or frees a range, and every
 /// thread that maps or unmaps anything waits. So a large area is done in steps of this size.
 const PAGING_STEP: usize = 4 << 20;
+/// The most that is copied to the stack to be read. It stays in the first-level cache.
+const STACK_COPY: usize = 8 << 10;
 
 /// The size of buffer that holds `size` bytes: whole pages, in four steps for each doubling, so
 /// that rounding adds at most a quarter and a page.
@@ -33,7 +38,8 @@ enum Backing {
 /// Bytes shared with a device.
 ///
 /// Who may touch which bytes when is settled above this type, by pins and completions. If a peer
-/// breaks that order, a reader sees mixed bytes; it never sees freed memory.
+/// breaks that order, a reader sees mixed bytes; it never sees freed memory. Since the bytes may
+/// change at any time, they are copied in and out, and no reference to them is ever made.
 pub struct Area {
     memory: Memory,
     writable: bool,
@@ -124,18 +130,69 @@ impl Area {
         Ok((addr + offset) as *mut u8)
     }
 
-    /// Shows `len` bytes at `offset` to `reader`.
+    /// Fills `out` with the bytes at `offset`.
     #[inline]
-    pub fn read<R>(&self, offset: usize, len: usize, reader: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        // SAFETY: the range is inside the area, which outlives the borrow.
-        Ok(reader(unsafe { slice::from_raw_parts(self.pointer(offset, len)?, len) }))
+    pub fn copy_out(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        // SAFETY: the range is inside the area.
+        unsafe { copy_shared(self.pointer(offset, out.len())?, out.as_mut_ptr(), out.len()) };
+        Ok(())
+    }
+
+    /// Adds `len` bytes at `offset` to the end of `out`.
+    #[inline]
+    pub fn append_to(&self, offset: usize, len: usize, out: &mut Vec<u8>) -> Result<()> {
+        let start = self.pointer(offset, len)?;
+        out.try_reserve(len).map_err(|_| error!(Internal, "no memory to copy {len} bytes"))?;
+        // SAFETY: the range is inside the area, and the copy fills what was reserved.
+        unsafe {
+            copy_shared(start, out.as_mut_ptr().add(out.len()), len);
+            out.set_len(out.len() + len);
+        }
+        Ok(())
+    }
+
+    /// Shows `reader` a copy of `len` bytes at `offset`. A copy of more than 8 KiB is allocated.
+    #[inline]
+    pub fn with_copy<R>(
+        &self,
+        offset: usize,
+        len: usize,
+        reader: impl FnOnce(&[u8]) -> R,
+    ) -> Result<R> {
+        if len > STACK_COPY {
+            let mut copy = Vec::new();
+            self.append_to(offset, len, &mut copy)?;
+            return Ok(reader(&copy));
+        }
+        let mut room = MaybeUninit::<[u8; STACK_COPY]>::uninit();
+        let copy = room.as_mut_ptr().cast::<u8>();
+        // SAFETY: the range is inside the area, and the copy fills `len` bytes of `room`.
+        Ok(reader(unsafe {
+            copy_shared(self.pointer(offset, len)?, copy, len);
+            slice::from_raw_parts(copy, len)
+        }))
+    }
+
+    /// Takes `len` bytes at `offset` into `sum`.
+    pub fn add_to_checksum(&self, offset: usize, len: usize, sum: &mut Checksum) -> Result<()> {
+        self.pointer(offset, len)?;
+        (0..len).step_by(STACK_COPY).try_for_each(|done| {
+            self.with_copy(offset + done, STACK_COPY.min(len - done), |bytes| sum.update(bytes))
+        })
     }
 
     /// Copies `bytes` in at `offset`.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the range is inside the area and writable; `copy` allows an overlap.
-        unsafe { ptr::copy(bytes.as_ptr(), self.target(offset, bytes.len())?, bytes.len()) };
+        // SAFETY: the range is inside the area and writable.
+        unsafe { copy_shared(bytes.as_ptr(), self.target(offset, bytes.len())?, bytes.len()) };
+        Ok(())
+    }
+
+    /// Copies `len` bytes at `from` in `source` to `to` in this area. They may overlap.
+    pub fn copy_from(&self, to: usize, source: &Self, from: usize, len: usize) -> Result<()> {
+        // SAFETY: each range is inside its area, and the target is writable.
+        unsafe { copy_shared(source.pointer(from, len)?, self.target(to, len)?, len) };
         Ok(())
     }
 
@@ -145,9 +202,10 @@ impl Area {
         // For 2 KiB or more glibc uses `rep stosb`, which is slow to start on some processors and
         // runs a byte at a time under emulation.
         let step = if len <= 64 << 10 { 1 << 10 } else { len };
-        for offset in (0..len).step_by(step) {
+        let memset = black_box(libc::memset as unsafe extern "C" fn(_, _, _) -> _);
+        for offset in (0..len).step_by(step.max(1)) {
             // SAFETY: the range is inside the area and writable.
-            unsafe { start.add(offset).write_bytes(0, step.min(len - offset)) };
+            unsafe { memset(start.add(offset).cast(), 0, step.min(len - offset)) };
         }
         Ok(())
     }
@@ -171,6 +229,19 @@ impl Drop for Area {
             }
         }
     }
+}
+
+/// A copy that the compiler cannot see into, and so treats as it does a device's: it never reads
+/// the source again in place of the copy, nor assumes that either stays as it was.
+///
+/// # Safety
+///
+/// `len` bytes can be read at `from` and written at `to`.
+#[inline]
+unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
+    let memmove = black_box(libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { memmove(to.cast(), from.cast(), len) };
 }
 
 /// Does nothing to a range of one step or less. The advice only moves work that would be done

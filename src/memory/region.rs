@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Area;
 use crate::base::{Result, RwLock, bail};
 use crate::device::{Access, LocalKey, Mr, Pd, Sge};
+use crate::wire::Checksum;
 
 /// An area that our own work requests can use on each adapter. No peer can reach it.
 pub struct Region(Arc<Registrations>);
@@ -127,8 +128,21 @@ impl Range {
         Ok(self.region.mr(pd)?.sge(self.offset, len))
     }
 
-    /// Shows its bytes to `reader`.
-    pub fn read<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        self.region.area().read(self.offset as usize, self.len as usize, reader)
+    /// A copy of its bytes.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.region.area().append_to(self.offset as usize, self.len as usize, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Takes its bytes into `sum`.
+    pub fn add_to_checksum(&self, sum: &mut Checksum) -> Result<()> {
+        self.region.area().add_to_checksum(self.offset as usize, self.len as usize, sum)
+    }
+
+    /// The checksum of its bytes.
+    pub fn checksum(&self) -> Result<u64> {
+        let mut sum = Checksum::new();
+        self.add_to_checksum(&mut sum).map(|()| sum.finish())
     }
 }

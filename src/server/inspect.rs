@@ -86,9 +86,9 @@ impl ServerShared {
         })?;
         let mut sum = Checksum::new();
         let read = match &content {
-            Content::Staged(area) => area.read(0, size, |bytes| sum.update(bytes)),
+            Content::Staged(area) => area.add_to_checksum(0, size, &mut sum),
             Content::Ranges(ranges) => {
-                ranges.iter().try_for_each(|range| range.read(|bytes| sum.update(bytes)))
+                ranges.iter().try_for_each(|range| range.add_to_checksum(&mut sum))
             }
         };
         // Let go of first, since returning the pin may report that the ranges are free.

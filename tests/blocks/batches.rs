@@ -129,7 +129,7 @@ fn the_largest_batch_is_answered_in_any_order_from_many_threads() {
         }
     });
     rig.ends_with(&vec![(Done, 4); count as usize]).unwrap();
-    assert!(rig.memory.planes[0].read(|bytes| bytes == pattern(4 * count as usize, 5)).unwrap());
+    assert!(rig.memory.planes[0].to_vec().unwrap() == pattern(4 * count as usize, 5));
 }
 
 #[test]

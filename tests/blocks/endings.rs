@@ -47,13 +47,10 @@ fn a_cancel_in_the_middle_of_a_get_reports_just_the_blocks_that_landed() {
     // It may have finished already, on a fast device.
     let _ = rig.link.cancel(1);
     let (results, expected) = (rig.results.take(), pattern(size, 2));
-    rig.memory.planes[0]
-        .read(|bytes| {
-            for (key, block) in results.keys.iter().zip(bytes.chunks(size)) {
-                assert_eq!(key.verdict, if block == expected { Done } else { Failed });
-            }
-        })
-        .unwrap();
+    let bytes = rig.memory.planes[0].to_vec().unwrap();
+    for (key, block) in results.keys.iter().zip(bytes.chunks(size)) {
+        assert_eq!(key.verdict, if block == expected { Done } else { Failed });
+    }
     assert_eq!(results.failure.is_some(), results.keys.contains(&KeyResult::FAILED));
 }
 

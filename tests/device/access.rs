@@ -143,24 +143,71 @@ fn a_read_needs_local_write_access() {
 }
 
 #[test]
-fn a_receive_must_be_long_enough_and_writable() {
-    for (len, access) in [(99, Access::LOCAL), (100, Access::NONE)] {
-        let (mut client, mut server) = pair();
-        let from = Buffer::patterned(&client.pd, 100, Access::NONE);
-        let to = Buffer::blank(&server.pd, len, access);
-        server.receive(1, &to.whole());
-        server.receive(2, &[]);
-        let statuses = (client.run(SEND, &from.whole()), server.next().status);
-        let expected = match (len, server.device().info().driver) {
-            // Soft-RoCE has one status for every bad receive.
-            (_, Driver::Rxe) => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_QP_OPERATION),
-            (99, _) => (WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::LOCAL_LENGTH),
-            _ => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_PROTECTION),
-        };
-        assert_eq!(statuses, expected);
-        server.expect(2, WorkStatus::FLUSHED);
-        assert!(to.pages.is_blank());
+fn a_receive_must_be_long_enough() {
+    let (mut client, mut server) = pair();
+    let from = Buffer::patterned(&client.pd, 100, Access::NONE);
+    let to = Buffer::blank(&server.pd, 99, Access::LOCAL);
+    server.receive(1, &to.whole());
+    server.receive(2, &[]);
+    let statuses = (client.run(SEND, &from.whole()), server.next().status);
+    let expected = match server.device().info().driver {
+        // Soft-RoCE has one status for every bad receive.
+        Driver::Rxe => (WorkStatus::REMOTE_OPERATION, WorkStatus::LOCAL_QP_OPERATION),
+        _ => (WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::LOCAL_LENGTH),
+    };
+    assert_eq!(statuses, expected);
+    server.expect(2, WorkStatus::FLUSHED);
+    assert!(to.pages.is_blank());
+}
+
+#[test]
+fn a_receive_is_refused_where_the_cpu_could_not_write_its_start() {
+    let (mut client, mut server) = pair();
+    let good = Buffer::blank(&server.pd, 100, Access::LOCAL);
+    let read_only = Buffer::blank(&server.pd, 100, Access::NONE);
+    let foreign = Buffer::blank(&Pd::new(server.device()).unwrap(), 100, Access::LOCAL);
+    let mut gone = Buffer::blank(&server.pd, 100, Access::LOCAL);
+    gone.mr.deregister().unwrap();
+    let [whole] = good.whole();
+    for bad in [
+        read_only.whole()[0],
+        foreign.whole()[0],
+        gone.whole()[0],
+        Sge { len: 0, ..whole },
+        Sge { len: 101, ..whole },
+        Sge { addr: whole.addr - 1, ..whole },
+        Sge { addr: u64::MAX, ..whole },
+    ] {
+        let work =
+            [RecvWork { id: 1, scatter: &[whole] }, RecvWork { id: 2, scatter: &[whole, bad] }];
+        let failure = server.qp.post_recv(&work).unwrap_err();
+        assert!(failure.message.contains("writable host memory"), "{failure}");
     }
+    server.receive(3, &[whole]);
+    assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
+    server.expect(3, WorkStatus::SUCCESS);
+}
+
+#[test]
+fn a_receive_keeps_its_memory_until_it_is_polled_reset_or_destroyed() {
+    let (mut client, mut server) = pair();
+    let post = |server: &mut Endpoint| {
+        let buffer = Buffer::blank(&server.pd, 100, Access::LOCAL);
+        server.receive(1, &buffer.whole());
+        std::sync::Arc::downgrade(&buffer.pages)
+    };
+    let (polled, reset) = (post(&mut server), post(&mut server));
+    assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
+    assert_eq!((polled.strong_count(), reset.strong_count()), (1, 1));
+    server.next();
+    let init = server.steps(client.address, DEFAULTS)[0];
+    assert_eq!(reset.strong_count(), 1);
+    assert_eq!(polled.strong_count(), 0);
+    server.take_steps(&[Transition::Reset, init]);
+    let destroyed = post(&mut server);
+    assert_eq!((reset.strong_count(), destroyed.strong_count()), (0, 1));
+    server.qp.destroy().unwrap();
+    assert_eq!(destroyed.strong_count(), 0);
 }
 
 #[test]

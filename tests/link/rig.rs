@@ -45,7 +45,7 @@ pub fn whole(region: &Arc<Region>) -> Range {
 }
 
 pub fn contents(area: &Area, offset: usize, len: usize) -> Vec<u8> {
-    area.read(offset, len, <[u8]>::to_vec).unwrap()
+    area.with_copy(offset, len, <[u8]>::to_vec).unwrap()
 }
 
 pub fn owned(id: u16, bytes: Vec<u8>, mode: Mode) -> Outgoing<'static> {

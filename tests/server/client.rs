@@ -50,7 +50,7 @@ fn nothing_lands_after_a_transfer_is_dropped() {
     let ready = flow.ready();
     drop(flow);
     assert_eq!(rig.server.ready(&ready), Ok(Final::Busy));
-    assert_eq!(rig.region.area().read(0, 100, <[u8]>::to_vec), Ok(vec![0; 100]));
+    assert_eq!(rig.region.area().with_copy(0, 100, <[u8]>::to_vec), Ok(vec![0; 100]));
 }
 
 #[test]

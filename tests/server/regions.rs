@@ -19,7 +19,7 @@ fn publish(
 ) -> rcgate::base::Result<Flow> {
     let source: Vec<_> =
         parts.iter().map(|&(at, len)| Range::new(cache, at, len).unwrap()).collect();
-    let bytes: Vec<_> = source.iter().flat_map(|it| it.read(<[u8]>::to_vec).unwrap()).collect();
+    let bytes: Vec<_> = source.iter().flat_map(|it| it.to_vec().unwrap()).collect();
     let options = PrepareOptions {
         source,
         on_end,

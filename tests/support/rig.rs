@@ -204,7 +204,10 @@ impl Rig {
 
     /// Whether the client's region has the flow's bytes.
     pub fn holds(&self, flow: &Flow) -> bool {
-        self.region.area().read(flow.offset, flow.bytes.len(), |bytes| bytes == flow.bytes).unwrap()
+        self.region
+            .area()
+            .with_copy(flow.offset, flow.bytes.len(), |bytes| bytes == flow.bytes)
+            .unwrap()
     }
 
     pub fn round_trip(&self, who: Principal, op: Op, size: usize) -> Result<()> {

@@ -26,7 +26,7 @@ pub fn fill_random(range: &Range) -> Result<u64> {
 }
 
 pub fn checksum(range: &Range) -> Result<u64> {
-    Ok(range.read(Checksum::of)?)
+    Ok(range.checksum()?)
 }
 
 pub fn compare(sent: u64, arrived: u64) -> Result<()> {

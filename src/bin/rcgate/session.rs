@@ -77,6 +77,8 @@ pub struct ServerEnd {
     size: u64,
     /// What a GET serves.
     object: Option<Range>,
+    /// The object in ordinary memory, as a gateway that stages it would have it.
+    to_stage: Vec<u8>,
     /// The session that awaits READY.
     open: Option<Ready>,
 }
@@ -112,11 +114,25 @@ impl ClientEnd {
 
 impl ServerEnd {
     pub fn for_puts(server: Arc<Server>, size: u64) -> Self {
-        Self { server, kind: SessionKind::Put, size, object: None, open: None }
+        Self {
+            server,
+            kind: SessionKind::Put,
+            size,
+            object: None,
+            to_stage: Vec::new(),
+            open: None,
+        }
     }
 
     pub fn for_gets(server: Arc<Server>, kind: SessionKind, object: Range) -> Self {
-        Self { server, kind, size: object.size(), object: Some(object), open: None }
+        Self {
+            server,
+            kind,
+            size: object.size(),
+            object: Some(object),
+            to_stage: Vec::new(),
+            open: None,
+        }
     }
 
     fn finish(&self, id: Option<SessionId>) -> Result<()> {
@@ -152,7 +168,10 @@ impl ControlPlane for ServerEnd {
         let id = Some(prepared.id);
         self.open = Some(Ready { principal, id, cookie, qpn: 0, buffer: BUFFER_FROM_TOKEN });
         if let (SessionKind::StagedGet, Some(object)) = (self.kind, &self.object) {
-            object.read(|bytes| self.server.stage(id, bytes, ObjectVersion::default()))??;
+            if self.to_stage.is_empty() {
+                self.to_stage = object.to_vec()?;
+            }
+            self.server.stage(id, &self.to_stage, ObjectVersion::default())?;
         }
         self.server.finish_prepare(id, true)?;
         Ok(PrepareReply {

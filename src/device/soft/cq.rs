@@ -8,7 +8,7 @@ use std::{io, mem};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::base::{Mutex, Result, bail};
-use crate::device::{Completion, Completions, Event, Opcode, WorkStatus};
+use crate::device::{Completion, Completions, Event, WorkStatus};
 
 /// The events of all a device's queues.
 pub struct CompletionChannel {
@@ -81,8 +81,8 @@ impl SoftCq {
         }
     }
 
-    pub fn push_failure(self: &Arc<Self>, id: u64, status: WorkStatus) {
-        self.push(Completion { id, status, opcode: Opcode::Other, len: 0, immediate: None });
+    pub fn push_failure(self: &Arc<Self>, qp_number: u32, id: u64, status: WorkStatus) {
+        self.push(Completion::new(qp_number, id, status));
     }
 
     /// Whether there was anything to take.

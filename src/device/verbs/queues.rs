@@ -122,14 +122,14 @@ pub unsafe fn poll(cq: *mut ibv_cq, out: &mut Completions) -> io::Result<()> {
 /// # Safety
 ///
 /// A provider wrote `entry`. It is read field by field, since a provider fills only the fields
-/// that apply: for a failure, none but the id and the status.
+/// that apply: for a failure, none but the id, the status, the QP and the vendor's code.
 unsafe fn completion(entry: *const ibv_wc) -> Completion {
     // SAFETY: each field is read only in the cases in which ibv_poll_cq(3) says it is valid.
     unsafe {
         let (id, status) = ((*entry).wr_id, WorkStatus((*entry).status));
-        let mut done = Completion { id, status, opcode: Opcode::Other, len: 0, immediate: None };
+        let mut done = Completion::new((*entry).qp_num, id, status);
         if status != WorkStatus::SUCCESS {
-            return done;
+            return Completion { vendor_error: (*entry).vendor_err, ..done };
         }
         done.opcode = match (*entry).opcode {
             ibv_wc_opcode::IBV_WC_SEND => Opcode::Send,

@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use super::{Connection, TaskId, Work};
 use crate::base::Result;
 use crate::device::{Payload, Remote, SendOp, SendWork, Sge};
-use crate::link::transport::{SLOTS, Slots, Transport, WorkId};
+use crate::link::transport::{INLINE_BYTES, SLOTS, Slots, Transport, WorkId};
 use crate::link::{Direction, Plan};
 
 /// More would keep no wire fuller, and would delay heartbeats and cancels.
@@ -95,7 +95,16 @@ impl Outlet {
     fn post_drafts(&mut self, transport: &mut Transport) -> Result<()> {
         let Transport { outlet, outgoing, outlet_shape, .. } = transport;
         let most_inline = outlet_shape.inline_bytes;
-        let posted = outgoing.area.read(0, Slots::offset(SLOTS), |slots| {
+        let mut slots = [[0; INLINE_BYTES as usize]; SLOTS as usize];
+        for draft in &self.drafts {
+            if let Draft::Packet { slot, sge } = draft
+                && sge.len <= most_inline
+            {
+                let copy = &mut slots[usize::from(*slot)][..sge.len as _];
+                outgoing.area.copy_out(Slots::offset(*slot), copy)?;
+            }
+        }
+        let posted = {
             self.drafts.chunks(CHAIN).try_for_each(|chain| {
                 let (mut work, mut signalled_at) = (ArrayVec::<_, CHAIN>::new(), self.posted.bytes);
                 for draft in chain {
@@ -109,7 +118,7 @@ impl Outlet {
                     let send = SendOp::Send { immediate: None };
                     let (op, payload) = match draft {
                         Draft::Packet { slot, sge } if sge.len <= most_inline => {
-                            (send, Payload::Inline(&slots[Slots::offset(*slot)..][..sge.len as _]))
+                            (send, Payload::Inline(&slots[usize::from(*slot)][..sge.len as _]))
                         }
                         Draft::Packet { sge, .. } => {
                             (send, Payload::Gather(std::slice::from_ref(sge)))
@@ -123,10 +132,10 @@ impl Outlet {
                 }
                 outlet.post_send(&work)
             })
-        });
+        };
         self.drafts.clear();
         self.sges.clear();
-        posted?
+        posted
     }
 
     fn add(&mut self, draft: Draft) {

@@ -148,7 +148,7 @@ impl Connection {
     pub(super) fn read_packet(&mut self, slot: u8, len: usize) -> Result<()> {
         let slots = self.transport.incoming.area.clone();
         self.note_heard();
-        slots.read(Slots::offset(slot), len.min(Packet::MAX_BYTES), |bytes| {
+        slots.with_copy(Slots::offset(slot), len.min(Packet::MAX_BYTES), |bytes| {
             let mut packet = Packet::parse(bytes).map_err(breach)?;
             let packets = &mut self.packets;
             if packet.freed_slots > SLOTS - packets.free {

@@ -111,7 +111,7 @@ impl SoftQp {
         let mtu = match (self.state, self.peer) {
             (QpState::ReadyToSend, Some(peer)) => peer.mtu,
             (QpState::Error, _) => {
-                self.cq.push_failure(id, WorkStatus::FLUSHED);
+                self.cq.push_failure(self.number, id, WorkStatus::FLUSHED);
                 return Ok(());
             }
             (state, _) => bail!(Internal, "a QP in {state:?} cannot send on soft"),
@@ -237,8 +237,8 @@ impl SoftQp {
                 SendOp::Write { .. } => (Opcode::Write, 0),
                 SendOp::Read { .. } => (Opcode::Read, work.len),
             };
-            let status = WorkStatus::SUCCESS;
-            self.cq.push(Completion { id: work.id, status, opcode, len, immediate: None });
+            let done = Completion::new(self.number, work.id, WorkStatus::SUCCESS);
+            self.cq.push(Completion { opcode, len, ..done });
         }
     }
 
@@ -246,7 +246,7 @@ impl SoftQp {
         // The completion says that the memory is free, and another thread may see it at once.
         context.network.copy_borrowed(|borrowed| borrowed.qp == self.number);
         if let Some(work) = self.requester.queue.pop_front() {
-            self.cq.push_failure(work.id, status);
+            self.cq.push_failure(self.number, work.id, status);
         }
         self.stop(context, QpState::Error);
     }
@@ -255,7 +255,9 @@ impl SoftQp {
         let Requester { mut queue, mut retry, .. } = mem::take(&mut self.requester);
         context.network.timers.cancel(TimerId::Qp(self.number), &mut retry.timer);
         if self.state == QpState::Error {
-            queue.iter().for_each(|work| self.cq.push_failure(work.id, WorkStatus::FLUSHED));
+            queue
+                .iter()
+                .for_each(|work| self.cq.push_failure(self.number, work.id, WorkStatus::FLUSHED));
         }
         queue.clear();
         self.requester.queue = queue;

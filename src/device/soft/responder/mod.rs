@@ -69,7 +69,7 @@ impl SoftQp {
             check_limit("this QP's scatter list", scatter.len(), self.shape.recv_sges)?;
             match self.state {
                 QpState::Reset => bail!(Internal, "a QP in Reset cannot receive on soft"),
-                QpState::Error => self.cq.push_failure(id, WorkStatus::FLUSHED),
+                QpState::Error => self.cq.push_failure(self.number, id, WorkStatus::FLUSHED),
                 _ => receives.push_back(PostedRecv { id, scatter: SmallVec::from_slice(scatter) }),
             }
             if let Some(resume) = self.responder.resume.take() {
@@ -185,7 +185,7 @@ impl SoftQp {
                         None => (WorkStatus::LOCAL_PROTECTION, WorkStatus::REMOTE_OPERATION),
                     }
                 };
-                self.cq.push_failure(*id, ours);
+                self.cq.push_failure(self.number, *id, ours);
                 receives.pop_front();
                 Err(theirs)
             }
@@ -238,7 +238,12 @@ impl SoftQp {
             && let Some(PostedRecv { id, .. }) = responder.receives.pop_front()
         {
             let (status, len) = (WorkStatus::SUCCESS, segment.total);
-            self.cq.push(Completion { id, status, opcode, len, immediate });
+            self.cq.push(Completion {
+                opcode,
+                len,
+                immediate,
+                ..Completion::new(self.number, id, status)
+            });
         }
         // A NIC replies to the QP that it is paired with, so any other sender gets no acknowledgement.
         if self.peer.is_none_or(|peer| peer.qp != request.request_id.qp) {
@@ -253,7 +258,7 @@ impl SoftQp {
         self.responder.offset = 0;
         for receive in self.responder.receives.drain(..) {
             if self.state == QpState::Error {
-                self.cq.push_failure(receive.id, WorkStatus::FLUSHED);
+                self.cq.push_failure(self.number, receive.id, WorkStatus::FLUSHED);
             }
         }
     }
