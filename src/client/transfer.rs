@@ -138,12 +138,13 @@ impl Transfer {
     }
 
     /// Checks the server's receipt. A GET also waits until `deadline` for its own completion.
+    /// Device memory is not compared with the checksum, since the CPU cannot read it.
     pub fn finish(&mut self, receipt: &Receipt, deadline: Moment) -> Result<()> {
         self.require(Step::Connected)?;
         let verified = self.verify(receipt, deadline);
         self.abandon();
         verified?;
-        match receipt.checksum {
+        match receipt.checksum.filter(|_| self.range.region().area().is_on_host()) {
             Some(sent) if self.range.checksum()? != sent => {
                 bail!(Wire, "the bytes do not match the server's checksum {sent:016x}")
             }

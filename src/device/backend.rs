@@ -50,14 +50,21 @@ impl Access {
 /// Memory to register.
 #[derive(Clone, Copy, Debug)]
 pub enum Memory {
-    /// Part of this process's address space. Work requests address it by its pointers.
+    /// Part of this process's address space.
     Host {
         /// Where it starts.
         addr: usize,
         /// How long it is.
         len: usize,
     },
-    /// Part of a dma-buf. Work requests address it by offsets into the dma-buf.
+    /// A device's memory, such as a GPU's, by a pointer that the CPU must not follow.
+    Device {
+        /// Where it starts.
+        addr: usize,
+        /// How long it is.
+        len: usize,
+    },
+    /// Part of a dma-buf.
     DmaBuf {
         /// The buffer, needed only while registering.
         fd: RawFd,
@@ -69,10 +76,10 @@ pub enum Memory {
 }
 
 impl Memory {
-    /// The address that work requests use for the first byte.
-    pub fn base(self) -> u64 {
+    /// Its pointer, or its offset in the dma-buf.
+    pub fn start(self) -> u64 {
         match self {
-            Self::Host { addr, .. } => addr as u64,
+            Self::Host { addr, .. } | Self::Device { addr, .. } => addr as u64,
             Self::DmaBuf { offset, .. } => offset,
         }
     }
@@ -86,9 +93,20 @@ impl Memory {
 
     /// How many bytes it has.
     pub fn size(self) -> usize {
-        let (Self::Host { len, .. } | Self::DmaBuf { len, .. }) = self;
+        let (Self::Host { len, .. } | Self::Device { len, .. } | Self::DmaBuf { len, .. }) = self;
         len
     }
+}
+
+/// How to register a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MrOptions {
+    /// Who may do what to it.
+    pub access: Access,
+    /// The address by which work requests name its first byte.
+    pub iova: u64,
+    /// Whether PCIe may reorder the device's writes to it. A completion still follows them all.
+    pub relaxed_ordering: bool,
 }
 
 /// A region as the device knows it.
@@ -229,7 +247,7 @@ pub trait Backend: Send + Sync {
     fn alloc_pd(&self) -> Result<Raw>;
 
     /// Registers memory, which must stay valid until the region is destroyed.
-    unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration>;
+    unsafe fn register(&self, pd: Raw, memory: Memory, options: MrOptions) -> Result<Registration>;
 
     /// Makes a completion queue whose events carry `tag`.
     fn create_cq(&self, depth: u32, tag: u64) -> Result<Raw>;

@@ -1,7 +1,7 @@
 //! An open device.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use super::owned::Poisoned;
 use super::{Backend, DeviceInfo, Kind, PortInfo, soft, verbs};
@@ -58,13 +58,20 @@ pub struct ObjectCounts {
 pub struct Device {
     backend: Box<dyn Backend>,
     live: [AtomicU32; 4],
+    pub(super) relaxed_ordering: AtomicBool,
     pub(super) poisoned: Poisoned,
 }
 
 impl Device {
     /// Takes charge of a back end.
     pub fn new(backend: Box<dyn Backend>) -> Arc<Self> {
-        Arc::new(Self { backend, live: Default::default(), poisoned: Poisoned::default() })
+        let (live, relaxed_ordering, poisoned) = Default::default();
+        Arc::new(Self { backend, live, relaxed_ordering, poisoned })
+    }
+
+    /// Says whether later regions ask for relaxed PCIe ordering.
+    pub fn set_relaxed_ordering(&self, is_wanted: bool) {
+        self.relaxed_ordering.store(is_wanted, Relaxed);
     }
 
     /// Its fixed attributes.

@@ -10,6 +10,7 @@ mod backend;
 mod context;
 mod cq;
 mod driver;
+mod iova;
 mod mr;
 mod networks;
 mod owned;
@@ -23,7 +24,8 @@ mod work;
 pub use address::{GidChoice, GidRule, choose_gid, matches_hint};
 pub use attributes::{DeviceInfo, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState};
 pub use backend::{
-    Access, Backend, Event, Kind, Memory, Path, QpShape, Raw, Registration, Retries, Transition,
+    Access, Backend, Event, Kind, Memory, MrOptions, Path, QpShape, Raw, Registration, Retries,
+    Transition,
 };
 pub use context::{Device, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend};
 pub use cq::Cq;

@@ -1,9 +1,10 @@
 //! A registered region.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::owned::Owned;
-use super::{Access, KeepAlive, Kind, Memory, Pd, Remote, Sge};
+use super::{Access, KeepAlive, Kind, Memory, MrOptions, Pd, Remote, Sge, iova};
 use crate::base::{Lkey, Result, Rkey, bail};
 
 /// Memory that a device may be given.
@@ -17,7 +18,7 @@ pub unsafe trait Pinnable: Send + Sync + 'static {
     fn memory(&self) -> Memory;
 }
 
-/// How our own work requests name a region. The device refuses it once the region has gone.
+/// How our own work requests name a region. Use it only while that exists: keys are reused.
 #[derive(Clone, Copy, Debug)]
 pub struct LocalKey {
     base: u64,
@@ -43,6 +44,9 @@ pub struct Mr {
 
 impl Mr {
     /// Registers all of `owner`'s memory in `pd`.
+    ///
+    /// A region that a peer can reach gets addresses that no other has had, so what a peer knows of
+    /// an earlier one never opens it. So does a dma-buf. No receive can start in either.
     pub fn new<M: Pinnable>(pd: &Arc<Pd>, owner: &Arc<M>, access: Access) -> Result<Self> {
         let (device, memory) = (pd.device(), owner.memory());
         let (info, size) = (device.info(), memory.size());
@@ -50,14 +54,21 @@ impl Mr {
             let (name, most) = (&info.name, info.limits.mr_bytes);
             bail!(Arg, "{name} registers at most {most} bytes as one region, not {size}");
         }
+        let iova = if access.is_remote() || matches!(memory, Memory::DmaBuf { .. }) {
+            iova::fresh(memory.start(), size as u64)
+        } else {
+            memory.start()
+        };
+        let relaxed_ordering = device.relaxed_ordering.load(Relaxed);
+        let options = MrOptions { access, iova, relaxed_ordering };
         let kept_alive: [KeepAlive; 2] = [pd.clone(), owner.clone()];
         // SAFETY: `pd` is live, and the new object keeps both it and the memory.
         let (made, owned) = unsafe {
-            let made = device.backend().register(pd.raw, memory, access)?;
+            let made = device.backend().register(pd.raw, memory, options)?;
             (made, Owned::new(device, Kind::Mr, made.raw, kept_alive))
         };
-        let local = LocalKey { base: memory.base(), lkey: made.lkey };
-        let listed_in = access.local_write.then(|| pd.clone());
+        let local = LocalKey { base: iova, lkey: made.lkey };
+        let listed_in = (access == Access::LOCAL).then(|| pd.clone());
         if let Some(pd) = &listed_in {
             pd.writable.write().insert(made.lkey.0, Arc::downgrade(owner) as Weak<dyn Pinnable>);
         }

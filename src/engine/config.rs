@@ -51,6 +51,7 @@ pub struct Config {
     pub ring_size: usize,
     pub split_gets: bool,
     pub cautious_verbs: bool,
+    pub relaxed_ordering: bool,
 }
 
 impl Default for Config {
@@ -76,6 +77,7 @@ impl Default for Config {
             ring_size: Ring::DEFAULT_CAPACITY,
             split_gets: false,
             cautious_verbs: false,
+            relaxed_ordering: true,
         }
     }
 }
@@ -121,6 +123,7 @@ const SETTERS: &[(&str, Setter)] = &setters! {
     "ring_size" => ring_size = |text| number(text, 2..=1 << 30)?,
     "split_gets" => split_gets = |text| switch(text)?,
     "cautious_verbs" => cautious_verbs = |text| switch(text)?,
+    "relaxed_ordering" => relaxed_ordering = |text| switch(text)?,
 };
 
 impl Config {

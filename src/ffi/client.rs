@@ -140,7 +140,8 @@ pub unsafe extern "C" fn rc_client_connect(
     })
 }
 
-/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL. A GET also waits
+/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL or the region is
+/// device memory, which the CPU cannot read. A GET also waits
 /// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
 /// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
 /// it returns, the transfer is over and its bytes are yours again; except that an outcome of

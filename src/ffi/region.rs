@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use super::device::rc_device;
-use super::pointers::{input, new_handle};
+use super::pointers::{input, new_handle, output};
 use super::status::guard;
 use crate::base::{Result, RwLock, bail, error};
 use crate::engine::Engine;
@@ -14,6 +14,9 @@ use crate::memory::{Area, Range, Region};
 /// Nothing will be written to the memory, so it may be a read-only mapping. Before Linux 6.2 such
 /// a mapping must be MAP_PRIVATE, and the kernel copies its pages when it pins them.
 pub const RC_REGION_READ_ONLY: u32 = 1;
+/// The CPU is never to touch the memory, even if it can, as with a GPU's managed memory. A dma-buf
+/// and a pointer that the CPU cannot read are device memory without this flag.
+pub const RC_REGION_DEVICE_MEMORY: u32 = 2;
 
 /// Memory of yours that transfers can use with no copy. No peer can reach it unless a client or a
 /// link exposes it.
@@ -53,15 +56,16 @@ impl rc_range {
 }
 
 fn is_writable(flags: u32) -> Result<bool> {
-    if flags & !RC_REGION_READ_ONLY != 0 {
-        bail!(Arg, "flags {flags:#x} has bits other than RC_REGION_READ_ONLY");
+    if flags & !(RC_REGION_READ_ONLY | RC_REGION_DEVICE_MEMORY) != 0 {
+        bail!(Arg, "flags {flags:#x} has bits that are no RC_REGION_* flag");
     }
-    Ok(flags == 0)
+    Ok(flags & RC_REGION_READ_ONLY == 0)
 }
 
 /// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
 /// and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
-/// every page, so do it once, and not on an event loop.
+/// every page, so do it once, and not on an event loop. `start` may be a GPU's pointer, if the
+/// host has that GPU's peer-memory module.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_region_create(
     device: *mut rc_device,
@@ -71,8 +75,8 @@ pub unsafe extern "C" fn rc_region_create(
     out: *mut *mut rc_region,
 ) -> c_int {
     guard(|| {
-        let (device, area) =
-            (input(device, "device")?, Area::of_caller(start, len, is_writable(flags)?)?);
+        let (device, is_device) = (input(device, "device")?, flags & RC_REGION_DEVICE_MEMORY != 0);
+        let area = Area::of_pointer(start, len, is_writable(flags)?, is_device)?;
         new_handle(out, || rc_region::new(device, area))
     })
 }
@@ -97,6 +101,21 @@ pub unsafe extern "C" fn rc_region_create_dmabuf(
         let copy = copy.map_err(|cause| error!(Arg, "cannot use fd {fd}: {cause}"))?;
         let area = Area::of_dma_buf(copy, offset, len, is_writable(flags)?)?;
         new_handle(out, || rc_region::new(device, area))
+    })
+}
+
+/// Gives a region's `RC_REGION_*` flags. RC_REGION_DEVICE_MEMORY is set for all device memory,
+/// however it was registered. Only a NIC moves its bytes, and no checksum covers them. Let the GPU's
+/// writes finish before a transfer reads it, and launch a kernel that reads it only after the
+/// transfer's completion; a kernel that is already running needs a flush from the GPU's own API.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_region_flags(region: *mut rc_region, flags: *mut u32) -> c_int {
+    guard(|| {
+        let (region, flags) = (input(region, "region")?.region.read(), output(flags, "flags")?);
+        let read_only = if region.area().is_writable() { 0 } else { RC_REGION_READ_ONLY };
+        let device = if region.area().is_on_host() { 0 } else { RC_REGION_DEVICE_MEMORY };
+        flags.write(read_only | device);
+        Ok(())
     })
 }
 

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::{ptr, slice};
+use std::{io, ptr, slice};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use rustix::param::page_size;
@@ -87,10 +87,29 @@ impl Area {
     ///
     /// If a device accepts it, it stays mapped, and writable if `writable`, while the area lives.
     pub unsafe fn of_caller(start: *mut c_void, len: usize, writable: bool) -> Result<Arc<Self>> {
-        if start.is_null() || len == 0 || (start as usize).checked_add(len).is_none() {
-            bail!(Arg, "{len} bytes at {start:?} is not memory that can be registered");
-        }
-        let memory = Memory::Host { addr: start as usize, len };
+        let memory = Memory::Host { addr: checked_address(start, len)?, len };
+        Ok(Arc::new(Self { memory, writable, backing: Backing::Callers }))
+    }
+
+    /// Wraps the caller's memory, which is a device's if `is_device` says so or if the CPU cannot
+    /// read it. Finding that out takes a few system calls.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::of_caller`].
+    pub unsafe fn of_pointer(
+        start: *mut c_void,
+        len: usize,
+        writable: bool,
+        is_device: bool,
+    ) -> Result<Arc<Self>> {
+        let addr = checked_address(start, len)?;
+        // A driver registers a range only if all of it is of one kind, so one byte tells.
+        let memory = if is_device || !is_readable(start)? {
+            Memory::Device { addr, len }
+        } else {
+            Memory::Host { addr, len }
+        };
         Ok(Arc::new(Self { memory, writable, backing: Backing::Callers }))
     }
 
@@ -113,7 +132,7 @@ impl Area {
         self.writable
     }
 
-    /// Whether the CPU can reach it.
+    /// Whether the CPU can reach it. If not, it is device memory, and only a NIC moves its bytes.
     pub fn is_on_host(&self) -> bool {
         matches!(self.memory, Memory::Host { .. })
     }
@@ -122,7 +141,7 @@ impl Area {
     #[inline]
     pub fn pointer(&self, offset: usize, len: usize) -> Result<*mut u8> {
         let Memory::Host { addr, len: size } = self.memory else {
-            bail!(Arg, "the CPU cannot reach a dma-buf; use host memory");
+            bail!(Arg, "the CPU cannot reach device memory, such as a dma-buf; use host memory");
         };
         if offset > size || len > size - offset {
             bail!(Arg, "{len} bytes at offset {offset} do not fit in {size}");
@@ -228,6 +247,28 @@ impl Drop for Area {
                 let _ = munmap(addr as *mut _, len);
             }
         }
+    }
+}
+
+#[inline]
+fn checked_address(start: *mut c_void, len: usize) -> Result<usize> {
+    if start.is_null() || len == 0 || (start as usize).checked_add(len).is_none() {
+        bail!(Arg, "{len} bytes at {start:?} is not memory that can be registered");
+    }
+    Ok(start as usize)
+}
+
+/// Has the kernel read the byte, which gives an error where reading it here would crash.
+fn is_readable(byte: *const c_void) -> Result<bool> {
+    let refused = |cause| error!(Internal, "cannot tell what memory is at {byte:?}: {cause}");
+    let (_reader, writer) = io::pipe().map_err(refused)?;
+    // SAFETY: the kernel checks the address, and a new pipe has room.
+    if unsafe { libc::write(writer.as_raw_fd(), byte, 1) } == 1 {
+        return Ok(true);
+    }
+    match io::Error::last_os_error() {
+        cause if cause.raw_os_error() == Some(libc::EFAULT) => Ok(false),
+        cause => Err(refused(cause)),
     }
 }
 

@@ -75,6 +75,44 @@ fn an_old_key_does_not_open_a_new_region() {
 }
 
 #[test]
+fn no_two_exposed_regions_share_an_address() {
+    let pd = Endpoint::server().pd;
+    let (mut random, mut end_of_last) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..50 {
+        let len = random.usize(1..=3 * MIB) >> random.u32(0..12) | 1;
+        let buffer = Buffer::blank(&pd, len, ALL);
+        let (iova, pointer) = (buffer.mr.remote(0).addr, buffer.pages.addr as u64);
+        assert!(iova >= end_of_last && iova != pointer && i64::try_from(iova).is_ok());
+        let page = if len >= 2 * MIB { 2 * MIB as u64 } else { 4096 };
+        assert_eq!(iova % page, pointer % page);
+        end_of_last = iova + len as u64;
+    }
+}
+
+#[test]
+fn a_receive_can_go_on_into_device_memory() {
+    struct OnDevice(std::sync::Arc<Pages>);
+    // SAFETY: the pages stay mapped while it lives.
+    unsafe impl Pinnable for OnDevice {
+        fn memory(&self) -> Memory {
+            Memory::Device { addr: self.0.addr, len: 100 }
+        }
+    }
+    let (mut client, mut server) = pair();
+    let pages = Pages::new(100, ProtFlags::READ | ProtFlags::WRITE);
+    let on_device = Mr::new(&server.pd, &OnDevice(pages.clone()).into(), Access::LOCAL).unwrap();
+    let head = Buffer::blank(&server.pd, RECEIVE_HEAD_BYTES as usize, Access::LOCAL);
+    let scatter = |head_len| [head.mr.sge(0, head_len), on_device.sge(0, 100)];
+    let short_head = RecvWork { id: 1, scatter: &scatter(RECEIVE_HEAD_BYTES - 1) };
+    assert!(server.qp.post_recv(&[short_head]).is_err());
+    server.receive(2, &scatter(RECEIVE_HEAD_BYTES));
+    let from = Buffer::patterned(&client.pd, RECEIVE_HEAD_BYTES as usize + 100, Access::NONE);
+    assert_eq!(client.run(SEND, &from.whole()), WorkStatus::SUCCESS);
+    server.expect(2, WorkStatus::SUCCESS);
+    assert_eq!([head.pages.bytes(), pages.bytes()].concat(), from.pages.bytes());
+}
+
+#[test]
 fn a_queue_pair_needs_remote_access() {
     let closed = ConnectOptions { access: Access::NONE, ..DEFAULTS };
     refused(closed, WorkStatus::REMOTE_INVALID_REQUEST, |end| target(&end.pd, ALL, 0));

@@ -18,6 +18,7 @@ static void on_devices(struct actor *actor, void *some) {
     REFUSED(rc_region_create(NULL, some, 8, 0, some));
     REFUSED(rc_region_create(device, NULL, 8, 0, some));
     REFUSED(rc_region_create(device, some, 8, 0, NULL));
+    REFUSED(rc_region_flags(NULL, some));
     REFUSED(rc_region_create_dmabuf(device, -1, 0, 8, 0, some));
     REFUSED(rc_client_create(NULL, actor->client.region, some));
     REFUSED(rc_client_create(device, NULL, some));

@@ -5,6 +5,7 @@ mod support;
 
 mod addresses;
 mod client;
+mod device_memory;
 mod endings;
 mod event_loop;
 mod fairness;

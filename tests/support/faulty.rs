@@ -54,6 +54,7 @@ pub struct Script {
     /// Control verbs, and who called each.
     pub calls: Vec<(Verb, ThreadId)>,
     pub transitions: Vec<Transition>,
+    pub registrations: Vec<MrOptions>,
     /// Objects that exist, by device and name.
     pub live: HashMap<(usize, Kind, Raw), Facts>,
     /// Every domain that has held a region that a peer can reach, and one that it cannot.
@@ -217,12 +218,13 @@ impl Backend for Faulty {
         Ok(self.created(Kind::Pd, self.inner.alloc_pd()?, Facts::default()))
     }
 
-    unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration> {
+    unsafe fn register(&self, pd: Raw, memory: Memory, options: MrOptions) -> Result<Registration> {
         self.create(Kind::Mr)?;
-        let made = self.inner.register(pd, memory, access)?;
+        let made = self.inner.register(pd, memory, options)?;
         self.created(Kind::Mr, made.raw, Facts { qpn: None, bytes: memory.size() });
         let script = &mut *self.faults.script();
-        if access.is_remote() { &mut script.exposed_pds } else { &mut script.private_pds }
+        script.registrations.push(options);
+        if options.access.is_remote() { &mut script.exposed_pds } else { &mut script.private_pds }
             .insert(pd);
         Ok(made)
     }

@@ -33,8 +33,8 @@ use regions::SoftMr;
 
 use super::networks::host_networks;
 use super::{
-    Access, Backend, Completions, DeviceInfo, Driver, Event, GidEntry, GidKind, Kind, Limits,
-    LinkLayer, Memory, Mtu, PortInfo, PortState, QpShape, Raw, RecvWork, Registration, SOFT,
+    Backend, Completions, DeviceInfo, Driver, Event, GidEntry, GidKind, Kind, Limits, LinkLayer,
+    Memory, MrOptions, Mtu, PortInfo, PortState, QpShape, Raw, RecvWork, Registration, SOFT,
     SendWork, Transition,
 };
 use crate::base::{Gid, Lkey, Qpn, Result, Rkey, bail, error, spawn_thread};
@@ -156,8 +156,8 @@ impl Backend for SoftDevice {
         Ok(Raw(self.last_pd.fetch_add(1, Relaxed) + 1))
     }
 
-    unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration> {
-        let region = SoftMr::new(pd, memory, access)?;
+    unsafe fn register(&self, pd: Raw, memory: Memory, options: MrOptions) -> Result<Registration> {
+        let region = SoftMr::new(pd, memory, options)?;
         let key = self.progress.with(|state| state.context.regions.insert(|_| region))?;
         Ok(Registration { raw: Raw(key as usize), lkey: Lkey(key), rkey: Rkey(key) })
     }

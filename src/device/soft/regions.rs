@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::number_map::NumberMap;
 use crate::base::{Result, bail, error};
-use crate::device::{Access, Memory, Raw, Sge};
+use crate::device::{Access, Memory, MrOptions, Raw, Sge};
 
 /// Checked bytes of a region. They may be touched until that region is removed.
 #[derive(Clone, Copy)]
@@ -61,8 +61,8 @@ pub struct SoftMr {
 
 impl SoftMr {
     /// Refuses what the kernel would refuse to pin.
-    pub fn new(pd: Raw, memory: Memory, access: Access) -> Result<Self> {
-        let (base, len) = (memory.base(), memory.size());
+    pub fn new(pd: Raw, memory: Memory, options: MrOptions) -> Result<Self> {
+        let (access, base, len) = (options.access, options.iova, memory.size());
         if len == 0 || base.checked_add(len as u64).is_none() {
             bail!(Internal, "soft cannot register {len} bytes at {base:#x}");
         }
@@ -70,7 +70,9 @@ impl SoftMr {
             bail!(Internal, "soft cannot allow remote writes to a region without local writes");
         }
         let mapped = match memory {
-            Memory::Host { addr, .. } => fault_in(addr, len, access).map(|()| (addr, None)),
+            Memory::Host { addr, .. } | Memory::Device { addr, .. } => {
+                fault_in(addr, len, access).map(|()| (addr, None))
+            }
             Memory::DmaBuf { fd, offset, .. } => Mapping::new(fd, offset, len, access)
                 .map(|mapping| (mapping.start + mapping.len - len, Some(mapping))),
         };
@@ -117,7 +119,7 @@ impl Mapping {
         // SAFETY: the caller of `register` keeps the descriptor open for the call.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) };
         let size = rustix::fs::fstat(fd)?.st_size as u64;
-        if offset + len as u64 > size {
+        if offset.saturating_add(len as u64) > size {
             return Err(io::Error::other(format!("the dma-buf has only {size} bytes")));
         }
         let lead = offset % page_size() as u64;

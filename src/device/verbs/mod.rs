@@ -18,7 +18,7 @@ use removal::RemovalWatch;
 use sys::*;
 
 use super::{
-    Access, Backend, Completions, DeviceInfo, Event, Kind, Memory, PortInfo, QpShape, Raw,
+    Backend, Completions, DeviceInfo, Event, Kind, Memory, MrOptions, PortInfo, QpShape, Raw,
     RecvWork, Registration, SendWork, Transition,
 };
 use crate::base::{Lkey, Qpn, Result, Rkey, bail};
@@ -92,18 +92,27 @@ impl Backend for Nic {
         Ok(Raw(made(pd).explain("ibv_alloc_pd", &self.info.name)? as usize))
     }
 
-    unsafe fn register(&self, pd: Raw, memory: Memory, access: Access) -> Result<Registration> {
-        let (verbs, name) = (self.context.verbs, &self.info.name);
-        let flags = transition::access_flags(access) as i32;
+    unsafe fn register(&self, pd: Raw, memory: Memory, options: MrOptions) -> Result<Registration> {
+        let (verbs, name, pd) = (self.context.verbs, &self.info.name, pointer(pd));
+        let MrOptions { access, iova, relaxed_ordering } = options;
+        let ordering = if relaxed_ordering { ACCESS_RELAXED_ORDERING } else { 0 };
+        let flags = transition::access_flags(access) | ordering;
         let mr = match (memory, verbs.ibv_reg_dmabuf_mr) {
-            (Memory::Host { addr, len }, _) => {
+            (Memory::Host { addr, len } | Memory::Device { addr, len }, _) => {
+                let what = match memory {
+                    Memory::Device { .. } => {
+                        " that are not host memory (a GPU's needs its peer-memory module, such as \
+                         nvidia-peermem, or else a dma-buf)"
+                    }
+                    _ => "",
+                };
                 // SAFETY: the caller vouches for `pd` and the memory.
-                made(unsafe { (verbs.ibv_reg_mr)(pointer(pd), addr as *mut _, len, flags) })
-                    .explain(format_args!("ibv_reg_mr of {len} bytes"), name)?
+                made(unsafe { (verbs.ibv_reg_mr_iova2)(pd, addr as *mut _, len, iova, flags) })
+                    .explain(format_args!("ibv_reg_mr of {len} bytes{what}"), name)?
             }
             (Memory::DmaBuf { fd, offset, len }, Some(register)) => {
                 // SAFETY: the caller vouches for `pd`; the kernel checks the descriptor.
-                made(unsafe { register(pointer(pd), offset, len, offset, fd, flags) }).explain(
+                made(unsafe { register(pd, offset, len, iova, fd, flags as i32) }).explain(
                     "ibv_reg_dmabuf_mr, which needs a driver with dma-buf support,",
                     name,
                 )?

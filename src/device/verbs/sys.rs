@@ -12,6 +12,8 @@ pub use rdma_sys::{
 
 pub const LINK_LAYER_ETHERNET: u8 = 2;
 pub const PORT_FLAG_GRH_REQUIRED: u8 = 1;
+/// In the optional range, which libibverbs and the kernel drop where it is not supported.
+pub const ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
 pub const GID_TYPE_ROCE_V1: u32 = 1;
 pub const GID_TYPE_ROCE_V2: u32 = 2;
 

@@ -57,6 +57,7 @@ impl Adapter {
         if let Some(port) = ports.iter().find(|&&port| port > info.ports) {
             bail!(Internal, "{} has no port {port}; it has {}", info.name, info.ports);
         }
+        device.set_relaxed_ordering(config.relaxed_ordering);
         let query = |&port: &u8| Ok((port, RwLock::new(device.backend().query_port(port)?)));
         let (ports, pd) = (ports.iter().map(query).collect::<Result<_>>()?, Pd::new(&device)?);
         let adapter = Arc::new_cyclic(|adapter| Self {

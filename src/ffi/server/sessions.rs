@@ -95,7 +95,7 @@ pub unsafe extern "C" fn rc_server_sessions_snapshot(
 }
 
 /// The CRC-64/NVME of a session's bytes, computed on this thread. RC_E_STATE until a GET is staged
-/// or a PUT has arrived.
+/// or a PUT has arrived. RC_E_ARG for a GET from device memory: send its FINAL with no checksum.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_session_checksum(
     server: *mut rc_server,
