@@ -134,7 +134,7 @@ impl Transfer {
         self.step = Step::Connected;
         connected
             .map_err(|failure| failure.with_status(Status::Wire))
-            .inspect_err(|_| self.abandon())
+            .inspect_err(|_| self.end(false))
     }
 
     /// Checks the server's receipt. A GET also waits until `deadline` for its own completion.
@@ -142,7 +142,7 @@ impl Transfer {
     pub fn finish(&mut self, receipt: &Receipt, deadline: Moment) -> Result<()> {
         self.require(Step::Connected)?;
         let verified = self.verify(receipt, deadline);
-        self.abandon();
+        self.end(verified.is_ok());
         verified?;
         match receipt.checksum.filter(|_| self.range.region().area().is_on_host()) {
             Some(sent) if self.range.checksum()? != sent => {
@@ -231,8 +231,11 @@ impl Transfer {
     }
 
     /// A queue pair that will not stop keeps the region from being deregistered.
-    fn abandon(&mut self) {
-        self.step = Step::Over;
+    fn end(&mut self, has_succeeded: bool) {
+        // A client is not told why a transfer failed. If its network is dead, it is just dropped.
+        if std::mem::replace(&mut self.step, Step::Over) == Step::Connected {
+            self.route.note_outcome(has_succeeded);
+        }
         if !self.qp.is_quiet() && self.qp.stop().is_err() {
             self.qp.keep_until_stopped(Arc::new(self.range.clone()));
         }
@@ -241,6 +244,6 @@ impl Transfer {
 
 impl Drop for Transfer {
     fn drop(&mut self) {
-        self.abandon();
+        self.end(false);
     }
 }

@@ -17,43 +17,68 @@ pub enum GidRule {
     Exactly(Gid),
 }
 
+/// How a GID's packets get to a peer, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// The host has no route through the GID's interface.
+    NoRoute,
+    /// Through a router.
+    Routed,
+    /// With no router.
+    OnNetwork,
+}
+
 /// A GID for one peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GidChoice {
     /// The table's entry.
     pub entry: GidEntry,
-    /// Whether the peer is reached with no router.
-    pub on_network: bool,
+    /// How it gets to the peer.
+    pub reach: Reach,
     /// Why it was chosen, for an operator.
     pub reason: &'static str,
 }
 
-/// The GID that suits `peer`, or the best there is if the peer is not known yet.
-pub fn choose_gid(port: &PortInfo, rule: GidRule, peer: Option<Gid>) -> Option<GidChoice> {
+/// The GID that suits `peer`, or the best there is if the peer is not known yet. `has_route` is
+/// asked only about a peer that is off the GID's own network.
+pub fn choose_gid(
+    port: &PortInfo,
+    rule: GidRule,
+    peer: Option<Gid>,
+    has_route: impl Fn(&GidEntry, Gid) -> bool,
+) -> Option<GidChoice> {
     let table = || port.gids.iter().copied();
+    let reach = |entry: &GidEntry| match peer.filter(|&peer| !on_network(entry, peer)) {
+        None => Reach::OnNetwork,
+        Some(peer) if is_same_family(entry, peer) && has_route(entry, peer) => Reach::Routed,
+        Some(_) if port.link_layer == LinkLayer::InfiniBand => Reach::Routed,
+        Some(_) => Reach::NoRoute,
+    };
+    // A token does not say which RoCE version it means. A link-local peer has most likely taken its
+    // first slot without choosing, so between such addresses both ends take the first.
+    let first_link_local = || table().find(|entry| is_link_local_v6(entry.gid));
     let (entry, reason) = match (rule, peer) {
         (GidRule::Index(index), _) => {
             (table().find(|entry| entry.index == index)?, "the gid_index setting names it")
         }
         (GidRule::Exactly(gid), _) => {
             let named = table().filter(|entry| entry.gid == gid);
-            (best(named, is_v2)?, "the gid setting names it")
+            (
+                best(named, |entry| is_v2(entry) && !is_link_local_v6(gid))?,
+                "the gid setting names it",
+            )
         }
         _ if port.link_layer == LinkLayer::InfiniBand => {
             (table().next()?, "it is the InfiniBand port's own")
         }
-        // Such a peer took its own first slot without choosing, so the same slot matches it.
         (_, Some(peer)) if is_link_local_v6(peer) => {
-            let link_local = table().find(|entry| is_link_local_v6(entry.gid));
-            (link_local?, "the peer is link-local, and so is this")
+            (first_link_local()?, "the peer is link-local, and so is this")
         }
         (_, Some(peer)) => {
-            let family = table().filter(|entry| {
-                entry.gid.ip().is_ipv4() == peer.ip().is_ipv4() && !is_link_local_v6(entry.gid)
-            });
+            let family =
+                table().filter(|entry| is_same_family(entry, peer) && !is_link_local_v6(entry.gid));
             let rank = |entry: &GidEntry| {
-                let near = on_network(entry, peer);
-                (is_v2(entry), near, is_routable(entry.gid), shared_bits(entry.gid, peer))
+                (is_v2(entry), reach(entry), is_routable(entry.gid), shared_bits(entry.gid, peer))
             };
             match best(family, rank)? {
                 entry if on_network(&entry, peer) => (entry, "it is on the peer's network"),
@@ -63,10 +88,15 @@ pub fn choose_gid(port: &PortInfo, rule: GidRule, peer: Option<Gid>) -> Option<G
         (_, None) => {
             let rank =
                 |entry: &GidEntry| (is_routable(entry.gid), is_v2(entry), entry.gid.ip().is_ipv4());
-            (best(table(), rank)?, "it is the best there is: routable, then RoCE v2, then IPv4")
+            match best(table(), rank)? {
+                entry if is_link_local_v6(entry.gid) => {
+                    (first_link_local()?, "it is the first, and all are link-local")
+                }
+                entry => (entry, "it is the best there is: routable, then RoCE v2, then IPv4"),
+            }
         }
     };
-    Some(GidChoice { entry, on_network: peer.is_none_or(|peer| on_network(&entry, peer)), reason })
+    Some(GidChoice { entry, reach: reach(&entry), reason })
 }
 
 /// Whether a hint names `gid`: as an IP address or GID, or as a prefix of its first four bytes in
@@ -87,6 +117,10 @@ fn best<R: Ord>(
 
 fn is_v2(entry: &GidEntry) -> bool {
     entry.kind == GidKind::RoceV2
+}
+
+fn is_same_family(entry: &GidEntry, peer: Gid) -> bool {
+    entry.gid.ip().is_ipv4() == peer.ip().is_ipv4()
 }
 
 fn is_link_local_v6(gid: Gid) -> bool {

@@ -115,6 +115,8 @@ pub struct GidEntry {
     pub kind: GidKind,
     /// How many of the GID's 128 bits name its network; 128 if the host does not say.
     pub network_bits: u8,
+    /// The index of its network interface, or 0 if it has none.
+    pub interface: u32,
 }
 
 /// A port's attributes, which change when the device reports an event.

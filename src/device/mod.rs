@@ -17,11 +17,12 @@ mod owned;
 mod pd;
 mod qp;
 mod receives;
+mod routing;
 mod soft;
 mod verbs;
 mod work;
 
-pub use address::{GidChoice, GidRule, choose_gid, matches_hint};
+pub use address::{GidChoice, GidRule, Reach, choose_gid, matches_hint};
 pub use attributes::{DeviceInfo, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState};
 pub use backend::{
     Access, Backend, Event, Kind, Memory, MrOptions, Path, QpShape, Raw, Registration, Retries,
@@ -35,6 +36,7 @@ pub use owned::KeepAlive;
 pub use pd::Pd;
 pub use qp::Qp;
 pub use receives::RECEIVE_HEAD_BYTES;
+pub use routing::has_route;
 #[doc(hidden)]
 pub use soft::frame as soft_frame;
 pub use work::{

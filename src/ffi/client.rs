@@ -44,8 +44,9 @@ pub unsafe extern "C" fn rc_client_create(
     })
 }
 
-/// Gives the server's IP address or GID, so that later transfers take a port and a GID on its
-/// network. Without it, or with NULL, they take the least loaded port and its best GID.
+/// Gives the server's IP address or GID, so that later transfers take a port and a GID that
+/// reach it. Without it, or with NULL, they take the least loaded port and its best GID. Either
+/// way, a port on which a connected transfer has failed is passed over for a while.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_client_set_server(
     client: *mut rc_client,

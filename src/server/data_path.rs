@@ -70,10 +70,12 @@ impl DataPath {
         wait_mode: WaitMode,
         interrupt: &Interrupt,
     ) -> Result<(), WriteFailure> {
-        match self {
-            Self::Get(get_path) => get_path.send(peer, wait_mode, interrupt).await,
-            Self::Put(put_path) => put_path.receive(peer.qpn, wait_mode, interrupt).await,
-        }
+        let (moved, route) = match self {
+            Self::Get(path) => (path.send(peer, wait_mode, interrupt).await, &path.route),
+            Self::Put(path) => (path.receive(peer.qpn, wait_mode, interrupt).await, &path.route),
+        };
+        route.note_outcome(matches!(moved, Ok(()) | Err(WriteFailure::Mismatch(_))));
+        moved
     }
 
     /// Stops the queue pair. If that fails, the pool keeps trying, and the memory stays with it.

@@ -48,7 +48,7 @@ pub struct GetPath {
     /// Until READY the sender is here, where a worker may be connecting it.
     early: Arc<Mutex<Option<Sender>>>,
     sender: Option<Sender>,
-    route: Arc<Route>,
+    pub route: Arc<Route>,
     source: KeptSource,
     messages: SmallVec<[Message; 1]>,
     cookie: u32,

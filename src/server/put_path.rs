@@ -11,7 +11,7 @@ use crate::session::Run;
 
 pub struct PutPath {
     buffer: StagingBuffer,
-    route: Arc<Route>,
+    pub route: Arc<Route>,
     size: u32,
     cookie: u32,
     peer_psn: Psn,

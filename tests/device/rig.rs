@@ -162,7 +162,7 @@ impl Endpoint {
 
     pub fn shaped(device: &Arc<Device>, shape: QpShape, cq_depth: u32) -> Self {
         let port = device.backend().query_port(1).unwrap();
-        let entry = choose_gid(&port, GidRule::Automatic, None).unwrap().entry;
+        let entry = choose_gid(&port, GidRule::Automatic, None, has_route).unwrap().entry;
         let (pd, cq) = (Pd::new(device).unwrap(), Cq::new(device, cq_depth, 7).unwrap());
         let qp = Qp::new(&pd, &cq, shape).unwrap();
         let address = QpAddress { gid: entry.gid, lid: port.lid, qp: qp.number() };

@@ -6,7 +6,8 @@ mod support;
 
 use std::process::Command;
 
-use rcgate::base::{Op, Status};
+use rcgate::base::{Gid, Op, Status};
+use rcgate::device::Reach;
 use rcgate::server::{Options, Reason};
 use support::rig::{ALICE, Rig, Setup};
 use support::{eventually, refused};
@@ -110,6 +111,40 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
     eventually("the kernel can free it", || {
         !std::path::Path::new("/sys/class/infiniband/spare").exists()
     });
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn the_port_with_a_route_is_taken() {
+    run("ip addr add 2001:db8:0::1/64 dev roce0 nodad; ip addr add 2001:db8:1::1/64 dev roce1 nodad
+         ip route add 203.0.113.0/26 via 192.0.2.9 dev roce1
+         ip route add 203.0.113.64/26 nexthop via 192.0.2.8 dev roce0 nexthop via 192.0.2.9 dev roce1
+         ip route add 203.0.113.128/26 via 192.0.2.9 dev roce1 table 7
+         ip rule add from 192.0.2.2 table 7
+         ip route add 2001:db8:9::/64 via 2001:db8:1::9 dev roce1");
+    let rig = impatient("rxe0, rxe1");
+    let rails = rig.engine.rails();
+    let has_ipv6 = |gid: Gid| gid.to_string().starts_with("2001");
+    eventually("the GIDs are there", || {
+        rails.iter().all(|rail| rail.info().gids.iter().any(|entry| has_ipv6(entry.gid)))
+    });
+    for (peer, routed) in [
+        ("203.0.113.1", [false, true]),
+        ("203.0.113.65", [true, true]),
+        ("203.0.113.129", [false, true]),
+        ("203.0.113.193", [false, false]),
+        ("2001:db8:9::1", [false, true]),
+        ("2001:db8:8::1", [false, false]),
+    ] {
+        let gid = Some(peer.parse::<std::net::IpAddr>().unwrap().into());
+        let reach = [0, 1].map(|index| rails[index].choose_gid(gid).unwrap().reach);
+        assert_eq!(reach.map(|reach| reach == Reach::Routed), routed, "{peer}");
+        let taken = rig.engine.route(gid).unwrap().rail.index;
+        assert_eq!(taken, usize::from(routed == [false, true]), "{peer}");
+    }
+    run("ip rule del from 192.0.2.2 table 7; ip route flush table 7
+         ip route flush root 203.0.113.0/24; ip route del 2001:db8:9::/64
+         ip addr del 2001:db8:0::1/64 dev roce0; ip addr del 2001:db8:1::1/64 dev roce1");
 }
 
 #[test]

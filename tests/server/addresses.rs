@@ -17,6 +17,7 @@ fn port(table: &[(u8, &str, GidKind)]) -> PortInfo {
         gid: gid(text),
         kind,
         network_bits: if text.contains('.') { 120 } else { 64 },
+        interface: 0,
     };
     PortInfo {
         state: PortState::Active,
@@ -32,7 +33,7 @@ fn port(table: &[(u8, &str, GidKind)]) -> PortInfo {
 
 fn chosen(port: &PortInfo, peer: &str) -> Option<u8> {
     let peer = (!peer.is_empty()).then(|| gid(peer));
-    choose_gid(port, GidRule::Automatic, peer).map(|choice| choice.entry.index)
+    choose_gid(port, GidRule::Automatic, peer, has_route).map(|choice| choice.entry.index)
 }
 
 #[test]
@@ -40,7 +41,7 @@ fn roce_v2_wins_over_the_same_address_as_v1() {
     let port =
         port(&[(0, "fe80::1", V1), (1, "fe80::1", V2), (2, "10.0.0.5", V1), (3, "10.0.0.5", V2)]);
     assert_eq!([chosen(&port, "10.0.0.9"), chosen(&port, "")], [Some(3); 2]);
-    let exact = choose_gid(&port, GidRule::Exactly(gid("10.0.0.5")), None);
+    let exact = choose_gid(&port, GidRule::Exactly(gid("10.0.0.5")), None, has_route);
     assert_eq!(exact.unwrap().entry.index, 3);
     assert_eq!(chosen(&port, "fe80::2"), Some(0));
 }
@@ -66,7 +67,7 @@ fn holes_in_the_table_do_not_matter() {
     let port =
         port(&[(4, "fe80::1", V1), (5, "fe80::1", V2), (6, "10.0.0.5", V1), (7, "10.0.0.5", V2)]);
     assert_eq!([chosen(&port, "10.0.0.9"), chosen(&port, "fe80::2")], [Some(7), Some(4)]);
-    assert_eq!(choose_gid(&port, GidRule::Index(3), None), None);
+    assert_eq!(choose_gid(&port, GidRule::Index(3), None, has_route), None);
 }
 
 #[test]
@@ -79,6 +80,26 @@ fn the_peers_own_network_wins_and_then_the_nearest() {
     ]);
     let peers = ["10.0.2.9", "10.0.1.9", "192.168.7.7", "fd00::9"];
     assert_eq!(peers.map(|peer| chosen(&port, peer)), [1, 0, 2, 3].map(Some));
+}
+
+#[test]
+fn a_gid_with_a_route_wins_over_a_nearer_one_with_none() {
+    let port = port(&[(0, "10.0.1.5", V2), (1, "192.168.0.5", V2)]);
+    let choose = |routed: Option<u8>| {
+        let has_route = |entry: &GidEntry, _| Some(entry.index) == routed;
+        let choice = choose_gid(&port, GidRule::Automatic, Some(gid("10.0.2.9")), has_route);
+        choice.map(|choice| (choice.entry.index, choice.reach))
+    };
+    assert_eq!(choose(Some(1)), Some((1, Reach::Routed)));
+    assert_eq!(choose(None), Some((0, Reach::NoRoute)));
+}
+
+#[test]
+fn link_local_ends_take_the_same_roce_version_however_they_choose() {
+    let port = port(&[(0, "fe80::1", V1), (1, "fe80::1", V2)]);
+    assert_eq!([chosen(&port, ""), chosen(&port, "fe80::2")], [Some(0); 2]);
+    let exact = choose_gid(&port, GidRule::Exactly(gid("fe80::1")), None, has_route);
+    assert_eq!(exact.unwrap().entry.index, 0);
 }
 
 #[test]

@@ -57,6 +57,64 @@ fn a_port_on_the_peers_network_wins_over_an_idle_one() {
 }
 
 #[test]
+fn a_peer_with_several_addresses_is_reached_on_a_rail_that_both_have() {
+    let on_networks = |names: &str, settings, gids: [&'static str; 2]| {
+        let faults = Faults::default();
+        faults.script().edit_port = Some(Box::new(move |name, port| {
+            let gid = address(gids[usize::from(name != "soft")], 0).unwrap().gid;
+            (port.gids[0].gid, port.gids[0].network_bits) = (gid, 96 + 16);
+        }));
+        faults.open(config(names, settings)).unwrap()
+    };
+    let offered = on_networks("soft, soft@127.0.0.2", &[], ["10.1.0.9", "10.2.0.9"]).addresses();
+    let ours = ["10.3.0.1", "10.2.0.1"];
+    let engine = on_networks("soft, soft@127.0.0.2", &[], ours);
+    let route = engine.route_to_any(&offered).unwrap();
+    assert_eq!((route.rail.index, route.path.peer_gid), (1, offered[1].gid));
+    refused(engine.route_to_any(&[]), Status::Arg, "no address");
+
+    let strict = on_networks("soft, soft@127.0.0.2", &[("peer_networks", "10.1.0.0/16")], ours);
+    assert_eq!(strict.route_to_any(&offered).unwrap().path.peer_gid, offered[0].gid);
+    refused(strict.route_to_any(&offered[1..]), Status::Arg, "not in peer_networks");
+}
+
+#[test]
+fn a_port_that_fails_a_peer_is_passed_over_for_that_peer_alone() {
+    let engine = Engine::open(config("soft, soft@127.0.0.2", &[])).unwrap();
+    let route = |peer| engine.route_to(address(peer, 1)).unwrap();
+    route("127.0.0.8").note_outcome(false);
+    let held = ["127.0.0.9", "127.0.0.8", "127.0.0.8", "127.0.0.8"].map(route);
+    assert_eq!(held.each_ref().map(|route| route.rail.index), [0, 1, 1, 1]);
+    held[1].note_outcome(false);
+    let last_resort = route("127.0.0.8");
+    assert_eq!(last_resort.rail.index, 0);
+    last_resort.note_outcome(true);
+    drop((held, last_resort));
+    assert_eq!(["127.0.0.8"; 3].map(route).map(|route| route.rail.index), [0; 3]);
+}
+
+#[test]
+fn both_ends_leave_a_port_on_which_a_transfer_failed() {
+    let (options, both) =
+        (Options { execute_ms: 20, ..Options::default() }, two_devices().join(","));
+    let settings = &[("devices", &*both)];
+    for op in [Get, Put] {
+        let rig = Setup { options, settings, ..Setup::default() }.open();
+        let silent = rig.publish(ALICE, op, 10);
+        assert!(!matches!(rig.server.ready(&silent.ready()), Ok(Final::Done { .. })));
+        let _ = rig.server.cancel(silent.id(), ALICE);
+        assert_ne!(rig.publish(ALICE, op, 10).reply.token.gid, silent.reply.token.gid);
+
+        let rig = Setup { client_settings: settings, ..Setup::default() }.open();
+        let mut dropped = rig.publish(ALICE, op, 10);
+        let first = dropped.transfer.offer().token.gid;
+        dropped.connect().unwrap();
+        drop(dropped);
+        assert_ne!(rig.client.begin(op, 0, 10).unwrap().offer().token.gid, first);
+    }
+}
+
+#[test]
 fn a_port_that_is_down_or_lost_is_never_taken() {
     let (rig, [first, second]) = (open_two(Faults::default()), two_devices());
     let set_state = |state| {
@@ -145,6 +203,11 @@ fn infiniband_is_addressed_by_lid_with_a_global_header_only_where_needed() {
     assert_eq!((near.local.lid, near.path.peer_lid, near.path.global), (0x11, 0x22, false));
     assert!(engine.route_to(address("fec0:0:0:1::2", 0x22)).unwrap().path.global);
     refused(engine.route_to(address("fe80::2", 0)), Status::Arg, "no LID");
+
+    let faults = Faults::default();
+    faults.script().edit_port = Some(Box::new(|_, port| infiniband(port)));
+    let strict = faults.open(config("soft", &[("peer_networks", "fe80::2")])).unwrap();
+    assert!(strict.route_to(address("fe80::2", 0x22)).unwrap().path.global);
 
     let demanding =
         disguised(|port| (infiniband(port), port.needs_global_header = true).1).unwrap();

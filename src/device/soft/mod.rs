@@ -139,7 +139,13 @@ impl Backend for SoftDevice {
             lid: self.address.port(),
             max_message: frame::MAX_MESSAGE,
             needs_global_header: false,
-            gids: vec![GidEntry { index: 0, gid, kind: GidKind::RoceV2, network_bits }],
+            gids: vec![GidEntry {
+                index: 0,
+                gid,
+                kind: GidKind::RoceV2,
+                network_bits,
+                interface: 0,
+            }],
             pkeys: vec![0xffff],
         })
     }

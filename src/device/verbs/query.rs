@@ -147,5 +147,5 @@ fn gid_entry(entry: &ibv_gid_entry, networks: &[(Gid, u8)]) -> Option<GidEntry> 
         None => 128,
     };
     let index = u8::try_from(entry.gid_index).ok().filter(|_| !gid.is_zero())?;
-    Some(GidEntry { index, gid, kind, network_bits })
+    Some(GidEntry { index, gid, kind, network_bits, interface: entry.ndev_ifindex })
 }

@@ -3,6 +3,7 @@
 mod adapter;
 mod discover;
 mod link_qp;
+mod peers;
 mod rail;
 mod reopen;
 mod retired;

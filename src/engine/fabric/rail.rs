@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use super::Adapter;
+use super::peers::{Rests, RouteCache};
 use crate::base::{Gid, Result, RwLockReadGuard, bail, error};
 use crate::device::{Access, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid};
 
@@ -21,6 +22,8 @@ pub struct Rail {
     pub port: u8,
     /// How many routes go through it.
     pub(super) load: AtomicU32,
+    pub(super) rests: Rests,
+    routes: RouteCache,
     pub(in crate::engine) last_peer_psn: AtomicU32,
 }
 
@@ -28,7 +31,8 @@ impl Rail {
     /// Refuses an active port that the settings cannot work on. One that is down may yet be mended.
     pub(super) fn new(index: usize, adapter: &Arc<Adapter>, port: u8) -> Result<Arc<Self>> {
         let (load, last_peer_psn) = (0.into(), u32::MAX.into());
-        let rail = Self { index, adapter: adapter.clone(), port, load, last_peer_psn };
+        let (adapter, (rests, routes)) = (adapter.clone(), Default::default());
+        let rail = Self { index, adapter, port, load, rests, routes, last_peer_psn };
         if rail.is_up() {
             rail.check_settings()?;
         }
@@ -53,7 +57,7 @@ impl Rail {
             GidRule::Index(_) if !self.adapter.traits.uses_verbs => GidRule::Automatic,
             rule => rule,
         };
-        choose_gid(&self.info(), rule, peer)
+        choose_gid(&self.info(), rule, peer, |from, peer| self.routes.has_route(from, peer))
     }
 
     /// Takes a queue pair from RESET to INIT on this port.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Fabric, OpenRail, Rail};
-use crate::base::{Error, Gid, Psn, Qpn, Result, bail, error};
-use crate::device::{Access, GidChoice, LinkLayer, Path, Transition};
-use crate::engine::QpPool;
+use crate::base::{Error, Gid, Moment, Psn, Qpn, Result, bail, error};
+use crate::device::{Access, GidChoice, LinkLayer, Path, Reach, Transition};
+use crate::engine::{Config, QpPool};
 use crate::wire::Token;
 
 /// Where a port is.
@@ -39,21 +39,58 @@ pub struct Route {
     /// Bytes in one message.
     pub max_message: u32,
     infiniband: bool,
+    chosen_for: Option<Gid>,
 }
 
 impl Fabric {
-    /// Takes a port that is up and on the peer's network, then the least loaded. With no peer it
-    /// takes the best GID there is, and leads back to that same port.
+    /// Of the ports that are up, takes one that has a route to the peer, then one that has not
+    /// failed it lately, then one on its network, then the least loaded. With no peer it takes the
+    /// best GID there is, and leads back to that same port.
     pub fn route(&self, peer: Option<Gid>) -> Result<Route> {
-        let open = self.open.read();
+        Ok(self.best_route(&[peer]).ok_or_else(|| self.no_route(peer))?.0)
+    }
+
+    /// The address of each port that is up, for a peer to choose from.
+    pub fn addresses(&self) -> Vec<Address> {
+        let address = |rail: &Arc<Rail>| {
+            Some(Address { gid: rail.choose_gid(None)?.entry.gid, lid: rail.info().lid })
+        };
+        self.rails().iter().filter(|rail| rail.is_up()).filter_map(address).collect()
+    }
+
+    /// The best way to any of one peer's addresses, aimed at that address.
+    pub fn route_to_any(&self, offered: &[Address]) -> Result<Route> {
+        let is_allowed = |peer: &&Address| is_in_peer_networks(&self.config, peer.gid);
+        let allowed: Vec<_> = offered.iter().filter(is_allowed).collect();
+        let gids: Vec<_> = allowed.iter().map(|peer| Some(peer.gid)).collect();
+        match (self.best_route(&gids), offered.first()) {
+            (Some((mut route, place)), _) => route.aim(*allowed[place]).map(|()| route),
+            // This fails too, and says why.
+            (None, Some(first)) => self.route_to(Some(*first)),
+            (None, None) => bail!(Arg, "the peer offered no address"),
+        }
+    }
+
+    /// With the place in `peers` of the one that it is for.
+    fn best_route(&self, peers: &[Option<Gid>]) -> Option<(Route, usize)> {
+        let (open, now) = (self.open.read(), Moment::now());
         let usable = open.iter().filter(|open| open.rail.is_up());
-        let candidates = usable.filter_map(|open| Some((open, open.rail.choose_gid(peer)?)));
-        let best = candidates.min_by_key(|(open, choice)| {
-            (Reverse(choice.on_network), open.rail.load.load(Relaxed))
-        });
-        let route = best.map(|(open, choice)| Route::new(open, choice));
-        drop(open);
-        route.ok_or_else(|| self.no_route(peer))
+        let pairs = usable.flat_map(|open| (0..peers.len()).map(move |place| (open, place)));
+        let candidates = pairs
+            .filter_map(|(open, place)| Some((open, place, open.rail.choose_gid(peers[place])?)));
+        let (open, place, choice) =
+            candidates.min_by_key(|(open, place, GidChoice { reach, .. })| {
+                // If all are resting, the one that failed longest ago is tried.
+                let resting_since = open.rail.rests.resting_since(peers[*place], now);
+                (
+                    *reach == Reach::NoRoute,
+                    resting_since,
+                    Reverse(*reach),
+                    open.rail.load.load(Relaxed),
+                )
+            })?;
+        open.rail.rests.note_chosen(peers[place], now);
+        Some((Route::new(open, choice, peers[place]), place))
     }
 
     /// [`Self::route`], then [`Route::aim`]. With no peer, the route stays on our own address.
@@ -86,7 +123,11 @@ impl Fabric {
 }
 
 impl Route {
-    fn new(OpenRail { rail, senders }: &OpenRail, choice: GidChoice) -> Self {
+    fn new(
+        OpenRail { rail, senders }: &OpenRail,
+        choice: GidChoice,
+        chosen_for: Option<Gid>,
+    ) -> Self {
         let (info, config) = (rail.info(), &rail.adapter.config);
         let infiniband = info.link_layer == LinkLayer::InfiniBand;
         let local = Address { gid: choice.entry.gid, lid: info.lid };
@@ -109,13 +150,14 @@ impl Route {
             path,
             max_message: info.max_message,
             infiniband,
+            chosen_for,
         }
     }
 
     /// Points it at `peer`, if that is an address we may and can connect to.
     pub fn aim(&mut self, peer: Address) -> Result<()> {
-        let (address, allowed) = (peer.gid.ip(), &self.rail.adapter.config.peer_networks);
-        if !allowed.is_empty() && !allowed.iter().any(|network| network.contains(&address)) {
+        let (address, config) = (peer.gid.ip(), &self.rail.adapter.config);
+        if !is_in_peer_networks(config, peer.gid) {
             bail!(Arg, "the peer {address} is not in peer_networks");
         }
         if self.infiniband && peer.lid == 0 {
@@ -125,9 +167,19 @@ impl Route {
             bail!(Arg, "the peer's GID {address} is not the address of a port");
         }
         let other_subnet = !peer.gid.is_zero() && peer.gid.0[..8] != self.local.gid.0[..8];
-        self.path.global |= other_subnet;
+        // InfiniBand delivers by LID. Only a global header holds the peer to the GID that was checked.
+        self.path.global |= other_subnet || !config.peer_networks.is_empty();
         (self.path.peer_gid, self.path.peer_lid) = (peer.gid, peer.lid);
         Ok(())
+    }
+
+    /// Records whether the peer was reached. If not, other ports are preferred for it for a while.
+    pub fn note_outcome(&self, was_reached: bool) {
+        if was_reached {
+            self.rail.rests.note_success(self.chosen_for);
+        } else {
+            self.rail.rests.note_failure(self.chosen_for, Moment::now());
+        }
     }
 
     /// The token that leads a peer to `qpn` at our end.
@@ -141,6 +193,11 @@ impl Route {
         let rnr_timer = self.rail.adapter.config.rnr_timer;
         Transition::ReadyToReceive { path: self.path, peer, psn, reads_in, rnr_timer }
     }
+}
+
+fn is_in_peer_networks(config: &Config, peer: Gid) -> bool {
+    let allowed = &config.peer_networks;
+    allowed.is_empty() || allowed.iter().any(|network| network.contains(&peer.ip()))
 }
 
 impl Rail {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use rcgate::base::Gid;
-use rcgate::device::{GidChoice, GidKind, LinkLayer, PortState};
+use rcgate::device::{GidChoice, GidKind, LinkLayer, PortState, Reach};
 use rcgate::engine::{Address, Engine, Rail};
 
 use super::report::{Check, Report, RouteChoice};
@@ -86,10 +86,17 @@ fn check_choice(rail: &Rail, choice: GidChoice, peer: Option<IpAddr>, detail: &s
             but("it is not of the peer's family"),
             "unset RCGATE_GID and RCGATE_GID_INDEX, or name a GID of that family",
         ),
-        Some(_) if !choice.on_network && choice.entry.kind == GidKind::RoceV1 => Check::fail(
+        Some(_) if choice.reach != Reach::OnNetwork && choice.entry.kind == GidKind::RoceV1 => {
+            Check::fail(
+                GID,
+                but("no router forwards RoCE v1"),
+                "use a RoCE v2 GID, or give the port an address on the peer's network",
+            )
+        }
+        Some(_) if choice.reach == Reach::NoRoute => Check::fail(
             GID,
-            but("no router forwards RoCE v1"),
-            "use a RoCE v2 GID, or give the port an address on the peer's network",
+            but("the host has no route to the peer through any port in use"),
+            "add one with `ip route add NETWORK via ROUTER dev INTERFACE`, or name another port",
         ),
         None if is_link_local => Check::warn(
             GID,
