@@ -209,7 +209,8 @@ impl Transfer {
         let len = match completed.unwrap_or(Err(WriteFailure::Interrupted)) {
             Ok(len) => u64::from(len),
             Err(WriteFailure::Interrupted) => {
-                bail!(Wire, "the write did not complete: is the MTU the same?")
+                let mtu = self.route.path.mtu.bytes();
+                bail!(Wire, "the write did not complete: is the server's MTU {mtu}, as ours is?")
             }
             Err(
                 WriteFailure::Unanswered(it)

@@ -28,8 +28,36 @@ pub struct Limits {
     pub reads_out: u32,
     /// Reads that one QP can serve at once.
     pub reads_in: u32,
-    /// Reads that all QPs together can serve at once.
+    /// Reads that all QPs together can serve at once, or 0 if the driver does not say.
     pub device_reads_in: u32,
+}
+
+/// How many reads one queue pair has in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadDepths {
+    /// Of its own.
+    pub reads_out: u8,
+    /// Of its peer's.
+    pub reads_in: u8,
+}
+
+impl Limits {
+    /// The depths for a queue pair that reads or is read: `wanted`, or else as many as it can have
+    /// without using up the device's total.
+    pub fn read_depths(&self, wanted: Option<u8>) -> ReadDepths {
+        /// The total is shared out as if among this many queue pairs.
+        const READERS: u32 = 256;
+        const DEEPEST: u8 = 128;
+        let most = u32::from(wanted.unwrap_or(DEEPEST));
+        let share = match (wanted, self.device_reads_in) {
+            (Some(_), _) | (None, 0) => most,
+            (None, total) => (total / READERS).clamp(1, most),
+        };
+        ReadDepths {
+            reads_out: self.reads_out.min(most) as u8,
+            reads_in: self.reads_in.min(share) as u8,
+        }
+    }
 }
 
 /// A device's fixed attributes.

@@ -212,6 +212,17 @@ pub enum Transition {
     Error,
 }
 
+/// Why a device has put a queue pair in the error state, where no completion says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QpFault {
+    /// The peer sent a packet that breaks the protocol, as one of another MTU does.
+    InvalidRequest,
+    /// The peer's address, length or key was refused.
+    Access,
+    /// The device could not go on.
+    Fatal,
+}
+
 /// Something that a device reports through its file descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -219,6 +230,13 @@ pub enum Event {
     Completion(u64),
     /// This port's state, LID, GIDs or partition keys have changed.
     Port(u8),
+    /// A queue pair has failed.
+    Qp {
+        /// Which.
+        number: u32,
+        /// Why.
+        fault: QpFault,
+    },
     /// The device has failed or was removed. Its descriptors need no more watching.
     Lost,
 }

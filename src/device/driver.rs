@@ -30,6 +30,8 @@ pub struct DriverTraits {
     pub arms_in_kernel: bool,
     /// It takes the inline payloads that we ask for. No device reports its limit.
     pub has_inline_sends: bool,
+    /// It raises an asynchronous event when a peer's request fails a queue pair.
+    pub reports_qp_faults: bool,
 }
 
 impl Driver {
@@ -43,6 +45,7 @@ impl Driver {
             caches_route: false,
             arms_in_kernel: false,
             has_inline_sends: false,
+            reports_qp_faults: true,
         };
         let known = DriverTraits {
             reuses_qps: true,
@@ -52,10 +55,16 @@ impl Driver {
         };
         match self {
             Self::Mlx5 => DriverTraits { name: "mlx5", ..known },
-            Self::Rxe => {
-                DriverTraits { name: "rxe", caches_route: true, arms_in_kernel: true, ..known }
+            Self::Rxe => DriverTraits {
+                name: "rxe",
+                caches_route: true,
+                arms_in_kernel: true,
+                reports_qp_faults: false,
+                ..known
+            },
+            Self::Soft => {
+                DriverTraits { name: "soft", uses_verbs: false, reports_qp_faults: false, ..known }
             }
-            Self::Soft => DriverTraits { name: "soft", uses_verbs: false, ..known },
             Self::Other => other,
         }
     }

@@ -23,10 +23,12 @@ mod verbs;
 mod work;
 
 pub use address::{GidChoice, GidRule, Reach, choose_gid, matches_hint};
-pub use attributes::{DeviceInfo, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState};
+pub use attributes::{
+    DeviceInfo, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState, ReadDepths,
+};
 pub use backend::{
-    Access, Backend, Event, Kind, Memory, MrOptions, Path, QpShape, Raw, Registration, Retries,
-    Transition,
+    Access, Backend, Event, Kind, Memory, MrOptions, Path, QpFault, QpShape, Raw, Registration,
+    Retries, Transition,
 };
 pub use context::{Device, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend};
 pub use cq::Cq;

@@ -44,6 +44,7 @@ pub struct Config {
     /// The `ack_timeout`, `retry_count` and `rnr_retry` settings.
     pub retries: Retries,
     pub rnr_timer: u8,
+    pub read_depth: Option<u8>,
     pub spin_us: u32,
     pub pool_size: usize,
     pub pool_warm: usize,
@@ -70,6 +71,7 @@ impl Default for Config {
             // Soft-RoCE takes a count of 7 to mean for ever.
             retries: Retries { ack_timeout: 14, count: 6, rnr_count: 7 },
             rnr_timer: 12,
+            read_depth: None,
             spin_us: 200,
             pool_size: 1024,
             pool_warm: 16,
@@ -116,6 +118,7 @@ const SETTERS: &[(&str, Setter)] = &setters! {
     "retry_count" => retries.count = |text| number(text, 0..=7)?,
     "rnr_retry" => retries.rnr_count = |text| number(text, 0..=7)?,
     "rnr_timer" => rnr_timer = |text| number(text, 0..=31)?,
+    "read_depth" => read_depth = |text| Some(number(text, 0..=128)?).filter(|&depth| depth > 0),
     "spin_us" => spin_us = |text| number(text, 0..=1_000_000)?,
     "pool_size" => pool_size = |text| number(text, 0..=1 << 20)?,
     "pool_warm" => pool_warm = |text| number(text, 0..=1 << 20)?,

@@ -27,8 +27,6 @@ const BULK_SGES: u32 = 16;
 pub const INLINE_BYTES: u32 = 96;
 /// Small enough that a heartbeat or a cancel never waits long behind one.
 const MAX_REQUEST: u32 = 1 << 20;
-/// A device's budget of reads to serve is shared out as if among this many links.
-const READERS: u32 = 256;
 
 /// What a work request is for, as its id says.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,15 +112,15 @@ impl Transport {
         let outlet = make(&adapter.pd, outlet_shape, false)?;
         let inlet = make(inlet_pd, inlet_shape, options.exposes)?;
         let bulk = make(&adapter.pd, bulk_shape, false)?;
-        let reads_in = info.limits.reads_in.min((info.limits.device_reads_in / READERS).max(1));
+        let depths = adapter.read_depths();
         let ours = Endpoint {
             nonce: u64::from_le_bytes(random.bytes()),
             address: route.local,
             qps: [outlet.number(), inlet.number(), bulk.number()],
             psn: Psn::wrapping(random.nonzero(Psn::SPACE - 1)),
             mtu: route.path.mtu,
-            reads_out: info.limits.reads_out.min(128) as u8,
-            reads_in: if options.exposes { reads_in.min(128) as u8 } else { 0 },
+            reads_out: depths.reads_out,
+            reads_in: if options.exposes { depths.reads_in } else { 0 },
             max_request: route.max_message.min(MAX_REQUEST),
             message_window: options.message_window,
             peer_timeout_ms: options.peer_timeout_ms,

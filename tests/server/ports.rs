@@ -2,7 +2,7 @@
 
 use rcgate::base::Gid;
 use rcgate::client::{Answer, Client};
-use rcgate::device::{Event, LinkLayer, Path, PortState, Transition};
+use rcgate::device::{Event, Limits, LinkLayer, Path, PortState, Transition};
 use rcgate::engine::{Address, Engine};
 
 use crate::prelude::*;
@@ -190,6 +190,24 @@ fn settings_reach_the_queue_pair() {
         Status::Internal,
         "pkey 0x12",
     );
+}
+
+#[test]
+fn the_read_depth_is_a_share_of_the_devices_total_unless_that_is_unknown_or_it_is_set() {
+    let base = Engine::open(config("soft", &[])).unwrap().adapters()[0].device.info().limits;
+    for (driver, each, total, setting, wanted) in [
+        ("mlx5", 16, 16 << 17, None, (16, 16)),
+        ("bnxt_re", 126, 0, None, (126, 126)),
+        ("ionic", 16, 16, None, (16, 1)),
+        ("ionic", 16, 16, Some(8), (8, 8)),
+        ("ionic", 16, 16, Some(128), (16, 16)),
+    ] {
+        let limits = Limits { reads_out: each, reads_in: each, device_reads_in: total, ..base };
+        let depths = limits.read_depths(setting);
+        assert_eq!((depths.reads_out, depths.reads_in), wanted, "{driver}");
+    }
+    let engine = Engine::open(config("soft", &[("read_depth", "3")])).unwrap();
+    assert_eq!(engine.adapters()[0].read_depths().reads_in, 3);
 }
 
 #[test]

@@ -37,6 +37,7 @@ fn a_value_out_of_range_is_refused_by_name_and_changes_nothing() {
         ("pkey", "0x10000"),
         ("path_mtu", "1500"),
         ("retry_count", "8"),
+        ("read_depth", "129"),
         ("gid_index", "-1"),
         ("gid", "10.0.0"),
         ("pool_size", "4294967296"),

@@ -1,6 +1,6 @@
 //! Bytes arrive whole, or the transfer says that they did not.
 
-use rcgate::device::{Mtu, Transition, WorkStatus};
+use rcgate::device::{Completion, Event, Mtu, QpFault, Transition, WorkStatus};
 use rcgate::wire::Checksum;
 
 use crate::prelude::*;
@@ -112,13 +112,39 @@ fn ends_with_different_mtus_never_report_success_for_the_wrong_bytes() {
             // Soft-RoCE does not check a packet's length, so there it may work.
             let outcome = rig.round_trip(ALICE, op, 20_000);
             assert!(outcome.as_ref().err().is_none_or(|it| it.status == Status::Wire));
-            assert!(outcome.is_err() || server_device() != "soft");
+            assert!(outcome.is_err() || rig.engine.adapters()[0].traits.name == "rxe");
+            let Err(failure) = outcome else { continue };
+            assert!(failure.message.contains("MTU") || failure.message == "busy", "{failure}");
+            if rig.engine.adapters()[0].traits.reports_qp_faults {
+                let ours = format!("MTU {}, as ours is", settings[0].1);
+                assert!(failure.message.contains(&ours), "{failure}");
+                assert!(failure.message.contains("vendor_err 0x"), "{failure}");
+            }
         }
     }
     let rig = Setup { settings: small, client_settings: small, ..Setup::default() }.open();
     rig.round_trip(ALICE, Put, 20_000).unwrap();
     let mtu_is_set = |it: &Transition| matches!(it, Transition::ReadyToReceive { path, .. } if Some(path.mtu) == Mtu::new(1024));
     assert!(rig.faults.script().transitions.iter().any(mtu_is_set));
+}
+
+#[test]
+fn a_failure_names_its_queue_pairs_asynchronous_event() {
+    let (small, large) = (&[("path_mtu", "1024")], &[("path_mtu", "4096")]);
+    let options = Options { execute_ms: 100, ..Options::default() };
+    let rig = Setup { options, settings: small, client_settings: large, ..Setup::default() }.open();
+    let (adapter, mut flow) = (&rig.engine.adapters()[0], rig.publish(ALICE, Put, 20_000));
+    let number = flow.reply.qpn.get();
+    if adapter.traits.reports_qp_faults {
+        flow.connect().unwrap();
+    } else {
+        rig.faults.raise(&server_device(), Event::Qp { number, fault: QpFault::InvalidRequest });
+    }
+    let flushed =
+        Completion { vendor_error: 0xf9, ..Completion::new(number, 0, WorkStatus::FLUSHED) };
+    let wanted = "IBV_WC_WR_FLUSH_ERR (5), vendor_err 0xf9 after IBV_EVENT_QP_REQ_ERR: is the \
+                  peer's MTU 4096, as ours is?";
+    eventually("the event is named", || adapter.explain(&flushed, Mtu::MAX) == wanted);
 }
 
 #[test]

@@ -60,6 +60,8 @@ pub struct Script {
     /// Every domain that has held a region that a peer can reach, and one that it cannot.
     pub exposed_pds: HashSet<Raw>,
     pub private_pds: HashSet<Raw>,
+    /// Each feed carries places in this.
+    raised: Vec<Event>,
     event_feeds: Vec<(String, UnixStream)>,
 }
 
@@ -71,8 +73,6 @@ pub struct Facts {
 
 #[derive(Clone, Default)]
 pub struct Faults(Arc<Mutex<Script>>);
-
-const LOST: u8 = 0;
 
 impl Faults {
     pub fn script(&self) -> MutexGuard<'_, Script> {
@@ -116,10 +116,11 @@ impl Faults {
 
     /// Raises an event as if `device` had.
     pub fn raise(&self, device: &str, event: Event) {
-        let byte = if let Event::Port(port) = event { port } else { LOST };
-        for (_, feed) in self.script().event_feeds.iter_mut().filter(|(name, _)| name == device) {
+        let script = &mut *self.script();
+        script.raised.push(event);
+        for (_, feed) in script.event_feeds.iter_mut().filter(|(name, _)| name == device) {
             // It fails for an earlier opening, which has been closed.
-            let _ = feed.write_all(&[byte]);
+            let _ = feed.write_all(&(script.raised.len() - 1).to_ne_bytes());
         }
     }
 
@@ -208,9 +209,10 @@ impl Backend for Faulty {
         if source > 0 {
             return self.inner.take_events(source - 1, deliver);
         }
-        let mut byte = [0];
-        (&self.events).read_exact(&mut byte).unwrap();
-        deliver(if byte[0] == LOST { Event::Lost } else { Event::Port(byte[0]) });
+        let mut place = [0; size_of::<usize>()];
+        (&self.events).read_exact(&mut place).unwrap();
+        let event = self.faults.script().raised[usize::from_ne_bytes(place)];
+        deliver(event);
     }
 
     fn alloc_pd(&self) -> Result<Raw> {

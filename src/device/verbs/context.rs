@@ -9,7 +9,7 @@ use super::failure::{Explain, check, made};
 use super::library::{Verbs, load};
 use super::sys::*;
 use crate::base::{Result, bail};
-use crate::device::Event;
+use crate::device::{Event, QpFault};
 
 /// The host's devices, valid until dropped.
 pub struct DeviceList {
@@ -54,6 +54,22 @@ impl DeviceList {
     /// Opens the device at this place in [`Self::names`].
     pub fn open(&self, place: usize, name: &str) -> Result<Context> {
         let verbs = self.verbs;
+        // SAFETY: the device is valid while the list is. The field is read as an integer, since
+        // the enum in `rdma-sys` may lack its value.
+        match unsafe { (&raw const (*self.devices()[place]).transport_type).cast::<c_int>().read() }
+        {
+            TRANSPORT_IB => {}
+            TRANSPORT_IWARP => bail!(
+                Internal,
+                "{name} is an iWARP device, whose queue pairs cannot be connected by a token: use a \
+                 RoCE or InfiniBand device, or switch this one to RoCE"
+            ),
+            _ => bail!(
+                Internal,
+                "{name} is neither RoCE nor InfiniBand, and like EFA and usNIC has no \
+                 reliable-connection queue pairs: use another device"
+            ),
+        }
         // SAFETY: the device is valid while the list is.
         let raw = made(unsafe { (verbs.ibv_open_device)(self.devices()[place]) });
         let raw = raw.explain("ibv_open_device", name)?;
@@ -112,19 +128,25 @@ impl Context {
         Ok(Some(Event::Completion(tag as u64)))
     }
 
-    /// `None` for an event about a queue, whose fault also shows in its completions.
+    /// `None` for an event that needs nothing done.
     pub fn next_async_event(&self) -> io::Result<Option<Event>> {
-        let mut event = AsyncEvent::default();
-        // SAFETY: the context is open, and the event is acknowledged once.
+        let mut raw = AsyncEvent::blank();
+        // SAFETY: the context is open, and each kind has the element that is read for it. A queue
+        // pair cannot go before its event is acknowledged, which is done once.
         unsafe {
-            check((self.verbs.ibv_get_async_event)(self.raw, &mut event))?;
-            (self.verbs.ibv_ack_async_event)(&mut event);
+            check((self.verbs.ibv_get_async_event)(self.raw, &mut raw))?;
+            let of_qp = |fault| Some(Event::Qp { number: (*raw.element.qp).qp_num, fault });
+            let event = match raw.kind {
+                EVENT_DEVICE_FATAL => Some(Event::Lost),
+                EVENT_QP_FATAL => of_qp(QpFault::Fatal),
+                EVENT_QP_REQ_ERR => of_qp(QpFault::InvalidRequest),
+                EVENT_QP_ACCESS_ERR => of_qp(QpFault::Access),
+                kind if PORT_EVENTS.contains(&kind) => Some(Event::Port(raw.element.port as u8)),
+                _ => None,
+            };
+            (self.verbs.ibv_ack_async_event)(&mut raw);
+            Ok(event)
         }
-        Ok(match event.kind {
-            EVENT_DEVICE_FATAL => Some(Event::Lost),
-            kind if PORT_EVENTS.contains(&kind) => Some(Event::Port(event.port as u8)),
-            _ => None,
-        })
     }
 }
 

@@ -15,6 +15,9 @@ use crate::device::{
 /// Soft-RoCE has reported this since Linux 5.8.
 const RXE_VENDOR: u32 = 0xff_ffff;
 
+/// mana leaves its limit at 0. This is the usual NIC's.
+const UNREPORTED_MAX_MESSAGE: u32 = 1 << 30;
+
 /// libibverbs refuses a buffer of 64 KiB or more. Only the slots in use need room.
 const MAX_GIDS: usize = u16::MAX as usize / size_of::<ibv_gid_entry>();
 
@@ -66,7 +69,10 @@ impl Context {
             mtu: mtu.unwrap_or(Mtu::MAX),
             // Intel's RoCE ports report a LID that means nothing.
             lid: if ethernet { 0 } else { attributes.lid },
-            max_message: attributes.max_msg_sz,
+            max_message: match attributes.max_msg_sz {
+                0 => UNREPORTED_MAX_MESSAGE,
+                reported => reported,
+            },
             needs_global_header: attributes.flags & PORT_FLAG_GRH_REQUIRED != 0,
             gids: self.gids(device.ports, port).explain("ibv_query_gid_table", name)?,
             pkeys: (0..attributes.pkey_tbl_len).map(|index| self.pkey(port, index)).collect(),

@@ -17,18 +17,28 @@ pub const ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
 pub const GID_TYPE_ROCE_V1: u32 = 1;
 pub const GID_TYPE_ROCE_V2: u32 = 2;
 
+pub const TRANSPORT_IB: c_int = 0;
+pub const TRANSPORT_IWARP: c_int = 1;
+
+pub const EVENT_QP_FATAL: u32 = 1;
+pub const EVENT_QP_REQ_ERR: u32 = 2;
+pub const EVENT_QP_ACCESS_ERR: u32 = 3;
 pub const EVENT_DEVICE_FATAL: u32 = 8;
 /// Port active, port error, LID change, pkey change, SM change, client reregister, GID change.
 pub const PORT_EVENTS: [u32; 7] = [9, 10, 11, 12, 13, 17, 18];
 
 /// `ibv_async_event` with its type as an integer: the enum in `rdma-sys` lacks newer values.
-#[repr(C, align(8))]
-#[derive(Default)]
+#[repr(C)]
 pub struct AsyncEvent {
-    /// For other than port events, this and the next field are a pointer.
-    pub port: c_int,
-    _rest_of_element: c_int,
+    pub element: EventElement,
     pub kind: u32,
+}
+
+/// What an event is about. Its kind says which.
+#[repr(C)]
+pub union EventElement {
+    pub qp: *mut ibv_qp,
+    pub port: c_int,
 }
 
 /// The C structs for which all zeros is the starting value.
@@ -48,4 +58,12 @@ macro_rules! blank {
     )*};
 }
 
-blank!(ibv_device_attr, ibv_port_attr, ibv_gid_entry, ibv_qp_init_attr, ibv_qp_attr, ibv_send_wr);
+blank!(
+    ibv_device_attr,
+    ibv_port_attr,
+    ibv_gid_entry,
+    ibv_qp_init_attr,
+    ibv_qp_attr,
+    ibv_send_wr,
+    AsyncEvent
+);

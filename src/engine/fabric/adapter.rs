@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
+use super::diagnosis::QpFaults;
 use super::reopen::DeviceSlot;
 use super::retired::RetiredRing;
 use super::spin::Spinner;
 use super::watched_cq::Signals;
 use crate::base::{Error, Moment, Mutex, Result, RwLock, bail, report};
-use crate::device::{Device, DriverTraits, Event, Pd, PortInfo, PortState};
+use crate::device::{Device, DriverTraits, Event, Pd, PortInfo, PortState, ReadDepths};
 use crate::engine::{BackgroundJob, Config, Runtime, Watch};
 
 const REQUERY_MS: u64 = 1000;
@@ -34,6 +35,7 @@ pub struct Adapter {
     pub spinner: Spinner,
     pub(in crate::engine) retired: Arc<RetiredRing>,
     pub(super) signals: Signals,
+    pub(super) qp_faults: QpFaults,
     pub(super) ports: Vec<(u8, RwLock<PortInfo>)>,
     lost: AtomicBool,
     on_lost: Box<dyn Fn() + Send + Sync>,
@@ -69,6 +71,7 @@ impl Adapter {
             runtime: runtime.clone(),
             spinner: Spinner::new(config.spin_us),
             signals: Signals::default(),
+            qp_faults: QpFaults::default(),
             ports,
             lost: AtomicBool::new(false),
             on_lost: Box::new(on_lost),
@@ -101,6 +104,11 @@ impl Adapter {
         &self.device.info().name
     }
 
+    /// For a queue pair that reads or is read, by the device's limits and the `read_depth` setting.
+    pub fn read_depths(&self) -> ReadDepths {
+        self.device.info().limits.read_depths(self.config.read_depth)
+    }
+
     /// Whether the device has failed or been removed.
     pub fn is_lost(&self) -> bool {
         self.lost.load(SeqCst)
@@ -116,6 +124,7 @@ impl Adapter {
             Event::Completion(tag) => self.signals.raise(tag),
             Event::Port(port) if self.ports.iter().all(|(ours, _)| *ours != port) => {}
             Event::Port(_) => self.port_refresh.run_soon(),
+            Event::Qp { number, fault } => self.qp_faults.add(number, fault),
             Event::Lost => self.give_up(),
         });
     }

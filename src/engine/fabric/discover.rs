@@ -59,7 +59,7 @@ fn first_match(config: &Config, opener: &Opener) -> Result<Arc<Device>> {
     }
     let passed_over = passed_over.join("; ");
     if hint.is_empty() {
-        bail!(Internal, "no RDMA device has port {port} active: {passed_over}");
+        bail!(Internal, "no usable RDMA device has port {port} active: {passed_over}");
     }
     bail!(Internal, "no RDMA device matches gid_hint {hint:?} on port {port}: {passed_over}")
 }

@@ -1,6 +1,7 @@
 //! The open adapters and their ports, and the way from one of them to a peer.
 
 mod adapter;
+mod diagnosis;
 mod discover;
 mod link_qp;
 mod peers;

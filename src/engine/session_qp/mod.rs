@@ -12,7 +12,7 @@ pub use transfer::WriteFailure;
 use super::fabric::ReservedRuns;
 use super::{Rail, Route, WatchedCq};
 use crate::base::{Gid, Psn, Qpn, Result, bail};
-use crate::device::{Access, Completions, KeepAlive, Pd, Qp, QpShape, RecvWork, Transition};
+use crate::device::{Access, Completions, KeepAlive, Mtu, Pd, Qp, QpShape, RecvWork, Transition};
 use crate::memory::Tenant;
 use crate::session::Run;
 
@@ -56,6 +56,8 @@ pub struct SessionQp {
     rail: Arc<Rail>,
     role: QpRole,
     stage: QpStage,
+    /// That of its last pairing.
+    mtu: Mtu,
     reserved: ReservedRuns,
     /// Its number has hit the ring, or is sure to.
     must_replace: bool,
@@ -76,6 +78,7 @@ impl SessionQp {
             rail: rail.clone(),
             role,
             stage: QpStage::Failed,
+            mtu: Mtu::MAX,
             reserved: ReservedRuns::new(),
             must_replace: false,
             unused: true,
@@ -163,7 +166,7 @@ impl SessionQp {
         }
         // A refused transition leaves the queue pair in INIT, so the stage still holds.
         self.qp.modify(&route.ready_to_receive(peer, peer_psn, 0))?;
-        self.stage = QpStage::Paired(peer);
+        (self.stage, self.mtu) = (QpStage::Paired(peer), route.path.mtu);
         if self.rail.adapter.traits.caches_route {
             self.cached_route = Some((route.local.gid, route.path.peer_gid));
         }

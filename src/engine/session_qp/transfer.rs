@@ -91,16 +91,13 @@ impl SessionQp {
             return Ok(done);
         }
         self.stage = QpStage::Failed;
-        let hint = match done.status {
-            WorkStatus::RETRIES_EXCEEDED => {
-                ": is the peer connected and reachable, at the same MTU?"
-            }
-            WorkStatus::RNR_RETRIES_EXCEEDED => ": the peer posted no receive",
-            WorkStatus::REMOTE_ACCESS => ": the peer refused that address, length or rkey",
-            WorkStatus::FLUSHED | WorkStatus::LOCAL_ACCESS => ": did the peer write out of bounds?",
-            _ => "",
-        };
-        let failure = error!(Wire, "the write on {} ended with {}{hint}", self.rail, done.status);
+        let rail = &self.rail;
+        rail.adapter.await_qp_fault(&done);
+        let failure = error!(
+            Wire,
+            "the write on {rail} ended with {}",
+            rail.adapter.explain(&done, self.mtu)
+        );
         Err(if done.status.ran_out_of_retries() {
             WriteFailure::Unanswered
         } else {

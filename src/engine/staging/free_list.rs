@@ -7,7 +7,8 @@ use crate::base::{Moment, Principal};
 use crate::memory::Tenant;
 
 /// How long a finished PUT's queue pair stays connected, in case its last acknowledgement was lost.
-const LINGER_MS: u64 = 500;
+/// It covers two resends by a ConnectX, which is reported to wait about 540 ms whatever it is told.
+const LINGER_MS: u64 = 1200;
 /// What a free list may grow to for the sake of that, in buffers and in bytes.
 const MAX_LINGERING: usize = 16;
 const LINGERING_BYTES: usize = 16 << 20;
