@@ -48,12 +48,13 @@
 //    5. rc_queue: events
 //    6. rc_server: shared devices, event loops and GETs from a region
 //    7. rc_server: limits, draining and statistics
-//    8. rc_client: the other end of a session
-//    9. rc_wire: HTTP headers
-//   10. rc_table: sessions, for a gateway with its own verbs
-//   11. rc_ring: retired PSNs, for a gateway with its own verbs
-//   12. rc_link and rc_listener: lasting connections
-//   13. rc_layout and rc_block_server: blocks by key
+//    8. rc_token_transfer: cuObject and hipObject v3 clients
+//    9. rc_client: the other end of sessions and tokens
+//   10. rc_wire: HTTP headers
+//   11. rc_table: sessions, for a gateway with its own verbs
+//   12. rc_ring: retired PSNs, for a gateway with its own verbs
+//   13. rc_link and rc_listener: lasting connections
+//   14. rc_layout and rc_block_server: blocks by key
 
 #ifdef __cplusplus
 extern "C" {
@@ -72,6 +73,7 @@ struct rc_message_info;
 struct rc_ring;
 struct rc_table_session;
 struct rc_table_status;
+struct rc_wire_header;
 
 // ==== 1. Status and version ======================================================================
 
@@ -100,6 +102,8 @@ struct rc_table_status;
 #define RC_E_LIMIT 10
 /// The device, the host or the library failed.
 #define RC_E_INTERNAL 11
+/// A token is not served, and its client may use plain HTTP. Only the calls for tokens give this.
+#define RC_E_DECLINED 12
 
 /// The cause of the calling thread's latest failure, or "" if it has had none. The text is ours,
 /// and lasts until the thread's next failing call.
@@ -180,7 +184,7 @@ typedef struct rc_server rc_server;
 /// no log sink can have been set yet.
 int rc_server_init(const struct rc_device_opts *opts, struct rc_server **out);
 
-/// Ends every session, stops its transfer, and waits for calls under way and for every lease,
+/// Ends every session and token transfer, stops them, and waits for calls under way and for every lease,
 /// view and successful READY to be finished. Those finishing calls may be made meanwhile, and
 /// the log says which are missing. Results that still wait in a queue are not waited for: they
 /// arrive as RC_E_STALE.
@@ -382,7 +386,7 @@ int rc_finish_put(struct rc_server *server,
 /// `who`'s.
 int rc_cancel(struct rc_server *server, struct rc_str_in session_id, struct rc_principal_id who);
 
-/// Ends every session. New ones are still accepted.
+/// Ends every session and token transfer. New ones are still accepted.
 void rc_cancel_all(struct rc_server *server);
 
 /// Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
@@ -554,6 +558,9 @@ int rc_device_info(struct rc_device *device,
 /// Nothing will be written to the memory, so it may be a read-only mapping. Before Linux 6.2 such
 /// a mapping must be MAP_PRIVATE, and the kernel copies its pages when it pins them.
 #define RC_REGION_READ_ONLY 1
+/// The CPU is never to touch the memory, even if it can, as with a GPU's managed memory. A dma-buf
+/// and a pointer that the CPU cannot read are device memory without this flag.
+#define RC_REGION_DEVICE_MEMORY 2
 
 /// Memory of yours that transfers can use with no copy. No peer can reach it unless a client or a
 /// link exposes it.
@@ -571,7 +578,8 @@ typedef struct rc_range {
 
 /// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
 /// and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
-/// every page, so do it once, and not on an event loop.
+/// every page, so do it once, and not on an event loop. `start` may be a GPU's pointer, if the
+/// host has that GPU's peer-memory module.
 int rc_region_create(struct rc_device *device,
                      void *start,
                      size_t len,
@@ -586,6 +594,13 @@ int rc_region_create_dmabuf(struct rc_device *device,
                             size_t len,
                             uint32_t flags,
                             struct rc_region **out);
+
+/// Gives a region's `RC_REGION_*` flags. RC_REGION_DEVICE_MEMORY is set for all device memory,
+/// however it was registered. Only a NIC moves its bytes, and no checksum covers them. Let the GPU's
+/// writes finish before a transfer reads it, and launch a kernel that reads it only after the
+/// transfer's completion; a kernel that is already running needs a flush from the GPU's own API.
+int rc_region_flags(struct rc_region *region,
+                    uint32_t *flags);
 
 /// Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
 /// session, client, link or operation uses it. After any failure the handle is still yours.
@@ -618,6 +633,8 @@ int rc_region_destroy(struct rc_region *region);
 #define RC_EVENT_BLOCKS_DONE 11
 /// A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
 #define RC_EVENT_BATCH 12
+/// The result of a started call of a token transfer's.
+#define RC_EVENT_TOKEN 13
 
 /// The bytes arrived and the gateway finished the session.
 #define RC_END_DONE 0
@@ -670,6 +687,8 @@ typedef union rc_event_detail {
   const struct rc_blocks_result *blocks;
   /// For RC_EVENT_BATCH; never NULL.
   const struct rc_batch_info *batch;
+  /// For RC_EVENT_TOKEN: the buffer that `rc_token_borrow_start` has lent, or else NULL.
+  void *buffer;
 } rc_event_detail;
 
 /// Something that has happened. What it points to lasts until the queue's next wait, or if it
@@ -789,7 +808,7 @@ int rc_session_info_ex(struct rc_server *server,
                        struct rc_session_details *out);
 
 /// The CRC-64/NVME of a session's bytes, computed on this thread. RC_E_STATE until a GET is staged
-/// or a PUT has arrived.
+/// or a PUT has arrived. RC_E_ARG for a GET from device memory: send its FINAL with no checksum.
 int rc_session_checksum(struct rc_server *server, struct rc_str_in session_id, uint64_t *out);
 
 /// The CRC-64/NVME of two parts end to end, from each part's.
@@ -809,8 +828,10 @@ typedef struct rc_principal_limits {
   uint64_t max_staging_bytes;
 } rc_principal_limits;
 
-/// Ends every session of `who`'s. `cancelled`, which may be NULL, gets their number.
-int rc_cancel_principal(struct rc_server *server, struct rc_principal_id who, uint32_t *cancelled);
+/// Ends every session and token transfer of `who`'s. `cancelled`, which may be NULL, gets their number.
+int rc_cancel_principal(struct rc_server *server,
+                        struct rc_principal_id who,
+                        uint32_t *cancelled);
 
 /// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
 /// has already go on.
@@ -823,13 +844,14 @@ int rc_server_set_limits(struct rc_server *server,
 /// It does not apply to a GET that has a source.
 int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
 
-/// With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
+/// With `accepting` 0, PREPARE and new token transfers give RC_E_LIMIT until it is set again. Those
+/// that are open go on.
 int rc_server_set_accepting(struct rc_server *server, int accepting);
 
 /// Stops accepting, and blocks for up to `timeout_ms` (0 does not wait; UINT64_MAX waits for ever)
-/// while sessions end by themselves. Then it ends the rest; `cancelled`, which may be NULL, gets
-/// their number. An event loop instead calls `rc_server_set_accepting`, and this with a timeout of
-/// 0 when its own deadline comes.
+/// while sessions and token transfers end by themselves. Then it ends the rest; `cancelled`, which
+/// may be NULL, gets their number. An event loop instead calls `rc_server_set_accepting`, and this
+/// with a timeout of 0 when its own deadline comes.
 int rc_server_drain(struct rc_server *server, uint64_t timeout_ms, uint32_t *cancelled);
 
 /// A buffer of this size always holds `rc_server_metrics`'s text.
@@ -897,6 +919,22 @@ typedef struct rc_stats {
   struct rc_histogram finish;
   /// How often the retired ring, or a principal's share of it, has given RC_E_LIMIT.
   uint64_t ring_refusals;
+  /// Token transfers now.
+  uint64_t token_transfers;
+  /// Token transfers that moved every byte and were finished.
+  uint64_t tokens_done;
+  /// Token transfers that were cancelled, drained or given up.
+  uint64_t tokens_cancelled;
+  /// Token transfers that timed out, could not reach their client or had a window fail.
+  uint64_t tokens_failed;
+  /// Tokens that were declined for their address or their wire.
+  uint64_t tokens_declined;
+  /// Bytes of the token transfers that are done, by `RC_OP_*`.
+  uint64_t token_bytes[2];
+  /// v3 connections that have been dialled.
+  uint64_t token_dials;
+  /// v3 connections that are idle now.
+  uint64_t token_kept_connections;
 } rc_stats;
 
 /// Reads the server's counts. It costs the same however many sessions are open.
@@ -906,7 +944,159 @@ int rc_server_stats(struct rc_server *server, struct rc_stats *out);
 /// If they do not fit it gives RC_E_TRUNC; RC_METRICS_BYTES always do.
 int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, size_t *len);
 
-// ==== 8. rc_client: the other end of a session ===================================================
+// ==== 8. rc_token_transfer: cuObject and hipObject v3 clients ====================================
+
+/// hipObject's hipobj-rc-v3: the gateway dials the client through RDMA CM.
+#define RC_TOKEN_V3 1
+/// NVIDIA's cuObject, on the DC transport of mlx5 cards.
+#define RC_TOKEN_DC 2
+
+/// The most windows in one call.
+#define RC_MAX_WINDOWS 65536
+
+/// One GET or PUT whose client sent a token. Its calls end in the order in which they were made.
+///
+/// Each call has a form that blocks, and a `_start` form that never does. That returns a refusal at
+/// once, with no event; after RC_OK, one RC_EVENT_TOKEN with `tag` arrives on `queue`.
+///
+/// RC_E_WIRE means that the client could not be reached, failed a window or kept one waiting too
+/// long, and RC_E_STALE that the transfer was cancelled or drained. Either comes only when it has
+/// stopped, so no more bytes move and every window's memory is free. Later calls give the same.
+typedef struct rc_token_transfer rc_token_transfer;
+
+/// An S3 request that carries a token.
+typedef struct rc_token_req {
+  /// sizeof(rc_token_req).
+  size_t struct_size;
+  /// Who is charged for the transfer.
+  struct rc_principal_id principal;
+  /// `RC_OP_GET` or `RC_OP_PUT`.
+  uint8_t op;
+  /// Either wire's token, as it was sent.
+  struct rc_str_in token;
+  /// The IP address that the HTTP request came from, with or without its port. The token must
+  /// name that address, or one that the token_networks setting allows.
+  struct rc_str_in http_peer;
+  /// The bytes in a GET's object or range. For a PUT, 0: its size is the token's.
+  uint64_t size;
+  /// How long the client may keep a dial or a window waiting; 0 takes the server's t_exec_ms.
+  /// Time in which you have no window under way does not count.
+  uint64_t timeout_ms;
+} rc_token_req;
+
+/// Bytes to write to the client's buffer (GET) or to read from it (PUT).
+typedef struct rc_window {
+  /// Where in the client's buffer they start. A range's first byte is at 0.
+  uint64_t offset;
+  /// How many bytes.
+  uint64_t len;
+  /// Your end of them, if it is in a region; otherwise NULL.
+  struct rc_region *region;
+  /// Where in `region` they start.
+  uint64_t region_offset;
+  /// Your end of them, if it is in a buffer from `rc_token_borrow`; otherwise NULL.
+  void *staged;
+} rc_window;
+
+/// A whole transfer in one call: `rc_token_open`, `rc_token_finish` with these windows of your
+/// regions, and `rc_token_destroy`. RC_OK means that every byte has moved.
+int rc_token_serve(struct rc_server *server,
+                   const struct rc_token_req *req,
+                   const struct rc_window *windows,
+                   size_t count);
+
+/// `rc_token_serve` for an event loop.
+int rc_token_serve_start(struct rc_server *server,
+                         const struct rc_token_req *req,
+                         const struct rc_window *windows,
+                         size_t count,
+                         struct rc_queue *queue,
+                         uint64_t tag);
+
+/// Opens a transfer, and waits until its client has been reached. It takes a session and a queue
+/// pair from the principal's quota until it ends. Nothing has moved after a refusal: RC_E_ARG for a
+/// malformed token or peer; RC_E_SHORT if the client's buffer does not suit the size; RC_E_DECLINED
+/// if the token names an address that it may not, or a wire that is not served; RC_E_LIMIT.
+int rc_token_open(struct rc_server *server,
+                  const struct rc_token_req *req,
+                  struct rc_token_transfer **out);
+
+/// `rc_token_open` for an event loop. The transfer is yours at once, and takes other calls before
+/// the event has come. The event too can be RC_E_DECLINED.
+int rc_token_open_start(struct rc_server *server,
+                        const struct rc_token_req *req,
+                        struct rc_queue *queue,
+                        uint64_t tag,
+                        struct rc_token_transfer **out);
+
+/// Lends `len` bytes of pooled staging, which count against the principal's quota (RC_E_LIMIT) and
+/// hold zeros or that principal's own bytes. Use the buffer for any number of this transfer's
+/// windows. It is yours until `rc_token_release` or `rc_token_destroy`, even if the transfer ends.
+int rc_token_borrow(struct rc_token_transfer *transfer, uint64_t len, void **buffer);
+
+/// `rc_token_borrow` for an event loop. The buffer is in the event's `detail.buffer`. This event
+/// does not keep to the order of the transfer's others.
+int rc_token_borrow_start(struct rc_token_transfer *transfer,
+                          uint64_t len,
+                          struct rc_queue *queue,
+                          uint64_t tag);
+
+/// Gives back a buffer from `rc_token_borrow`. It never blocks: the buffer returns to the pool once
+/// no window is using it.
+int rc_token_release(struct rc_token_transfer *transfer, void *buffer);
+
+/// Writes a GET's windows, or reads a PUT's, and waits until they have moved and their memory is
+/// free. Windows may come in any order, and several calls may be under way. RC_E_ARG, for a window
+/// outside the transfer's size or your memory, leaves the transfer as it was.
+int rc_token_move(struct rc_token_transfer *transfer,
+                  const struct rc_window *windows,
+                  size_t count);
+
+/// `rc_token_move` for an event loop. Leave the windows' memory alone until the event.
+int rc_token_move_start(struct rc_token_transfer *transfer,
+                        const struct rc_window *windows,
+                        size_t count,
+                        struct rc_queue *queue,
+                        uint64_t tag);
+
+/// Moves any last windows (`count` may be 0), waits for all, and ends the transfer. Only RC_OK means
+/// that every byte has moved, so send a 2xx reply only after that. RC_E_STATE, if some byte is in no
+/// window, leaves the transfer as it was.
+int rc_token_finish(struct rc_token_transfer *transfer,
+                    const struct rc_window *windows,
+                    size_t count);
+
+/// `rc_token_finish` for an event loop.
+int rc_token_finish_start(struct rc_token_transfer *transfer,
+                          const struct rc_window *windows,
+                          size_t count,
+                          struct rc_queue *queue,
+                          uint64_t tag);
+
+/// Ends a transfer that has not ended, and waits until it has stopped. Call it before you send an
+/// error of your own, so that no byte lands after the reply.
+int rc_token_cancel(struct rc_token_transfer *transfer);
+
+/// `rc_token_cancel` for an event loop.
+int rc_token_cancel_start(struct rc_token_transfer *transfer, struct rc_queue *queue, uint64_t tag);
+
+/// Frees a transfer and its buffers, and cancels it if it has not ended. It never blocks: calls that
+/// were started still get their events, which say when your regions are free. It may outlive its
+/// server.
+void rc_token_destroy(struct rc_token_transfer *transfer);
+
+/// Gives RC_OK if every port that is up serves `wire` (an `RC_TOKEN_*` value), and otherwise
+/// RC_E_DECLINED with the reason. It blocks for what a first transfer would: loading librdmacm, or
+/// DC's loopback check.
+int rc_server_check_token_wire(struct rc_server *server, uint32_t wire);
+
+/// Lets `who`'s tokens name addresses in `networks`, a list such as "10.1.0.0/16, fd00::/8", besides
+/// those that anyone's may. It replaces that principal's earlier list; NULL or "" leaves none.
+int rc_server_set_token_networks(struct rc_server *server,
+                                 struct rc_principal_id who,
+                                 const char *networks);
+
+// ==== 9. rc_client: the other end of sessions and tokens =========================================
 
 /// The client's end of transfers to and from one region. You carry the control messages.
 typedef struct rc_client rc_client;
@@ -919,8 +1109,9 @@ typedef struct rc_client_transfer rc_client_transfer;
 /// that do not trust each other a region each.
 int rc_client_create(struct rc_device *device, struct rc_region *region, struct rc_client **out);
 
-/// Gives the server's IP address or GID, so that later transfers take a port and a GID on its
-/// network. Without it, or with NULL, they take the least loaded port and its best GID.
+/// Gives the server's IP address or GID, so that later transfers take a port and a GID that
+/// reach it. Without it, or with NULL, they take the least loaded port and its best GID. Either
+/// way, a port on which a connected transfer has failed is passed over for a while.
 int rc_client_set_server(struct rc_client *client, const char *address);
 
 /// Gives up the handle. Its transfers go on.
@@ -942,7 +1133,8 @@ int rc_client_connect(struct rc_client_transfer *transfer,
                       const struct rc_prepare_resp *reply,
                       struct rc_ready_req *ready);
 
-/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL. A GET also waits
+/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL or the region is
+/// device memory, which the CPU cannot read. A GET also waits
 /// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
 /// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
 /// it returns, the transfer is over and its bytes are yours again; except that an outcome of
@@ -955,7 +1147,39 @@ int rc_client_finish(struct rc_client_transfer *transfer,
 /// Frees a transfer, first stopping it if it has not finished.
 void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
 
-// ==== 9. rc_wire: HTTP headers ===================================================================
+/// Bytes of a client's region that a gateway can reach, for one S3 request.
+typedef struct rc_client_token rc_client_token;
+
+/// Lets whoever has the token write (for a GET) or read (for a PUT) `size` bytes at `region_offset`,
+/// and nothing else, until it is finished or destroyed. `wire` is an `RC_TOKEN_*` value. It registers
+/// those bytes, so it can block.
+int rc_client_expose(struct rc_client *client,
+                     uint32_t wire,
+                     uint8_t op,
+                     uint64_t region_offset,
+                     uint64_t size,
+                     struct rc_client_token **out);
+
+/// Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
+/// strings are printable ASCII and end in NUL.
+typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
+
+/// Writes the header that carries the token. Sign it, and send the request with no body.
+int rc_client_token_write(struct rc_client_token *token, rc_wire_header_fn add, void *ctx);
+
+/// Takes the bytes back, and reads the reply, whose HTTP status is `code`. RC_OK gives how many bytes
+/// moved, which only for a DC GET may be fewer than were exposed. RC_E_DECLINED means that the gateway
+/// wants plain HTTP; a GET's 2xx reply then has the object as its body.
+int rc_client_token_finish(struct rc_client_token *token,
+                           uint16_t code,
+                           const struct rc_wire_header *headers,
+                           size_t count,
+                           uint64_t *bytes);
+
+/// Frees a token, first taking its bytes back if it has not been finished.
+void rc_client_token_destroy(struct rc_client_token *token);
+
+// ==== 10. rc_wire: HTTP headers ==================================================================
 
 /// A capability: a PUT's target may be a part of a multipart upload.
 #define RC_WIRE_MULTIPART 1
@@ -968,10 +1192,6 @@ typedef struct rc_wire_header {
   /// Not percent-decoded. White space around it is ignored.
   struct rc_str_in value;
 } rc_wire_header;
-
-/// Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
-/// strings are printable ASCII and end in NUL.
-typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
 
 /// The optional parts of a gateway's replies.
 typedef struct rc_wire_extras {
@@ -993,8 +1213,9 @@ typedef struct rc_wire_extras {
 #define RC_WIRE_READY 2
 /// CANCEL, a POST to `/.hipobj-rc/cancel`.
 #define RC_WIRE_CANCEL 3
-/// Another RDMA protocol or transport. Unless `rc_wire_write_fallback` succeeds, answer 501 with
-/// `rc_wire_write_decline`, and store nothing.
+/// Another RDMA protocol or transport. `rc_wire_read_offer` says whether it is a token to serve. If
+/// not, and unless `rc_wire_write_fallback` succeeds, answer 501 with `rc_wire_write_decline`, and
+/// store nothing.
 #define RC_WIRE_DECLINE 4
 
 /// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
@@ -1150,7 +1371,48 @@ int rc_wire_write_token(const struct rc_wire_token *token, struct rc_wire_token_
 /// The CRC-64/NVME of `len` bytes, as FINAL carries it.
 int rc_wire_checksum(const void *bytes, size_t len, uint64_t *out);
 
-// ==== 10. rc_table: sessions, for a gateway with its own verbs ===================================
+/// A request whose bytes are to move through a token.
+typedef struct rc_wire_offer {
+  /// sizeof(rc_wire_offer).
+  size_t struct_size;
+  /// `RC_TOKEN_V3` or `RC_TOKEN_DC`.
+  uint32_t wire;
+  /// `RC_OP_GET` or `RC_OP_PUT`.
+  uint8_t op;
+  /// The name of the token's header, in lower case. Refuse the request unless it is signed.
+  const char *header;
+  /// The token, for `rc_token_req`. It points into the header's value.
+  struct rc_str_in token;
+  /// The length of the client's buffer, which is a PUT's size.
+  uint64_t buffer_len;
+} rc_wire_offer;
+
+/// For a request that `rc_wire_route` declined: reads its token, if that is one to serve. `path`
+/// must have its query. RC_E_DECLINED means that the decline stands. RC_E_ARG is for a token that is
+/// malformed, empty or repeated, and for a PUT that also has a body.
+int rc_wire_read_offer(struct rc_str_in method,
+                       struct rc_str_in path,
+                       const struct rc_wire_header *headers,
+                       size_t count,
+                       struct rc_wire_offer *out);
+
+/// Writes the headers that tell a client of `wire` that `bytes` have moved. `code` is the reply's
+/// HTTP status: 200, or 206 for a range. The reply has no body, and a failure has none of these.
+int rc_wire_write_token_reply(uint32_t wire,
+                              uint16_t code,
+                              uint64_t bytes,
+                              rc_wire_header_fn add,
+                              void *ctx);
+
+/// The HTTP status code for a status of `rc_wire_read_offer` or an `rc_token_*` call: 200 for RC_OK,
+/// and 501 for RC_E_DECLINED, which also takes the headers of `rc_wire_write_decline`.
+uint16_t rc_wire_token_http_code(int status);
+
+/// The `Code` of the S3 error document for a status of `rc_wire_read_offer` or an `rc_token_*` call;
+/// "" for RC_OK. It is static.
+const char *rc_wire_token_error_name(int status);
+
+// ==== 11. rc_table: sessions, for a gateway with its own verbs ===================================
 
 /// Gives the time in milliseconds, and never goes back. It runs under no lock of ours.
 typedef uint64_t (*rc_clock_fn)(void *ctx);
@@ -1423,7 +1685,7 @@ int rc_table_commit_destroy(const struct rc_table *table,
 /// Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
 int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
 
-// ==== 11. rc_ring: retired PSNs, for a gateway with its own verbs ================================
+// ==== 12. rc_ring: retired PSNs, for a gateway with its own verbs ================================
 
 /// The deadline that never comes.
 #define RC_NEVER 18446744073709551615ull
@@ -1505,7 +1767,7 @@ int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
 /// Says what the ring holds. Set `counts->struct_size` first.
 int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
 
-// ==== 12. rc_link and rc_listener: lasting connections ===========================================
+// ==== 13. rc_link and rc_listener: lasting connections ===========================================
 
 /// The link may expose regions to its peer. It costs a protection domain.
 #define RC_LINK_EXPOSES 1
@@ -1891,7 +2153,7 @@ int rc_link_read(struct rc_link *link,
 /// The name that libibverbs gives an `RC_WC_*` value, or "unknown status". The text is static.
 const char *rc_work_status_name(uint32_t work_status);
 
-// ==== 13. rc_layout and rc_block_server: blocks by key ===========================================
+// ==== 14. rc_layout and rc_block_server: blocks by key ===========================================
 
 /// Whether the gateway has each key.
 #define RC_BLOCKS_HAS 1

@@ -57,6 +57,8 @@ pub mod link;
 
 pub mod blocks;
 
+pub mod token;
+
 pub mod client;
 pub mod server;
 

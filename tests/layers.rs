@@ -17,7 +17,7 @@ const LAYERS: [&[&str]; 10] = [
     &["memory"],
     &["engine"],
     &["link"],
-    &["blocks"],
+    &["blocks", "token"],
     &["server", "client"],
     &["ffi"],
 ];

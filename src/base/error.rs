@@ -27,6 +27,8 @@ pub enum Status {
     Limit = 10,
     /// The device, the host or the library failed.
     Internal = 11,
+    /// It cannot be served over RDMA, and the client may use plain HTTP.
+    Declined = 12,
 }
 
 /// A failure, with a message that names its cause and, where there is one, the remedy.

@@ -8,6 +8,7 @@ mod logger;
 mod random;
 mod sync;
 mod threads;
+mod wait_group;
 
 pub use clock::Moment;
 pub use deadlines::Deadlines;
@@ -19,3 +20,4 @@ pub use logger::{LogLine, LogSink, Logger, RateLimit};
 pub use random::Random;
 pub use sync::{Condvar, FairMutex, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 pub use threads::spawn_thread;
+pub use wait_group::WaitGroup;

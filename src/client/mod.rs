@@ -1,21 +1,26 @@
-//! The client's end of a hipobj-rc-v2 transfer. The caller carries the control messages.
+//! The client's end of sessions and of token transfers. The caller carries the control messages.
 
+mod acceptor;
 mod receivers;
+mod token;
 mod transfer;
 
 use std::sync::{Arc, Weak};
 
+pub use token::ClientToken;
 pub use transfer::{Answer, Offer, Receipt, Transfer};
 
 use self::receivers::Receivers;
+use self::token::Endpoints;
 use crate::base::{Gid, Result, RwLock};
 use crate::engine::{Engine, Pool};
 use crate::memory::Region;
 
 /// Transfers to and from one region. A server can write the region only while a GET from it is
-/// connected, and can never read it.
+/// connected. It can reach just a token's bytes, while the token lasts.
 pub struct Client {
     receivers: Arc<Receivers>,
+    endpoints: Arc<Endpoints>,
     region: Arc<Region>,
     server: RwLock<Option<Gid>>,
     engine: Arc<Engine>,
@@ -26,7 +31,15 @@ impl Client {
     pub fn new(engine: &Arc<Engine>, region: Arc<Region>) -> Result<Arc<Self>> {
         let receivers = Arc::<Receivers>::default();
         engine.add_pool(Arc::downgrade(&receivers) as Weak<dyn Pool>);
-        let client = Self { receivers, region, server: RwLock::default(), engine: engine.clone() };
+        let endpoints = Arc::<Endpoints>::default();
+        engine.add_pool(Arc::downgrade(&endpoints) as Weak<dyn Pool>);
+        let client = Self {
+            receivers,
+            endpoints,
+            region,
+            server: RwLock::default(),
+            engine: engine.clone(),
+        };
         for rail in engine.rails() {
             client.region.mr(&rail.adapter.pd)?;
             if client.region.area().is_writable() {

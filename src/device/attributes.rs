@@ -98,7 +98,7 @@ pub enum PortState {
 }
 
 /// A path MTU: 256, 512, 1024, 2048 or 4096 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mtu(u16);
 
 impl Mtu {

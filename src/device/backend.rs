@@ -2,7 +2,7 @@
 
 use std::os::fd::{BorrowedFd, RawFd};
 
-use super::{Completions, DeviceInfo, Mtu, PortInfo, RecvWork, SendWork};
+use super::{CmChannel, Completions, DcBackend, DeviceInfo, Mtu, PortInfo, RecvWork, SendWork};
 use crate::base::{Gid, Lkey, Psn, Qpn, Result, Rkey};
 
 /// A back end's own name for one of its objects.
@@ -20,6 +20,10 @@ pub enum Kind {
     Cq,
     /// A queue pair.
     Qp,
+    /// An address handle.
+    Ah,
+    /// A shared receive queue.
+    Srq,
 }
 
 /// Who may do what to a region, or through a queue pair. Local reads are always allowed.
@@ -136,7 +140,7 @@ pub struct QpShape {
 }
 
 /// The way to a peer's port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Path {
     /// Our port.
     pub port: u8,
@@ -260,6 +264,12 @@ pub trait Backend: Send + Sync {
 
     /// Fetches and acknowledges the events waiting on the `source`th descriptor, without blocking.
     fn take_events(&self, source: usize, deliver: &mut dyn FnMut(Event));
+
+    /// Opens its connection manager.
+    fn open_cm(&self) -> Result<Box<dyn CmChannel>>;
+
+    /// Its DC verbs, or why it has none.
+    fn dc(&self) -> Result<&dyn DcBackend>;
 
     /// Makes a protection domain.
     fn alloc_pd(&self) -> Result<Raw>;

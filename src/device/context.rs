@@ -57,7 +57,7 @@ pub struct ObjectCounts {
 /// An open device. It closes when it and all its objects are gone.
 pub struct Device {
     backend: Box<dyn Backend>,
-    live: [AtomicU32; 4],
+    live: [AtomicU32; 6],
     pub(super) relaxed_ordering: AtomicBool,
     pub(super) poisoned: Poisoned,
 }
@@ -86,7 +86,7 @@ impl Device {
 
     /// What it holds for us now.
     pub fn object_counts(&self) -> ObjectCounts {
-        let [pds, mrs, cqs, qps] = self.live.each_ref().map(|count| count.load(Relaxed));
+        let [pds, mrs, cqs, qps, ..] = self.live.each_ref().map(|count| count.load(Relaxed));
         ObjectCounts { pds, mrs, cqs, qps }
     }
 

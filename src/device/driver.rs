@@ -32,6 +32,8 @@ pub struct DriverTraits {
     pub has_inline_sends: bool,
     /// It raises an asynchronous event when a peer's request fails a queue pair.
     pub reports_qp_faults: bool,
+    /// It has the Dynamically Connected transport.
+    pub has_dc: bool,
 }
 
 impl Driver {
@@ -46,6 +48,7 @@ impl Driver {
             arms_in_kernel: false,
             has_inline_sends: false,
             reports_qp_faults: true,
+            has_dc: false,
         };
         let known = DriverTraits {
             reuses_qps: true,
@@ -54,7 +57,7 @@ impl Driver {
             ..other
         };
         match self {
-            Self::Mlx5 => DriverTraits { name: "mlx5", ..known },
+            Self::Mlx5 => DriverTraits { name: "mlx5", has_dc: true, ..known },
             Self::Rxe => DriverTraits {
                 name: "rxe",
                 caches_route: true,
@@ -62,9 +65,13 @@ impl Driver {
                 reports_qp_faults: false,
                 ..known
             },
-            Self::Soft => {
-                DriverTraits { name: "soft", uses_verbs: false, reports_qp_faults: false, ..known }
-            }
+            Self::Soft => DriverTraits {
+                name: "soft",
+                has_dc: true,
+                uses_verbs: false,
+                reports_qp_faults: false,
+                ..known
+            },
             Self::Other => other,
         }
     }

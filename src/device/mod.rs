@@ -7,8 +7,10 @@
 mod address;
 mod attributes;
 mod backend;
+mod cm;
 mod context;
 mod cq;
+mod dc;
 mod driver;
 mod iova;
 mod mr;
@@ -30,10 +32,13 @@ pub use backend::{
     Access, Backend, Event, Kind, Memory, MrOptions, Path, QpFault, QpShape, Raw, Registration,
     Retries, Transition,
 };
+pub use cm::{CmChannel, CmEvent, CmEvents, CmId, CmTerms, Dial};
 pub use context::{Device, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend};
 pub use cq::Cq;
+pub use dc::{AddressHandle, DcBackend, DcInitiator, DcSetup, DcTarget, DcTargetId};
 pub use driver::{Driver, DriverTraits};
 pub use mr::{LocalKey, Mr, Pinnable};
+pub use networks::host_networks;
 pub use owned::KeepAlive;
 pub use pd::Pd;
 pub use qp::Qp;

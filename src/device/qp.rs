@@ -21,15 +21,32 @@ pub struct Qp {
 impl Qp {
     /// Makes one, in RESET, whose two queues complete on `cq`.
     pub fn new(pd: &Arc<Pd>, cq: &Arc<Cq>, shape: QpShape) -> Result<Self> {
+        let create = || {
+            // SAFETY: `adopt` has checked that both parents are live objects of this device.
+            unsafe { pd.device().backend().create_qp(pd.raw, cq.raw, shape) }
+        };
+        // SAFETY: `create` makes a new queue pair of those parents.
+        unsafe { Self::adopt(pd, cq, create) }
+    }
+
+    /// # Safety
+    ///
+    /// `create` gives a new queue pair whose parents are `pd` and `cq`.
+    pub(super) unsafe fn adopt(
+        pd: &Arc<Pd>,
+        cq: &Arc<Cq>,
+        create: impl FnOnce() -> Result<(Raw, Qpn)>,
+    ) -> Result<Self> {
         let device = pd.device();
         assert!(Arc::ptr_eq(device, cq.device()), "a QP's parents are on one device");
         let kept_alive: [KeepAlive; 2] = [pd.clone(), cq.clone()];
-        // SAFETY: both parents are live objects of `device`, and the new object keeps them.
-        unsafe {
-            let (raw, number) = device.backend().create_qp(pd.raw, cq.raw, shape)?;
-            let parents = Some((pd.clone(), cq.clone()));
-            Ok(Self { owned: Owned::new(device, Kind::Qp, raw, kept_alive), number, parents })
-        }
+        let (raw, number) = create()?;
+        // SAFETY: it is new, and it keeps its parents.
+        Ok(Self {
+            owned: unsafe { Owned::new(device, Kind::Qp, raw, kept_alive) },
+            number,
+            parents: Some((pd.clone(), cq.clone())),
+        })
     }
 
     /// The number by which a peer addresses it.
@@ -95,7 +112,7 @@ impl Qp {
     }
 
     #[inline]
-    fn live(&self) -> Result<(&dyn Backend, Raw)> {
+    pub(super) fn live(&self) -> Result<(&dyn Backend, Raw)> {
         let raw = self.owned.raw().ok_or_else(stopped)?;
         Ok((self.owned.device().backend(), raw))
     }

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use crate::base::{Result, bail, error};
 use crate::device::{GidRule, Mtu, Retries};
 use crate::session::Ring;
+use crate::wire::TokenWire;
 
 /// One port of one device, written `name` or `name/port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +37,9 @@ pub struct Config {
     /// The `gid` and `gid_index` settings.
     pub gid: GidRule,
     pub peer_networks: Vec<IpNet>,
+    pub token_networks: Vec<IpNet>,
+    pub token_wires: Vec<TokenWire>,
+    pub dc_key: u64,
     pub traffic_class: u8,
     pub service_level: u8,
     pub hop_limit: u8,
@@ -63,6 +67,10 @@ impl Default for Config {
             port: 1,
             gid: GidRule::Automatic,
             peer_networks: Vec::new(),
+            token_networks: Vec::new(),
+            token_wires: vec![TokenWire::V3, TokenWire::Dc],
+            // NVIDIA's, MinIO's and versitygw's ends all use this.
+            dc_key: 0xffee_ddcc,
             traffic_class: 0,
             service_level: 0,
             hop_limit: 64,
@@ -106,6 +114,9 @@ const SETTERS: &[(&str, Setter)] = &setters! {
         GidRule::Exactly(text.parse::<IpAddr>().or(Err("an IP address or a GID"))?.into())
     },
     "peer_networks" => peer_networks = |text| list(text, network)?,
+    "token_networks" => token_networks = |text| list(text, network)?,
+    "token_wires" => token_wires = |text| list(text, token_wire)?.into_iter().flatten().collect(),
+    "dc_key" => dc_key = |text| number(text, 0..=u64::MAX)?,
     "traffic_class" => traffic_class = |text| number(text, 0..=255)?,
     "service_level" => service_level = |text| number(text, 0..=15)?,
     "hop_limit" => hop_limit = |text| number(text, 1..=255)?,
@@ -213,6 +224,20 @@ fn port_name(text: &str, default_port: u8) -> Result<PortName, String> {
     };
     let port = number(port, 1..=255).or(Err("a list such as \"mlx5_0, mlx5_1/2\""))?;
     Ok(PortName { device: device.into(), port })
+}
+
+fn token_wire(text: &str) -> Result<Option<TokenWire>, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "v3" => Ok(Some(TokenWire::V3)),
+        "dc" => Ok(Some(TokenWire::Dc)),
+        "none" => Ok(None),
+        _ => Err("\"v3, dc\", either one, or none".into()),
+    }
+}
+
+/// Reads a list of networks or addresses, as the settings do.
+pub fn parse_networks(text: &str) -> Result<Vec<IpNet>> {
+    list(text, network).map_err(|wanted| error!(Arg, "the networks must be {wanted}, not {text:?}"))
 }
 
 fn network(text: &str) -> Result<IpNet, String> {

@@ -11,7 +11,7 @@ mod staging;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub use config::{Config, PortName};
+pub use config::{Config, PortName, parse_networks};
 pub use fabric::{
     Adapter, Address, Fabric, Interrupt, LinkQp, Opener, Pool, Rail, Route, Spinner, WaitMode,
     WatchedCq,

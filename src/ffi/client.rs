@@ -19,7 +19,7 @@ const NO_TEXT: rc_str_in = rc_str_in { ptr: ptr::null(), len: 0 };
 const NOBODY: rc_principal_id = rc_principal_id { id: [0; 32] };
 
 /// The client's end of transfers to and from one region. You carry the control messages.
-pub struct rc_client(Arc<Client>);
+pub struct rc_client(pub(super) Arc<Client>);
 
 /// One GET or PUT of a client's.
 pub struct rc_client_transfer {

@@ -1,6 +1,6 @@
 //! The events that arrive on an `rc_queue`.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use super::blocks::batch::{rc_batch, rc_batch_info};
@@ -38,6 +38,8 @@ pub const RC_EVENT_MESSAGE: u32 = 10;
 pub const RC_EVENT_BLOCKS_DONE: u32 = 11;
 /// A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
 pub const RC_EVENT_BATCH: u32 = 12;
+/// The result of a started call of a token transfer's.
+pub const RC_EVENT_TOKEN: u32 = 13;
 
 /// The bytes arrived and the gateway finished the session.
 pub const RC_END_DONE: u32 = 0;
@@ -94,6 +96,8 @@ pub union rc_event_detail {
     pub blocks: *const rc_blocks_result,
     /// For RC_EVENT_BATCH; never NULL.
     pub batch: *const rc_batch_info,
+    /// For RC_EVENT_TOKEN: the buffer that `rc_token_borrow_start` has lent, or else NULL.
+    pub buffer: *mut c_void,
 }
 
 /// Something that has happened. What it points to lasts until the queue's next wait, or if it
@@ -119,14 +123,25 @@ pub(super) enum Detail {
     Ready(Option<Box<rc_ready_resp>>),
     Ended(Box<rc_session_end>),
     Applicant(Gift<rc_applicant>),
-    Greeting { lent: rc_bytes, _bytes: Vec<u8> },
+    Greeting {
+        lent: rc_bytes,
+        _bytes: Vec<u8>,
+    },
     Opened(rc_link_terms),
     Closed,
     Completed(rc_completion, Option<Gift<rc_message>>),
-    Landed { lent: rc_completion, _credit: Box<Notice> },
+    Landed {
+        lent: rc_completion,
+        _credit: Box<Notice>,
+    },
     Message(Gift<rc_message>),
-    BlocksDone { lent: rc_blocks_result, _keys: Vec<rc_key_result> },
+    BlocksDone {
+        lent: rc_blocks_result,
+        _keys: Vec<rc_key_result>,
+    },
     Batch(Gift<rc_batch>),
+    /// The address of a buffer that its transfer owns, or 0.
+    Token(usize),
 }
 
 // SAFETY: every pointer in one leads to memory that it owns, and the handles may change threads.
@@ -151,6 +166,7 @@ impl Detail {
             }
             Self::Greeting { lent, .. } => (RC_EVENT_GREETING, rc_event_detail { greeting: lent }),
             Self::Opened(it) => (RC_EVENT_LINK_OPENED, rc_event_detail { opened: it }),
+            Self::Token(it) => (RC_EVENT_TOKEN, rc_event_detail { buffer: *it as *mut _ }),
             Self::Closed => (RC_EVENT_LINK_CLOSED, rc_event_detail { opened: ptr::null() }),
             Self::Completed(it, reply) => {
                 reply.as_ref().map(|reply| reply.give(|it| &it.info));

@@ -16,6 +16,7 @@ mod pointers;
 
 pub mod blocks;
 pub mod client;
+pub mod client_token;
 pub mod config;
 pub mod device;
 pub mod event;
@@ -26,5 +27,6 @@ pub mod region;
 pub mod ring;
 pub mod server;
 pub mod table;
+pub mod token;
 pub mod version;
 pub mod wire;

@@ -30,6 +30,8 @@ pub const RC_E_TRUNC: c_int = 9;
 pub const RC_E_LIMIT: c_int = 10;
 /// The device, the host or the library failed.
 pub const RC_E_INTERNAL: c_int = 11;
+/// A token is not served, and its client may use plain HTTP. Only the calls for tokens give this.
+pub const RC_E_DECLINED: c_int = 12;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

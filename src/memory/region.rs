@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Area;
 use crate::base::{Result, RwLock, bail};
-use crate::device::{Access, LocalKey, Mr, Pd, Sge};
+use crate::device::{Access, LocalKey, Memory, Mr, Pd, Pinnable, Sge};
 use crate::wire::Checksum;
 
 /// An area that our own work requests can use on each adapter. No peer can reach it.
@@ -92,6 +92,20 @@ pub struct Range {
     region: Arc<Region>,
     offset: u64,
     len: u64,
+}
+
+// SAFETY: it lies inside its region's area, which it keeps alive.
+unsafe impl Pinnable for Range {
+    fn memory(&self) -> Memory {
+        let (skip, len) = (self.offset as usize, self.len as usize);
+        match self.region.area().memory() {
+            Memory::Host { addr, .. } => Memory::Host { addr: addr + skip, len },
+            Memory::Device { addr, .. } => Memory::Device { addr: addr + skip, len },
+            Memory::DmaBuf { fd, offset, .. } => {
+                Memory::DmaBuf { fd, offset: offset + self.offset, len }
+            }
+        }
+    }
 }
 
 impl Range {

@@ -8,6 +8,7 @@ use super::{Phase, ServerShared};
 use crate::base::{Error, Moment, Op, Principal, Result, SessionId};
 use crate::device::KeepAlive;
 use crate::session::State;
+use crate::token::TokenEnd;
 
 /// Why a session ended. The values are the C API's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,21 +110,25 @@ impl ServerShared {
         })
     }
 
-    /// Ends every session of `principal`'s, and counts those that had not ended.
+    /// Ends every session and token transfer of `principal`'s, and counts those that had not ended.
     pub fn cancel_principal(&self, principal: Principal) -> usize {
-        self.end_each(self.quotas.holders(principal), Reason::Cancelled)
+        let ids = self.quotas.holders(principal);
+        self.tokens.end_each(&ids, TokenEnd::Cancelled) + self.end_each(ids, Reason::Cancelled)
     }
 
-    /// Ends every session, and counts those that had not ended.
+    /// Ends every session and token transfer, and counts those that had not ended.
     pub fn end_all(&self, reason: Reason) -> usize {
-        self.end_each(self.table.ids(), reason)
+        let why = if reason == Reason::ShutDown { TokenEnd::ShutDown } else { TokenEnd::Cancelled };
+        self.tokens.end_each(&self.tokens.ids(), why) + self.end_each(self.table.ids(), reason)
     }
 
     /// Stops accepting, and waits up to `timeout_ms` for sessions to end by themselves. Then it
     /// ends and counts the rest, without waiting for their pins.
     pub fn drain(&self, timeout_ms: u64) -> usize {
         self.set_accepting(false);
-        self.sessions.wait_until(Moment::precise().after(timeout_ms));
+        let deadline = Moment::precise().after(timeout_ms);
+        self.sessions.wait_until(deadline);
+        self.tokens.active.wait_until(deadline);
         self.end_all(Reason::ShutDown)
     }
 

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Histogram, Phase, Reason, Refusal, Stats};
+use crate::token::TokenEnd;
 
 const STATES: [&str; 5] = ["prepared", "publishing", "transferring", "completing", "reaping"];
 const RESULTS: [&str; 2] = ["hit", "miss"];
@@ -94,6 +95,23 @@ impl Display for Stats {
         family(out, "retired_runs", "Runs of PSNs in the retired ring.")?.one(self.retired_runs)?;
         family(out, "poisoned", "Objects that the device failed to destroy.")?
             .one(self.poisoned)?;
+        let tokens = &self.tokens;
+        family(out, "token_transfers", "Token transfers now.")?.one(tokens.open)?;
+        family(out, "token_transfers_ended_total", "Token transfers that have ended.")?.by(
+            "reason",
+            TokenEnd::NAMES,
+            &tokens.ended,
+        )?;
+        family(out, "token_bytes_total", "Bytes moved by token transfers that are done.")?.by(
+            "op",
+            ["get", "put"],
+            &tokens.bytes,
+        )?;
+        family(out, "token_declines_total", "Tokens declined for their address or wire.")?
+            .one(tokens.declined)?;
+        family(out, "token_dials_total", "v3 connections dialled.")?.one(tokens.dials)?;
+        family(out, "token_kept_connections", "v3 connections that are idle.")?
+            .one(tokens.kept_connections)?;
         let mut latency = family(out, "phase_seconds", "Time in each phase of a session.")?;
         let mut phases = Phase::NAMES.iter().zip(&self.latency);
         phases.try_for_each(|(phase, histogram)| latency.histogram(phase, histogram))

@@ -18,7 +18,6 @@ mod session;
 mod slots;
 mod stats;
 mod uncollected;
-mod wait_group;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -34,12 +33,12 @@ pub use slots::Slots;
 use stats::Counters;
 pub use stats::{Histogram, Phase, Refusal, Stats};
 pub use uncollected::Uncollected;
-use wait_group::WaitGroup;
 
-use crate::base::{Logger, Moment, Principal, RwLock, SessionId};
+use crate::base::{Logger, Moment, Principal, Result, RwLock, SessionId, WaitGroup};
 use crate::engine::{BackgroundJob, Engine, Fabric, Pool, StagingPool};
 use crate::memory::{QuotaLimits, Quotas, Usage};
 use crate::session::Table;
+use crate::token::{TokenEnd, TokenRequest, TokenService, TokenTransfer};
 
 /// When a shutdown that is waiting for the gateway first says so, and how often after that.
 const FIRST_REMINDER_MS: u64 = 1000;
@@ -82,6 +81,8 @@ pub struct ServerShared {
     pub ready_slots: Slots,
     /// Taken only by the gateway.
     pub stage_slots: Slots,
+    /// Its token transfers.
+    pub tokens: Arc<TokenService>,
     log: ServerLog,
     fabric: Arc<Fabric>,
     options: Options,
@@ -117,15 +118,18 @@ impl Server {
     fn with_logger(engine: &Arc<Engine>, options: Options, logger: Arc<Logger>) -> Self {
         let (fabric, random) = (engine.fabric(), &engine.runtime.random);
         fabric.warm_up();
+        let quotas = Quotas::new(options.quotas);
+        let staging = StagingPool::new(fabric, options.quotas.total);
         let server = Arc::new_cyclic(|server| ServerShared {
             ready_slots: Slots::new("max_ready_slots", options.ready_slots),
             stage_slots: Slots::new("max_stage_slots", options.stage_slots),
+            tokens: TokenService::new(fabric, &quotas, &staging, &logger),
             log: ServerLog::new(logger),
             fabric: fabric.clone(),
             options,
             table: Table::new(),
-            quotas: Quotas::new(options.quotas),
-            staging: StagingPool::new(fabric, options.quotas.total),
+            quotas,
+            staging,
             handle_keys: [(); 2].map(|()| u128::from_ne_bytes(random.bytes())),
             accepting: AtomicBool::new(true),
             closing: AtomicBool::new(false),
@@ -146,10 +150,13 @@ impl Server {
         self.end_all(Reason::ShutDown);
         self.revoke_uncollected();
         let mut reminder = Moment::precise().after(FIRST_REMINDER_MS);
-        while !(self.sessions.wait_until(reminder) && self.calls.wait_until(reminder)) {
+        // Calls come before tokens, since one that is under way may yet open a transfer.
+        let groups = [&self.sessions, &self.calls, &self.tokens.active];
+        while !groups.iter().all(|group| group.wait_until(reminder)) {
             self.log_pins();
             reminder = Moment::precise().after(REMINDER_MS);
         }
+        self.tokens.close_idle();
         self.staging.empty();
     }
 }
@@ -160,6 +167,17 @@ impl ServerShared {
     pub fn call(self: &Arc<Self>) -> Call {
         self.calls.enter();
         Call(self.clone())
+    }
+
+    /// Admits a token transfer. A timeout of 0 takes the server's.
+    pub fn open_token(&self, request: &TokenRequest) -> Result<TokenTransfer> {
+        self.check_accepting()?;
+        let timeout_ms =
+            if request.timeout_ms == 0 { self.options.execute_ms } else { request.timeout_ms };
+        let transfer = self.tokens.open(&TokenRequest { timeout_ms, ..*request })?;
+        // Asked again, since a shutdown that began meanwhile may have missed this transfer.
+        self.check_accepting().inspect_err(|_| transfer.abort(TokenEnd::ShutDown))?;
+        Ok(transfer)
     }
 
     /// Whether PREPARE is taken. Sessions that exist go on either way.

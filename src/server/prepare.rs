@@ -155,7 +155,7 @@ impl ServerShared {
         reply
     }
 
-    fn check_accepting(&self) -> Result<()> {
+    pub(super) fn check_accepting(&self) -> Result<()> {
         if self.closing.load(SeqCst) || !self.accepting.load(SeqCst) {
             self.counters.refused_while_draining();
             bail!(Limit, "the server is draining, and takes no new sessions");

@@ -9,6 +9,7 @@ use once_cell::sync::Lazy;
 use super::{Ended, Reason, ServerShared};
 use crate::memory::QUOTA_NAMES;
 use crate::session::State;
+use crate::token::TokenStats;
 
 /// The parts of a session's life that are timed.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +81,8 @@ pub struct Stats {
     pub retired_runs: u64,
     /// Objects that a device has failed to destroy.
     pub poisoned: u64,
+    /// Its token transfers.
+    pub tokens: TokenStats,
     /// By [`Phase`].
     pub latency: [Histogram; Phase::NAMES.len()],
 }
@@ -169,6 +172,7 @@ impl ServerShared {
             pinned_bytes: self.staging.pinned_bytes(),
             retired_runs: fabric.retired_runs() as u64,
             poisoned: fabric.poisoned() as u64,
+            tokens: self.tokens.stats(),
             latency: std::array::from_fn(|phase| Histogram {
                 buckets: read(&counters.buckets[phase]),
                 total_ns: counters.total_ns[phase].load(Relaxed),

@@ -6,7 +6,7 @@ use super::headers::{Name, PROTOCOL};
 use super::{HeaderWriter, Headers, Token};
 use crate::base::{Result, Status, bail};
 
-const CONTROL_PATH: &[u8] = b"/.hipobj-rc/";
+pub(super) const CONTROL_PATH: &[u8] = b"/.hipobj-rc/";
 const DECLINED: u16 = 501;
 const UNSUPPORTED: &str = "unsupported";
 
@@ -94,6 +94,7 @@ impl From<Status> for HttpError {
             Status::State | Status::Stale | Status::Double => (409, c"RdmaSessionConflict"),
             Status::Limit => (429, c"RdmaResourceLimit"),
             Status::Wire => (502, c"RdmaTransferFailed"),
+            Status::Declined => (DECLINED, c"NotImplemented"),
             Status::Internal => (500, c"InternalError"),
         };
         Self { code, name }

@@ -1,13 +1,13 @@
 //! Telling whether a header offers the client's memory, in a vendor's form that we may not know.
 
+use super::memory_token::V3_PREFIX;
+
 /// Every such header that we have met has one of these at either end of a part of its name.
 const WORDS: [&[u8]; 3] = [b"rdma", b"cuobj", b"hipobj"];
 
-/// The hex fields that start a token: cuObject's, hipObject v3's, and hipObject v1's.
-const TOKEN_SHAPES: [&[usize]; 3] = [&[16, 8, 8, 4, 6, 1, 32], &[32, 4, 8, 16, 16], &[88]];
-const SHORTEST_TOKEN: usize = 80;
-/// versitygw's and elbencho's.
-const TOKEN_PREFIXES: [&[u8]; 2] = [b"AMD:RC:3:", b"rc:"];
+/// The widths of the hex fields that start a token: cuObject's and hipObject v3's, then v1's.
+const SERVED_SHAPES: [&[usize]; 2] = [&[16, 8, 8, 4, 6, 1, 32], &[32, 4, 8, 16, 16]];
+const V1_SHAPE: &[usize] = &[88];
 const LIBFABRIC_MARK: &[u8] = b":ofi1:";
 
 /// An empty value counts too: its client has still left the body out.
@@ -27,18 +27,20 @@ fn names_rdma(part: &[u8]) -> bool {
 }
 
 fn looks_like_token(value: &[u8]) -> bool {
-    if value.windows(LIBFABRIC_MARK.len()).any(|stretch| stretch == LIBFABRIC_MARK) {
-        return true;
-    }
-    let value =
-        TOKEN_PREFIXES.iter().find_map(|prefix| value.strip_prefix(*prefix)).unwrap_or(value);
-    let has_shape = |widths: &&[usize]| {
-        let mut fields = value.split(|&byte| byte == b':');
-        widths.iter().all(|&width| {
-            fields.next().is_some_and(|field| {
-                field.len() == width && field.iter().all(u8::is_ascii_hexdigit)
-            })
-        })
-    };
-    value.len() >= SHORTEST_TOKEN && TOKEN_SHAPES.iter().any(has_shape)
+    let bare = value.strip_prefix(V3_PREFIX).unwrap_or(value);
+    SERVED_SHAPES.iter().any(|widths| has_shape(bare, widths)) || looks_like_other_token(value)
+}
+
+/// Whether it is one that we know and do not serve: hipObject v1's, elbencho's or Ceph's.
+pub fn looks_like_other_token(value: &[u8]) -> bool {
+    has_shape(value, V1_SHAPE)
+        || value.starts_with(b"rc:")
+        || value.windows(LIBFABRIC_MARK.len()).any(|stretch| stretch == LIBFABRIC_MARK)
+}
+
+fn has_shape(value: &[u8], widths: &[usize]) -> bool {
+    let mut fields = value.split(|&byte| byte == b':');
+    let is_hex =
+        |field: &[u8], width| field.len() == width && field.iter().all(u8::is_ascii_hexdigit);
+    widths.iter().all(|&width| fields.next().is_some_and(|field| is_hex(field, width)))
 }

@@ -39,10 +39,11 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
         &["server/mod.rs", "server/prepare.rs", "server/ready.rs", "server/sessions.rs"],
     ),
     ("rc_server: limits, draining and statistics", &["server/operate.rs", "server/stats.rs"]),
-    ("rc_client: the other end of a session", &["client.rs"]),
+    ("rc_token_transfer: cuObject and hipObject v3 clients", &["token/"]),
+    ("rc_client: the other end of sessions and tokens", &["client.rs", "client_token.rs"]),
     (
         "rc_wire: HTTP headers",
-        &["wire/mod.rs", "wire/gateway.rs", "wire/client.rs", "wire/values.rs"],
+        &["wire/mod.rs", "wire/gateway.rs", "wire/client.rs", "wire/values.rs", "wire/token.rs"],
     ),
     ("rc_table: sessions, for a gateway with its own verbs", &["table/"]),
     ("rc_ring: retired PSNs, for a gateway with its own verbs", &["ring.rs"]),

@@ -13,6 +13,8 @@ use rcgate::base::{Error, Mutex, MutexGuard, Qpn, Result, Status};
 use rcgate::device::*;
 use rcgate::engine::{Config, Engine};
 
+use super::faulty_tokens::FaultyCm;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verb {
     Open,
@@ -24,6 +26,8 @@ pub enum Verb {
     PostRecv,
     Poll,
     Arm,
+    /// Any call of the connection manager's.
+    Cm,
 }
 
 impl Verb {
@@ -51,6 +55,10 @@ pub struct Script {
     /// Each change to RTR waits until the sender is dropped, as for an address that does not resolve.
     pub holds_pairing: Option<crossbeam::channel::Receiver<()>>,
     pub pairings_held: usize,
+    /// Each change to RTR is left out, so that the queue pair never answers its peer.
+    pub skips_pairing: bool,
+    /// DC writes complete without moving anything, as on firmware that we have misread.
+    pub drops_dc_writes: bool,
     /// Control verbs, and who called each.
     pub calls: Vec<(Verb, ThreadId)>,
     pub transitions: Vec<Transition>,
@@ -144,7 +152,7 @@ impl Faults {
         (result, here.map(|(verb, _)| *verb).collect())
     }
 
-    fn call(&self, verb: Verb) -> Result<()> {
+    pub(super) fn call(&self, verb: Verb) -> Result<()> {
         let mut script = self.script();
         let fails = !script.paused && script.fails.as_mut().is_some_and(|rule| rule(verb));
         if verb.is_control() {
@@ -161,19 +169,19 @@ fn injected(message: std::fmt::Arguments<'_>) -> Error {
     Error::new(Status::Internal, message)
 }
 
-struct Faulty {
-    inner: Box<dyn Backend>,
+pub(super) struct Faulty {
+    pub inner: Box<dyn Backend>,
     info: DeviceInfo,
     events: UnixStream,
     number: usize,
-    faults: Faults,
+    pub faults: Faults,
 }
 
 impl Faulty {
-    fn create(&self, kind: Kind) -> Result<()> {
+    pub fn create(&self, kind: Kind) -> Result<()> {
         self.faults.call(Verb::Create(kind))?;
         let Limits { pds, mrs, cqs, qps, .. } = self.info.limits;
-        let most = [pds, mrs, cqs, qps][kind as usize] as usize;
+        let most = [pds, mrs, cqs, qps, u32::MAX, u32::MAX][kind as usize] as usize;
         // Counting is slow, so it is left out unless a test has made the limit small.
         if most < 1000 && self.faults.live(kind) >= most {
             return Err(injected(format_args!("the device has no {kind:?} left")));
@@ -181,7 +189,7 @@ impl Faulty {
         Ok(())
     }
 
-    fn created(&self, kind: Kind, raw: Raw, facts: Facts) -> Raw {
+    pub fn created(&self, kind: Kind, raw: Raw, facts: Facts) -> Raw {
         self.faults.script().live.insert((self.number, kind, raw), facts);
         raw
     }
@@ -213,6 +221,18 @@ impl Backend for Faulty {
         (&self.events).read_exact(&mut place).unwrap();
         let event = self.faults.script().raised[usize::from_ne_bytes(place)];
         deliver(event);
+    }
+
+    fn open_cm(&self) -> Result<Box<dyn CmChannel>> {
+        self.faults.call(Verb::Cm)?;
+        Ok(Box::new(FaultyCm { inner: self.inner.open_cm()?, faults: self.faults.clone() }))
+    }
+
+    fn dc(&self) -> Result<&dyn DcBackend> {
+        if !self.info.driver.traits().has_dc {
+            return Err(injected(format_args!("{} is not an mlx5 device", self.info.name)));
+        }
+        Ok(self)
     }
 
     fn alloc_pd(&self) -> Result<Raw> {
@@ -264,6 +284,9 @@ impl Backend for Faulty {
             access.take_if(|_| script.ignores_access_changes);
         }
         let is_pairing = matches!(transition, Transition::ReadyToReceive { .. });
+        if is_pairing && script.skips_pairing {
+            return Ok(());
+        }
         let hold = script.holds_pairing.clone().filter(|_| is_pairing);
         script.pairings_held += usize::from(hold.is_some());
         drop(script);

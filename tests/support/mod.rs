@@ -2,6 +2,7 @@
 #![allow(dead_code, unsafe_code)]
 
 pub mod faulty;
+mod faulty_tokens;
 pub mod rig;
 pub mod sweep;
 

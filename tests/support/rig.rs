@@ -45,6 +45,7 @@ pub struct Rig {
     pub region: Arc<Region>,
     pub client_engine: Arc<Engine>,
     pub faults: Faults,
+    pub client_faults: Faults,
     pub ended: Arc<Mutex<Vec<Ended>>>,
 }
 
@@ -74,7 +75,16 @@ impl Setup<'_> {
         let ended = Arc::<Mutex<Vec<Ended>>>::default();
         let log = ended.clone();
         server.set_terminal_sink(Some(Arc::new(move |end| log.lock().push(end.clone()))));
-        Ok(Rig { server, engine, client, region, client_engine, faults: self.faults, ended })
+        Ok(Rig {
+            server,
+            engine,
+            client,
+            region,
+            client_engine,
+            faults: self.faults,
+            client_faults: self.client_faults,
+            ended,
+        })
     }
 
     pub fn open(self) -> Rig {

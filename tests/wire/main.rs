@@ -5,6 +5,7 @@
 
 mod clients;
 mod gateway;
+mod memory_tokens;
 mod message;
 mod replies;
 mod requests;

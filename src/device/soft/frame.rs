@@ -56,6 +56,8 @@ pub struct Request {
     pub mtu: Mtu,
     pub op: SendOp,
     pub segment: Segment,
+    /// Set if it is from a DC initiator. It takes the place of an immediate.
+    pub dc_key: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,6 +145,7 @@ mod at {
 
 /// Set in a request's detail, beside the MTU.
 const HAS_IMMEDIATE: u16 = 1;
+const HAS_DC_KEY: u16 = 2;
 
 const FAULTS: [WorkStatus; 3] =
     [WorkStatus::REMOTE_INVALID_REQUEST, WorkStatus::REMOTE_ACCESS, WorkStatus::REMOTE_OPERATION];
@@ -187,8 +190,13 @@ impl Header {
             self.put(at::ADDR, remote.addr.to_le_bytes());
             self.put(at::RKEY, remote.rkey.0.to_le_bytes());
         }
-        self.put(at::IMMEDIATE, immediate.unwrap_or(0).to_le_bytes());
-        (kind, request.mtu.bytes() as u16 | immediate.map_or(0, |_| HAS_IMMEDIATE))
+        let (word, flag) = match (request.dc_key, immediate) {
+            (Some(key), _) => (key, HAS_DC_KEY),
+            (None, Some(immediate)) => (immediate, HAS_IMMEDIATE),
+            (None, None) => (0, 0),
+        };
+        self.put(at::IMMEDIATE, word.to_le_bytes());
+        (kind, request.mtu.bytes() as u16 | flag)
     }
 
     /// Gives the kind and the detail.
@@ -255,10 +263,12 @@ impl Frame {
         let addr = u64::from_le_bytes(header.get(at::ADDR));
         let remote = Remote { addr, rkey: Rkey(header.word(at::RKEY)) };
         let immediate = (detail & HAS_IMMEDIATE != 0).then(|| header.word(at::IMMEDIATE));
+        let dc_key = (detail & HAS_DC_KEY != 0).then(|| header.word(at::IMMEDIATE));
         let request = |op| {
             let (to, segment) = (header.word(at::TO), header.segment()?);
-            let mtu = Mtu::new((detail & !HAS_IMMEDIATE).into())?;
-            Some(Self::Request(Request { request_id, to, mtu, op, segment }))
+            let flag = if dc_key.is_some() { HAS_DC_KEY } else { HAS_IMMEDIATE };
+            let mtu = Mtu::new((detail & !flag).into())?;
+            Some(Self::Request(Request { request_id, to, mtu, op, segment, dc_key }))
         };
         let reply = |body| Some(Self::Reply(Reply { request_id, body }));
         match kind {

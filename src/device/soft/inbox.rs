@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 use super::connection::{ConnectionId, is_transient};
-use super::frame::{Frame, ReplyBody, SEGMENT};
+use super::frame::{Frame, ReplyBody, Request, SEGMENT};
 use super::regions::Spans;
 use super::state::DeviceState;
 
@@ -117,7 +117,11 @@ impl DeviceState {
                     bytes.split_at(bytes.len().min(inbox.header.remaining_capacity()));
                 inbox.header.try_extend_from_slice(part).map_err(|_| Closed)?;
                 let Ok(header) = inbox.header[..].try_into() else { break };
-                let frame = Frame::parse(header).ok_or(Closed)?;
+                let mut frame = Frame::parse(header).ok_or(Closed)?;
+                if let Frame::Request(request @ Request { dc_key: Some(_), .. }) = &mut frame {
+                    // No QP has the number 0.
+                    request.to = self.dc_responder(id, request).unwrap_or(0);
+                }
                 inbox.header.clear();
                 inbox.partial =
                     Some(PartialFrame { frame, done: 0, wanted: self.begin(id, &frame)? });

@@ -4,8 +4,10 @@
 //! `inbox` hands them the peer's. `state` holds it all under one lock, and `progress` decides which
 //! thread does the work.
 
+mod cm;
 mod connection;
 mod cq;
+mod dc;
 #[allow(missing_docs, reason = "public only for tests and fuzzing")]
 pub mod frame;
 mod inbox;
@@ -28,14 +30,14 @@ use std::thread::{self, JoinHandle};
 
 use cq::{CompletionChannel, SoftCq};
 use progress::Progress;
-use qp::{QpContext, QpState, SoftQp, check_limit, check_shape};
+use qp::{QpContext, SoftQp, check_limit, check_shape};
 use regions::SoftMr;
 
 use super::networks::host_networks;
 use super::{
-    Backend, Completions, DeviceInfo, Driver, Event, GidEntry, GidKind, Kind, Limits, LinkLayer,
-    Memory, MrOptions, Mtu, PortInfo, PortState, QpShape, Raw, RecvWork, Registration, SOFT,
-    SendWork, Transition,
+    Backend, CmChannel, Completions, DcBackend, DeviceInfo, Driver, Event, GidEntry, GidKind, Kind,
+    Limits, LinkLayer, Memory, MrOptions, Mtu, PortInfo, PortState, QpShape, Raw, RecvWork,
+    Registration, SOFT, SendWork, Transition,
 };
 use crate::base::{Gid, Lkey, Qpn, Result, Rkey, bail, error, spawn_thread};
 
@@ -158,6 +160,14 @@ impl Backend for SoftDevice {
         self.channel.take(deliver);
     }
 
+    fn open_cm(&self) -> Result<Box<dyn CmChannel>> {
+        cm::open(self.address)
+    }
+
+    fn dc(&self) -> Result<&dyn DcBackend> {
+        Ok(self)
+    }
+
     fn alloc_pd(&self) -> Result<Raw> {
         Ok(Raw(self.last_pd.fetch_add(1, Relaxed) + 1))
     }
@@ -191,18 +201,16 @@ impl Backend for SoftDevice {
     unsafe fn destroy(&self, kind: Kind, object: Raw) -> Result<()> {
         let number = object.0 as u32;
         match kind {
-            Kind::Pd => {}
+            Kind::Pd | Kind::Srq => {}
+            // SAFETY: the caller vouches for it, and `create_ah` made it from a box.
+            Kind::Ah => drop(unsafe { Box::from_raw(object.0 as *mut SocketAddr) }),
             // SAFETY: the caller vouches for it, and gives up the count that `create_cq` made.
             Kind::Cq => drop(unsafe { Arc::from_raw(object.0 as *const SoftCq) }),
             Kind::Mr => drop(self.progress.with(|state| {
                 state.context.network.copy_borrowed(|borrowed| borrowed.span.key == number);
                 state.context.regions.remove(number)
             })),
-            Kind::Qp => self.progress.with(|state| {
-                if let Some(mut qp) = state.qps.remove(number) {
-                    qp.stop(&mut state.context, QpState::Reset);
-                }
-            }),
+            Kind::Qp => self.progress.with(|state| state.remove_qp(number)),
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::cq::SoftCq;
+use super::dc::DcRole;
 use super::network::Network;
 use super::number_map::NumberMap;
 use super::regions::SoftMr;
@@ -47,6 +48,8 @@ pub struct SoftQp {
     pub peer: Option<Peer>,
     pub requester: Requester,
     pub responder: Responder,
+    /// `None` for RC.
+    pub dc: Option<DcRole>,
 }
 
 /// Refuses a number that is over its limit.
@@ -68,7 +71,7 @@ impl SoftQp {
     pub fn new(number: u32, pd: Raw, cq: Arc<SoftCq>, shape: QpShape) -> Self {
         let (state, access) = (QpState::Reset, Access::NONE);
         let (requester, responder) = Default::default();
-        Self { number, pd, cq, shape, state, access, peer: None, requester, responder }
+        Self { number, pd, cq, shape, state, access, peer: None, requester, responder, dc: None }
     }
 
     pub fn modify(&mut self, context: &mut QpContext, transition: &Transition) -> Result<()> {
@@ -132,7 +135,7 @@ impl SoftQp {
     }
 }
 
-fn check_reach(ours: IpAddr, theirs: IpAddr) -> Result<()> {
+pub fn check_reach(ours: IpAddr, theirs: IpAddr) -> Result<()> {
     if ours.is_loopback() && !theirs.is_loopback() {
         bail!(
             Internal,

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::{io, slice};
 
 use super::failure::{Explain, check, made};
-use super::library::{Verbs, load};
+use super::library::Verbs;
 use super::sys::*;
 use crate::base::{Result, bail};
 use crate::device::{Event, QpFault};
@@ -21,7 +21,7 @@ pub struct DeviceList {
 impl DeviceList {
     /// Fails if there is no library or no device, saying which.
     pub fn get() -> Result<Self> {
-        let verbs = load()?;
+        let verbs = Verbs::load()?;
         let mut count: c_int = 0;
         // SAFETY: it has no preconditions.
         let list = unsafe { (verbs.ibv_get_device_list)(&mut count) };
@@ -100,7 +100,7 @@ impl Drop for DeviceList {
 
 /// An open device, with the one completion channel that all its queues share.
 pub struct Context {
-    pub verbs: &'static Verbs,
+    pub(super) verbs: &'static Verbs,
     pub raw: *mut ibv_context,
     pub channel: *mut ibv_comp_channel,
 }

@@ -1,6 +1,8 @@
 //! The back end on libibverbs.
 
+mod cm;
 mod context;
+mod dc;
 mod failure;
 mod library;
 mod query;
@@ -18,8 +20,8 @@ use removal::RemovalWatch;
 use sys::*;
 
 use super::{
-    Backend, Completions, DeviceInfo, Event, Kind, Memory, MrOptions, PortInfo, QpShape, Raw,
-    RecvWork, Registration, SendWork, Transition,
+    Backend, CmChannel, Completions, DcBackend, DeviceInfo, Event, Kind, Memory, MrOptions,
+    PortInfo, QpShape, Raw, RecvWork, Registration, SendWork, Transition,
 };
 use crate::base::{Lkey, Qpn, Result, Rkey, bail};
 
@@ -84,6 +86,17 @@ impl Backend for Nic {
                 Err(_) => return deliver(Event::Lost),
             }
         }
+    }
+
+    fn open_cm(&self) -> Result<Box<dyn CmChannel>> {
+        cm::open(&self.info.name)
+    }
+
+    fn dc(&self) -> Result<&dyn DcBackend> {
+        if !self.info.driver.traits().has_dc {
+            bail!(Internal, "{} is not an mlx5 device, and only those have DC", self.info.name);
+        }
+        Ok(self)
     }
 
     fn alloc_pd(&self) -> Result<Raw> {
@@ -164,6 +177,8 @@ impl Backend for Nic {
                 Kind::Pd => ("ibv_dealloc_pd", (verbs.ibv_dealloc_pd)(pointer(object))),
                 Kind::Mr => ("ibv_dereg_mr", (verbs.ibv_dereg_mr)(pointer(object))),
                 Kind::Cq => ("ibv_destroy_cq", (verbs.ibv_destroy_cq)(pointer(object))),
+                Kind::Ah => ("ibv_destroy_ah", (verbs.ibv_destroy_ah)(pointer(object))),
+                Kind::Srq => ("ibv_destroy_srq", (verbs.ibv_destroy_srq)(pointer(object))),
                 Kind::Qp => ("ibv_destroy_qp", (verbs.ibv_destroy_qp)(pointer(object))),
             }
         };

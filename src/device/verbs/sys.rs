@@ -1,13 +1,15 @@
-//! The types and constants of `verbs.h`: the one place that names `rdma-sys`.
+//! The types and constants of `verbs.h` and `rdma_cma.h`: the one place that names `rdma-sys`.
 
 use std::ffi::c_int;
 
 pub use rdma_sys::{
-    ibv_access_flags, ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_device_attr,
-    ibv_gid_entry, ibv_mr, ibv_pd, ibv_poll_cq, ibv_port_attr, ibv_port_state, ibv_post_recv,
-    ibv_post_send, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask, ibv_qp_init_attr, ibv_qp_state,
-    ibv_qp_type, ibv_recv_wr, ibv_req_notify_cq, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wc,
-    ibv_wc_flags, ibv_wc_opcode, ibv_wr_opcode,
+    ibv_access_flags, ibv_ah, ibv_ah_attr, ibv_comp_channel, ibv_context, ibv_cq, ibv_device,
+    ibv_device_attr, ibv_gid_entry, ibv_mr, ibv_pd, ibv_poll_cq, ibv_port_attr, ibv_port_state,
+    ibv_post_recv, ibv_post_send, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask, ibv_qp_ex,
+    ibv_qp_init_attr, ibv_qp_init_attr_ex, ibv_qp_state, ibv_qp_type, ibv_recv_wr,
+    ibv_req_notify_cq, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_srq, ibv_srq_init_attr, ibv_wc,
+    ibv_wc_flags, ibv_wc_opcode, ibv_wr_opcode, rdma_cm_event, rdma_cm_event_type, rdma_cm_id,
+    rdma_conn_param, rdma_event_channel, rdma_port_space,
 };
 
 pub const LINK_LAYER_ETHERNET: u8 = 2;
@@ -67,3 +69,4 @@ blank!(
     ibv_send_wr,
     AsyncEvent
 );
+blank!(ibv_ah_attr, ibv_qp_init_attr_ex, ibv_srq_init_attr, rdma_conn_param);

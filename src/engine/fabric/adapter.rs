@@ -3,13 +3,15 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
+use once_cell::sync::OnceCell;
+
 use super::diagnosis::QpFaults;
 use super::reopen::DeviceSlot;
 use super::retired::RetiredRing;
 use super::spin::Spinner;
 use super::watched_cq::Signals;
 use crate::base::{Error, Moment, Mutex, Result, RwLock, bail, report};
-use crate::device::{Device, DriverTraits, Event, Pd, PortInfo, PortState, ReadDepths};
+use crate::device::{CmChannel, Device, DriverTraits, Event, Pd, PortInfo, PortState, ReadDepths};
 use crate::engine::{BackgroundJob, Config, Runtime, Watch};
 
 const REQUERY_MS: u64 = 1000;
@@ -41,6 +43,7 @@ pub struct Adapter {
     on_lost: Box<dyn Fn() + Send + Sync>,
     failed_queries: AtomicU32,
     watches: Mutex<Vec<Watch>>,
+    cm: OnceCell<(Arc<dyn CmChannel>, Watch)>,
     port_refresh: BackgroundJob,
     poison_retry: BackgroundJob,
     retry_ms: AtomicU64,
@@ -77,6 +80,7 @@ impl Adapter {
             on_lost: Box::new(on_lost),
             failed_queries: AtomicU32::new(0),
             watches: Mutex::default(),
+            cm: OnceCell::new(),
             port_refresh: runtime.background_job(adapter, Self::refresh_ports),
             poison_retry: runtime.background_job(adapter, Self::retry_poisoned),
             retry_ms: AtomicU64::new(FIRST_RETRY_MS),
@@ -107,6 +111,17 @@ impl Adapter {
     /// For a queue pair that reads or is read, by the device's limits and the `read_depth` setting.
     pub fn read_depths(&self) -> ReadDepths {
         self.device.info().limits.read_depths(self.config.read_depth)
+    }
+
+    /// Its connection manager, which is opened on first use. The reactor hands out its events.
+    pub fn cm(&self) -> Result<&dyn CmChannel> {
+        let (cm, _) = self.cm.get_or_try_init(|| {
+            let cm: Arc<dyn CmChannel> = self.device.backend().open_cm()?.into();
+            let dispatcher = cm.clone();
+            let watch = self.runtime.watch(cm.fd(), move || dispatcher.dispatch())?;
+            Ok((cm, watch))
+        })?;
+        Ok(&**cm)
     }
 
     /// Whether the device has failed or been removed.

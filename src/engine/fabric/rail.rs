@@ -65,7 +65,7 @@ impl Rail {
         Ok(Transition::Init { port: self.port, pkey_index: self.pkey_index()?, access })
     }
 
-    fn pkey_index(&self) -> Result<u16> {
+    pub(super) fn pkey_index(&self) -> Result<u16> {
         let Some(wanted) = self.adapter.config.pkey else { return Ok(0) };
         let index = self.info().pkeys.iter().position(|key| (key ^ wanted) & PARTITION == 0);
         let index = index.and_then(|index| index.try_into().ok());

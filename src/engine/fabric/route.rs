@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Fabric, OpenRail, Rail};
 use crate::base::{Error, Gid, Moment, Psn, Qpn, Result, bail, error};
-use crate::device::{Access, GidChoice, LinkLayer, Path, Reach, Transition};
+use crate::device::{Access, DcSetup, GidChoice, LinkLayer, Path, Reach, Transition};
 use crate::engine::{Config, QpPool};
 use crate::wire::Token;
 
@@ -100,6 +100,15 @@ impl Fabric {
         Ok(route)
     }
 
+    /// A route that leads from `rail` back to itself.
+    pub fn route_from(&self, rail: &Arc<Rail>) -> Result<Route> {
+        let open = self.open.read().iter().find(|open| Arc::ptr_eq(&open.rail, rail)).cloned();
+        let (Some(open), Some(choice)) = (open, rail.choose_gid(None)) else {
+            bail!(Wire, "{rail} has no usable GID");
+        };
+        Ok(Route::new(&open, choice, None))
+    }
+
     #[cold]
     fn no_route(&self, peer: Option<Gid>) -> Error {
         self.adapters().iter().for_each(|adapter| adapter.recheck_ports());
@@ -186,6 +195,13 @@ impl Route {
     pub fn token(&self, qpn: Qpn) -> Token {
         let Address { gid, lid } = self.local;
         Token { qpn: Some(qpn), gid, lid, port: self.rail.port, ..Token::default() }
+    }
+
+    /// How a DC initiator or target starts on its port.
+    pub fn dc_setup(&self, reads_out: u8) -> Result<DcSetup> {
+        let path = Path { peer_gid: self.local.gid, peer_lid: self.local.lid, ..self.path };
+        let (pkey_index, retries) = (self.rail.pkey_index()?, self.rail.adapter.config.retries);
+        Ok(DcSetup { path, pkey_index, retries, reads_out })
     }
 
     /// Takes a queue pair from INIT to RTR along this route.

@@ -37,6 +37,12 @@ impl Interrupt {
         self.waker.wake();
     }
 
+    /// Is ready once it has been raised.
+    pub fn poll(&self, context: &Context<'_>) -> Poll<()> {
+        self.waker.register(context.waker());
+        if self.is_raised() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
     /// Whether it has been raised.
     pub fn is_raised(&self) -> bool {
         self.raised.load(SeqCst)
@@ -117,11 +123,7 @@ impl WatchedCq {
             }
         }
         poll_fn(|context| {
-            if !out.is_empty() {
-                return Poll::Ready(Ok(()));
-            }
-            interrupt.waker.register(context.waker());
-            if interrupt.is_raised() {
+            if !out.is_empty() || interrupt.poll(context).is_ready() {
                 return Poll::Ready(Ok(()));
             }
             self.poll_or_sleep(context, out, wait_mode)

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 
 use super::{Job, Runtime, Timer, Workers};
 use crate::base::Moment;
@@ -22,6 +23,14 @@ struct JobState {
     workers: Arc<Workers>,
 }
 
+struct Trigger(Weak<JobState>);
+
+impl Wake for Trigger {
+    fn wake(self: Arc<Self>) {
+        JobState::trigger(self.0.clone())();
+    }
+}
+
 impl BackgroundJob {
     pub(super) fn new(runtime: &Runtime, work: Box<dyn Fn() -> Moment + Send + Sync>) -> Self {
         Self(Arc::new_cyclic(|shared: &Weak<JobState>| {
@@ -38,6 +47,11 @@ impl BackgroundJob {
     /// A function that has it run soon, and does not keep it alive.
     pub fn trigger(&self) -> impl Fn() + Send + Sync + use<> {
         JobState::trigger(Arc::downgrade(&self.0))
+    }
+
+    /// The same as a waker.
+    pub fn waker(&self) -> Waker {
+        Arc::new(Trigger(Arc::downgrade(&self.0))).into()
     }
 
     /// Has it run no later than `when`.

@@ -23,7 +23,7 @@ pub struct rc_server(Server);
 
 /// Runs an exported function's body as a call that `rc_server_destroy` waits for.
 #[inline(always)]
-unsafe fn serve(
+pub(super) unsafe fn serve(
     server: *mut rc_server,
     body: impl FnOnce(&Arc<ServerShared>) -> Result<()>,
 ) -> c_int {
@@ -148,7 +148,7 @@ pub unsafe extern "C" fn rc_server_create(
     })
 }
 
-/// Ends every session, stops its transfer, and waits for calls under way and for every lease,
+/// Ends every session and token transfer, stops them, and waits for calls under way and for every lease,
 /// view and successful READY to be finished. Those finishing calls may be made meanwhile, and
 /// the log says which are missing. Results that still wait in a queue are not waited for: they
 /// arrive as RC_E_STALE.

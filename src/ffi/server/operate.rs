@@ -45,13 +45,13 @@ pub unsafe extern "C" fn rc_cancel(
     serve(server, |server| server.cancel(session_id.session_id()?, Principal(who.id)))
 }
 
-/// Ends every session. New ones are still accepted.
+/// Ends every session and token transfer. New ones are still accepted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_cancel_all(server: *mut rc_server) {
     apply(server, |server| _ = server.end_all(Reason::Cancelled));
 }
 
-/// Ends every session of `who`'s. `cancelled`, which may be NULL, gets their number.
+/// Ends every session and token transfer of `who`'s. `cancelled`, which may be NULL, gets their number.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_cancel_principal(
     server: *mut rc_server,
@@ -96,7 +96,8 @@ pub unsafe extern "C" fn rc_server_size_limit(
     })
 }
 
-/// With `accepting` 0, PREPARE gives RC_E_LIMIT until it is set again. Open sessions go on.
+/// With `accepting` 0, PREPARE and new token transfers give RC_E_LIMIT until it is set again. Those
+/// that are open go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_accepting(
     server: *mut rc_server,
@@ -106,9 +107,9 @@ pub unsafe extern "C" fn rc_server_set_accepting(
 }
 
 /// Stops accepting, and blocks for up to `timeout_ms` (0 does not wait; UINT64_MAX waits for ever)
-/// while sessions end by themselves. Then it ends the rest; `cancelled`, which may be NULL, gets
-/// their number. An event loop instead calls `rc_server_set_accepting`, and this with a timeout of
-/// 0 when its own deadline comes.
+/// while sessions and token transfers end by themselves. Then it ends the rest; `cancelled`, which
+/// may be NULL, gets their number. An event loop instead calls `rc_server_set_accepting`, and this
+/// with a timeout of 0 when its own deadline comes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_drain(
     server: *mut rc_server,

@@ -79,6 +79,22 @@ pub struct rc_stats {
     pub finish: rc_histogram,
     /// How often the retired ring, or a principal's share of it, has given RC_E_LIMIT.
     pub ring_refusals: u64,
+    /// Token transfers now.
+    pub token_transfers: u64,
+    /// Token transfers that moved every byte and were finished.
+    pub tokens_done: u64,
+    /// Token transfers that were cancelled, drained or given up.
+    pub tokens_cancelled: u64,
+    /// Token transfers that timed out, could not reach their client or had a window fail.
+    pub tokens_failed: u64,
+    /// Tokens that were declined for their address or their wire.
+    pub tokens_declined: u64,
+    /// Bytes of the token transfers that are done, by `RC_OP_*`.
+    pub token_bytes: [u64; 2],
+    /// v3 connections that have been dialled.
+    pub token_dials: u64,
+    /// v3 connections that are idle now.
+    pub token_kept_connections: u64,
 }
 
 // SAFETY: it starts with its size, and holds only integers.
@@ -93,6 +109,8 @@ pub unsafe extern "C" fn rc_server_stats(server: *mut rc_server, out: *mut rc_st
         let stats = server.stats();
         let histogram = |Histogram { buckets, total_ns }| rc_histogram { buckets, total_ns };
         let [prepare, wait, transfer, finish] = stats.latency.map(histogram);
+        let tokens = stats.tokens;
+        let [done, cancelled, shut_down, failed @ ..] = tokens.ended;
         let stats = rc_stats {
             struct_size: 0,
             sessions: stats.sessions,
@@ -122,6 +140,14 @@ pub unsafe extern "C" fn rc_server_stats(server: *mut rc_server, out: *mut rc_st
             transfer,
             finish,
             ring_refusals: stats.refusals[9],
+            token_transfers: tokens.open,
+            tokens_done: done,
+            tokens_cancelled: cancelled + shut_down,
+            tokens_failed: failed.iter().sum(),
+            tokens_declined: tokens.declined,
+            token_bytes: tokens.bytes,
+            token_dials: tokens.dials,
+            token_kept_connections: tokens.kept_connections,
         };
         write_growable(out, "out", || Ok(stats))
     })

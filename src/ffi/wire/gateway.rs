@@ -25,8 +25,9 @@ pub const RC_WIRE_PREPARE: c_int = 1;
 pub const RC_WIRE_READY: c_int = 2;
 /// CANCEL, a POST to `/.hipobj-rc/cancel`.
 pub const RC_WIRE_CANCEL: c_int = 3;
-/// Another RDMA protocol or transport. Unless `rc_wire_write_fallback` succeeds, answer 501 with
-/// `rc_wire_write_decline`, and store nothing.
+/// Another RDMA protocol or transport. `rc_wire_read_offer` says whether it is a token to serve. If
+/// not, and unless `rc_wire_write_fallback` succeeds, answer 501 with `rc_wire_write_decline`, and
+/// store nothing.
 pub const RC_WIRE_DECLINE: c_int = 4;
 
 /// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
@@ -212,18 +213,20 @@ pub unsafe extern "C" fn rc_wire_write_fallback(
 /// The HTTP status code for one of our status codes: 200 for `RC_OK`, and 500 for an unknown one.
 #[unsafe(no_mangle)]
 pub extern "C" fn rc_wire_http_code(status: c_int) -> u16 {
-    failure(status).map_or(200, |failure| failure.code)
+    status_of(status).map_or(200, |status| HttpError::from(status).code)
 }
 
 /// The `Code` of the S3 error document for one of our status codes; "" for `RC_OK`. It is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rc_wire_error_name(status: c_int) -> *const c_char {
-    failure(status).map_or(c"", |failure| failure.name).as_ptr()
+    status_of(status).map_or(c"", |status| HttpError::from(status).name).as_ptr()
 }
 
-fn failure(code: c_int) -> Option<HttpError> {
-    use Status::{Arg, Double, Limit, NoSession, Session, Short, Stale, State, Trunc, Wire};
-    let known = [Arg, State, Session, Stale, NoSession, Double, Wire, Short, Trunc, Limit];
+/// `None` for success. A code that we do not know counts as our own failure.
+pub(super) fn status_of(code: c_int) -> Option<Status> {
+    use Status::*;
+    let known =
+        [Arg, State, Session, Stale, NoSession, Double, Wire, Short, Trunc, Limit, Declined];
     let status = known.into_iter().find(|&status| status as c_int == code);
-    (code != RC_OK).then(|| status.unwrap_or(Status::Internal).into())
+    (code != RC_OK).then(|| status.unwrap_or(Internal))
 }

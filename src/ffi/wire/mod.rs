@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod gateway;
+pub mod token;
 pub mod values;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -76,13 +77,26 @@ unsafe fn write_extras(
 unsafe fn read_headers<'a>(first: *const rc_wire_header, count: usize) -> Result<Headers<'a>> {
     let mut headers = Headers::default();
     for header in inputs(first, count, "headers")? {
-        headers
-            .add(header.name.bytes("a header's name")?, header.value.bytes("a header's value")?)?;
+        let (name, value) = header.bytes()?;
+        headers.add(name, value)?;
     }
     Ok(headers)
 }
 
-unsafe fn write_headers(
+pub(super) unsafe fn read_header_list<'a>(
+    first: *const rc_wire_header,
+    count: usize,
+) -> Result<Vec<(&'a [u8], &'a [u8])>> {
+    inputs(first, count, "headers")?.iter().map(|header| header.bytes()).collect()
+}
+
+impl rc_wire_header {
+    unsafe fn bytes<'a>(&self) -> Result<(&'a [u8], &'a [u8])> {
+        Ok((self.name.bytes("a header's name")?, self.value.bytes("a header's value")?))
+    }
+}
+
+pub(super) unsafe fn write_headers(
     add: rc_wire_header_fn,
     ctx: *mut c_void,
     write: impl FnOnce(&mut HeaderWriter<'_>) -> Result<()>,

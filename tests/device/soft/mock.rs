@@ -41,7 +41,7 @@ impl MockPeer {
         let (qp, sequence) = (self.address.qp.get(), DEFAULTS.receive_psn.into());
         let (request_id, segment) =
             (RequestId { qp, attempt: 1, sequence }, Segment { total, offset: 0 });
-        Request { request_id, to: to.qp.get(), mtu: Mtu::MAX, op, segment }
+        Request { request_id, to: to.qp.get(), mtu: Mtu::MAX, op, segment, dc_key: None }
     }
 }
 

@@ -78,7 +78,7 @@ impl Requester {
         (self.max_reads, self.retry) = (max_reads, RetryState::new(retries));
     }
 
-    fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.queue.is_empty()
     }
 
@@ -194,12 +194,14 @@ impl SoftQp {
 
     /// `None` if its memory cannot be reached.
     fn write_segment(&mut self, context: &mut QpContext, id: ConnectionId) -> Option<()> {
+        let dc_key = self.dc_key();
         let (requester, peer, qp) = (&mut self.requester, self.peer?, self.number);
         let (work, offset) = (&requester.queue[requester.cursor], requester.offset);
         let segment = Segment { total: work.len, offset };
         let sequence = work.first + u64::from(offset / peer.mtu.bytes());
         let request_id = RequestId { qp, attempt: requester.attempt, sequence };
-        let request = Request { request_id, to: peer.qp, mtu: peer.mtu, op: work.op, segment };
+        let request =
+            Request { request_id, to: peer.qp, mtu: peer.mtu, op: work.op, segment, dc_key };
         let (frame, until) = (Frame::Request(request), sequence + u64::from(request.packets()));
         let spans = context.regions.spans(
             self.pd,

@@ -31,7 +31,7 @@ pub struct Responder {
     pending: VecDeque<PendingReply>,
     /// The PSN of the next request, and its offset in its message.
     expected: u32,
-    offset: u32,
+    pub offset: u32,
     reads: u8,
     max_reads: u8,
     rnr_timer: u8,

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::base::{Condvar, Moment, Mutex};
+use super::{Condvar, Moment, Mutex};
 
+/// Leaving costs a system call only while someone waits.
 #[derive(Default)]
 pub struct WaitGroup {
     count: AtomicUsize,
@@ -14,11 +15,13 @@ pub struct WaitGroup {
 }
 
 impl WaitGroup {
+    /// Counts one more.
     #[inline]
     pub fn enter(&self) {
         self.count.fetch_add(1, SeqCst);
     }
 
+    /// Counts one fewer.
     #[inline]
     pub fn leave(&self) {
         if self.count.fetch_sub(1, SeqCst) == 1 && self.waiters.load(SeqCst) > 0 {

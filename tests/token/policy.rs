@@ -1,0 +1,111 @@
+//! Which tokens are declined, before anything reaches their address.
+
+use rcgate::device::Driver;
+use rcgate::engine::parse_networks;
+
+use crate::prelude::*;
+
+fn from(exchange: &mut Exchange, peer: &str) {
+    exchange.request.http_peer = Some(parse_http_peer(peer.as_bytes()).unwrap());
+}
+
+fn on_soft(faults: Faults) -> Rig {
+    let settings = &[("devices", "soft")];
+    Setup { faults, settings, client_settings: settings, ..Setup::default() }.open()
+}
+
+#[test]
+fn a_token_may_name_only_its_http_peer_unless_more_is_allowed() {
+    for kind in kinds() {
+        let rig = Rig::new();
+        let mut exchange = Exchange::new(&rig, kind, 10);
+        let network = exchange.request.token.ip().to_string();
+        from(&mut exchange, "198.51.100.7:443");
+        refused(exchange.serve(&rig), Status::Declined, "token_networks");
+        rig.server.tokens.policy.allow(BOB, parse_networks(&network).unwrap());
+        refused(exchange.serve(&rig), Status::Declined, "came from 198.51.100.7");
+        assert_eq!([Verb::Cm, Verb::Create(Kind::Ah)].map(|it| rig.faults.count(it)), [0, 0]);
+        assert_eq!(rig.server.stats().tokens.declined, 2);
+
+        rig.server.tokens.policy.allow(ALICE, parse_networks(&network).unwrap());
+        exchange.serve(&rig).unwrap();
+        rig.server.tokens.policy.allow(ALICE, Vec::new());
+        refused(exchange.serve(&rig), Status::Declined, "token_networks");
+        for peer in ["127.0.0.9", "[::1]:80", &format!("::ffff:{network}")] {
+            from(&mut exchange, peer);
+            exchange.serve(&rig).unwrap();
+        }
+
+        let listed = Setup { settings: &[("token_networks", &network)], ..Setup::default() }.open();
+        let mut exchange = Exchange::new(&listed, kind, 10);
+        from(&mut exchange, "fd00::7");
+        exchange.serve(&listed).unwrap();
+    }
+}
+
+#[test]
+fn a_loopback_peer_may_not_name_another_host() {
+    let rig = Rig::new();
+    let mut exchange = Exchange::new(&rig, kinds().next().unwrap(), 10);
+    exchange.request.token.endpoint = TokenEndpoint::V3("198.51.100.7:18181".parse().unwrap());
+    from(&mut exchange, "127.0.0.1");
+    refused(exchange.serve(&rig), Status::Declined, "the token names 198.51.100.7");
+}
+
+#[test]
+fn http_peers_are_read_as_servers_give_them() {
+    let read = |text: &str| parse_http_peer(text.as_bytes()).map(|ip| ip.to_string()).ok();
+    for (text, address) in [
+        (" 192.0.2.1 ", "192.0.2.1"),
+        ("192.0.2.1:80", "192.0.2.1"),
+        ("[FD00::1]:80", "fd00::1"),
+        ("fd00::1:80", "fd00::1:80"),
+        ("[fe80::1%eth0]:80", "fe80::1"),
+        ("fe80::1%2", "fe80::1"),
+    ] {
+        assert_eq!(read(text).as_deref(), Some(address));
+    }
+    assert_eq!(["", "host:80", "192.0.2.1, 192.0.2.2"].map(read), [None, None, None]);
+}
+
+#[test]
+fn the_settings_decline_wires_and_networks() {
+    for (setting, naming) in [
+        (("token_wires", " None "), "token_wires"),
+        (("peer_networks", "198.51.100.0/24"), "peer_networks"),
+    ] {
+        let rig = Setup { settings: &[setting], ..Setup::default() }.open();
+        for kind in kinds() {
+            let mut exchange = Exchange::new(&rig, kind, 10);
+            exchange.request.http_peer = None;
+            refused(exchange.serve(&rig), Status::Declined, naming);
+        }
+    }
+}
+
+#[test]
+fn dc_is_declined_on_a_device_without_it_or_that_fails_its_loopback_check() {
+    let (other, faulty) = (Faults::default(), Faults::default());
+    other.script().edit_device = Some(|device| device.driver = Driver::Other);
+    faulty.script().drops_dc_writes = true;
+    for (faults, naming) in [(other, "not an mlx5"), (faulty, "are not those that were written")] {
+        let rig = on_soft(faults);
+        let exchange = Exchange::new(&rig, (TokenWire::Dc, Get), 10);
+        (0..2).for_each(|_| refused(exchange.serve(&rig), Status::Declined, naming));
+        refused(rig.server.tokens.check_wire(TokenWire::Dc), Status::Declined, naming);
+        assert_eq!(exchange.received(&rig), [0; 10]);
+        assert!(rig.faults.count(Verb::Create(Kind::Srq)) <= 1);
+        rig.server.tokens.check_wire(TokenWire::V3).unwrap();
+    }
+}
+
+#[test]
+fn both_ends_need_the_same_dc_key() {
+    let device: &[_] = if wires().contains(&TokenWire::Dc) { &[] } else { &[("devices", "soft")] };
+    let ours = [device, &[("dc_key", "0x1122334455667788"), ("retry_count", "2")]].concat();
+    for (client_settings, works) in [(&ours[..], true), (device, false)] {
+        let rig = Setup { settings: &ours, client_settings, ..Setup::default() }.open();
+        let served = Exchange::new(&rig, (TokenWire::Dc, Put), 10).serve(&rig);
+        assert_eq!(served.is_ok(), works, "{served:?}");
+    }
+}
