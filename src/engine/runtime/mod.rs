@@ -27,6 +27,8 @@ use crate::memory::Tenant;
 /// them like any other limit.
 const REQUEST_THREADS: usize = 128;
 const UPKEEP_THREADS: usize = 4;
+/// These sleep in firmware commands, of which a NIC runs many at once, so cores are no limit.
+pub(super) const RECYCLING_THREADS: usize = 16;
 
 /// The threads of one engine, and what all its parts need at hand.
 pub struct Runtime {
@@ -38,6 +40,8 @@ pub struct Runtime {
     requests: Arc<Workers>,
     /// Apart from `requests`, so that load cannot delay a deadline or the recycling that serves it.
     upkeep: Arc<Workers>,
+    /// For a pool that its upkeep cannot keep stocked. None is started until then.
+    recycling: Arc<Workers>,
 }
 
 impl Runtime {
@@ -50,6 +54,7 @@ impl Runtime {
             reactor,
             requests: Workers::new("rcgate-request", cores.div_ceil(2), REQUEST_THREADS, timers),
             upkeep: Workers::new("rcgate-upkeep", UPKEEP_THREADS, UPKEEP_THREADS, timers),
+            recycling: Workers::new("rcgate-recycle", RECYCLING_THREADS, RECYCLING_THREADS, timers),
         });
         let started = (runtime.reactor.start())
             .and_then(|()| runtime.requests.start())
@@ -62,6 +67,7 @@ impl Runtime {
     pub(super) fn stop(&self) {
         self.requests.stop();
         self.upkeep.stop();
+        self.recycling.stop();
         self.reactor.stop();
     }
 
@@ -103,6 +109,11 @@ impl Runtime {
             Poll::Pending
         })
         .await
+    }
+
+    /// Runs a job that renews a pool's objects. It may never run, if no thread can be started.
+    pub(super) fn run_recycling(&self, job: impl FnOnce() + Send + 'static) {
+        self.recycling.push(Job::new(None, job));
     }
 
     /// Runs a short job on the reactor.

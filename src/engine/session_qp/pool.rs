@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{QpRole, SessionQp};
-use crate::base::{Moment, Mutex, Result};
+use crate::base::{Moment, Mutex, Result, RwLock};
 use crate::device::Pd;
+use crate::engine::runtime::RECYCLING_THREADS;
 use crate::engine::{BackgroundJob, HitCounter, Rail, Route};
 
 /// Ready queue pairs tried against the ring before one is made.
@@ -26,6 +28,12 @@ struct IdleQps {
     warm: usize,
 }
 
+impl IdleQps {
+    fn is_running_low(&self) -> bool {
+        self.ready.len() < self.warm.div_ceil(4)
+    }
+}
+
 /// The idle queue pairs of one role in one domain, on one port.
 pub struct QpPool {
     hits: Arc<HitCounter>,
@@ -34,8 +42,10 @@ pub struct QpPool {
     role: QpRole,
     max_idle: usize,
     idle: Mutex<IdleQps>,
-    /// Held while queue pairs are off the lists, being renewed.
-    renewing: Mutex<()>,
+    /// Read while queue pairs are off the lists, being renewed.
+    renewing: RwLock<()>,
+    /// Threads that are renewing beside the recycler.
+    helpers: AtomicUsize,
     recycler: BackgroundJob,
 }
 
@@ -56,7 +66,8 @@ impl QpPool {
             role,
             max_idle: adapter.config.pool_size.min(limits.qps.min(limits.cqs) as usize / 4),
             idle: Mutex::default(),
-            renewing: Mutex::default(),
+            renewing: RwLock::default(),
+            helpers: AtomicUsize::new(0),
             recycler: adapter.runtime.background_job(pool, Self::recycle),
         })
     }
@@ -91,7 +102,7 @@ impl QpPool {
 
     /// Destroys every idle queue pair, those being renewed included.
     pub fn empty(&self) {
-        let _renewing = self.renewing.lock();
+        let _renewing = self.renewing.write();
         let _idle = std::mem::take(&mut *self.idle.lock());
     }
 
@@ -111,12 +122,29 @@ impl QpPool {
         let place = suited.map_or(0, |(place, _)| place);
         let qp = idle.ready.remove(place);
         idle.warm = self.warm_count();
-        let running_low = idle.ready.len() < idle.warm.div_ceil(4);
+        let (running_low, backlog) = (idle.is_running_low(), idle.used.len());
         drop(idle);
         if running_low {
             self.recycler.run_soon();
+            self.add_helper(backlog);
         }
         qp.map(|(_, qp)| self.lease(qp))
+    }
+
+    /// Each renewal waits for firmware twice, so one thread cannot keep up with many requests.
+    fn add_helper(self: &Arc<Self>, backlog: usize) {
+        let wanted = backlog.saturating_sub(1).min(RECYCLING_THREADS);
+        let add = |helpers| (helpers < wanted).then_some(helpers + 1);
+        if self.helpers.fetch_update(Relaxed, Relaxed, add).is_err() {
+            return;
+        }
+        let pool = Arc::downgrade(self);
+        self.rail.adapter.runtime.run_recycling(move || {
+            if let Some(pool) = pool.upgrade() {
+                while pool.renew_one() {}
+                pool.helpers.fetch_sub(1, Relaxed);
+            }
+        });
     }
 
     /// A pool that is not full grows, so that the next burst finds enough ready.
@@ -157,7 +185,7 @@ impl QpPool {
     }
 
     fn renew_one(&self) -> bool {
-        let _renewing = self.renewing.lock();
+        let _renewing = self.renewing.read();
         let mut idle = self.idle.lock();
         let Some(mut qp) = idle.used.pop_back() else { return false };
         let wanted = idle.ready.len() < self.max_idle;
@@ -170,7 +198,7 @@ impl QpPool {
 
     /// A failure is left for the request that next needs a queue pair to meet and report.
     fn make_spare(&self) -> bool {
-        let _renewing = self.renewing.lock();
+        let _renewing = self.renewing.read();
         let idle = self.idle.lock();
         let wanted = idle.ready.len() < idle.warm;
         drop(idle);
