@@ -123,8 +123,10 @@ impl GetPath {
         interrupt: &Interrupt,
     ) -> Result<(), WriteFailure> {
         if self.sender.is_none() {
-            // A worker that is still connecting it has usually almost finished.
-            let early = self.route.rail.adapter.spinner.poll(|| self.early.try_lock());
+            // A worker that is still connecting it has usually almost finished. Among other sessions,
+            // the core is better left to them.
+            let (rail, try_lock) = (&self.route.rail, || self.early.try_lock());
+            let early = if rail.load() > 1 { None } else { rail.adapter.spinner.poll(try_lock) };
             self.sender = early.unwrap_or_else(|| self.early.lock()).take();
         }
         let sender = self.sender.as_mut().expect("the sender is in one place or the other");

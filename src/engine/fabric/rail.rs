@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::Adapter;
 use super::peers::{Rests, RouteCache};
@@ -48,6 +48,11 @@ impl Rail {
     /// Whether it carries traffic.
     pub fn is_up(&self) -> bool {
         self.info().state == PortState::Active && !self.adapter.is_lost()
+    }
+
+    /// How many sessions and links are on it.
+    pub fn load(&self) -> u32 {
+        self.load.load(Relaxed)
     }
 
     /// The GID that it would use for `peer`, or for one that is not known yet.

@@ -82,12 +82,7 @@ impl Fabric {
             candidates.min_by_key(|(open, place, GidChoice { reach, .. })| {
                 // If all are resting, the one that failed longest ago is tried.
                 let resting_since = open.rail.rests.resting_since(peers[*place], now);
-                (
-                    *reach == Reach::NoRoute,
-                    resting_since,
-                    Reverse(*reach),
-                    open.rail.load.load(Relaxed),
-                )
+                (*reach == Reach::NoRoute, resting_since, Reverse(*reach), open.rail.load())
             })?;
         open.rail.rests.note_chosen(peers[place], now);
         Some((Route::new(open, choice, peers[place]), place))

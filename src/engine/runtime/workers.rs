@@ -145,7 +145,9 @@ impl Workers {
         if state.is_waking || state.jobs.is_empty() {
             return;
         }
-        if state.threads.len() < self.eager_threads + state.asleep {
+        // An optional job is of use only if it starts at once.
+        let is_urgent = state.jobs.back().is_some_and(|job| job.is_optional);
+        if is_urgent || state.threads.len() < self.eager_threads + state.asleep {
             self.wake_one(state);
         } else if !std::mem::replace(&mut state.pace_watched, true) {
             state.started = 0;
