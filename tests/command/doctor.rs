@@ -143,6 +143,10 @@ fn a_low_locked_memory_limit_is_set_against_the_need() {
     let report = limited("64", &format!("--device {}", server_device()));
     match server_device().as_str() {
         "soft" => assert_contains(found(&report, "memlock", "ok"), "pins no memory"),
+        // The simulated card pins nothing, so it has no such limit.
+        _ if std::env::var_os("CONNECTX_FABRIC").is_some() => {
+            _ = found(&report, "memlock", "warning")
+        }
         _ => assert_contains(found(&report, "loopback", "failure"), "locked-memory limit is 65536"),
     }
 }

@@ -232,17 +232,18 @@ fn a_receive_keeps_its_memory_until_it_is_polled_reset_or_destroyed() {
     let post = |server: &mut Endpoint| {
         let buffer = Buffer::blank(&server.pd, 100, Access::LOCAL);
         server.receive(1, &buffer.whole());
-        std::sync::Arc::downgrade(&buffer.pages)
+        (std::sync::Arc::downgrade(&buffer.pages), buffer.mr)
     };
-    let (polled, reset) = (post(&mut server), post(&mut server));
+    let ((polled, mr), reset) = (post(&mut server), post(&mut server).0);
     assert_eq!(client.run(SEND, &[]), WorkStatus::SUCCESS);
+    drop(mr);
     assert_eq!((polled.strong_count(), reset.strong_count()), (1, 1));
     server.next();
     let init = server.steps(client.address, DEFAULTS)[0];
     assert_eq!(reset.strong_count(), 1);
     assert_eq!(polled.strong_count(), 0);
     server.take_steps(&[Transition::Reset, init]);
-    let destroyed = post(&mut server);
+    let destroyed = post(&mut server).0;
     assert_eq!((reset.strong_count(), destroyed.strong_count()), (0, 1));
     server.qp.destroy().unwrap();
     assert_eq!(destroyed.strong_count(), 0);

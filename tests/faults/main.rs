@@ -87,15 +87,17 @@ fn open_and_close(faults: &Faults) {
 
 fn closing_a_device_that_destroys_nothing_keeps_its_memory_mapped() {
     let rig = Rig::new();
-    let (faults, staging) = (rig.faults.clone(), rig.publish(ALICE, Op::Put, 100).reply.staging);
+    let faults = rig.faults.clone();
+    rig.publish(ALICE, Op::Put, 100);
     faults.fail(|verb| matches!(verb, Verb::Destroy(_)));
     drop(rig);
     assert_eq!(faults.live(Kind::Mr), 1);
+    let staging = faults.script().live.values().find_map(|facts| facts.memory).unwrap();
     let mappings = fs::read_to_string("/proc/self/maps").unwrap();
     assert!(mappings.lines().any(|line| {
         let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
         let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).unwrap());
-        (start..end).contains(&staging.unwrap().addr)
+        (start..end).contains(&staging.start())
     }));
 }
 

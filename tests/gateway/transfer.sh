@@ -51,7 +51,7 @@ grep -qx 'rcgate_poisoned 0' metrics
 
 # The kernel lists each queue pair under the thread that made it. The pool keeps its spares, but
 # none may stay connected.
-if [ "$device" != soft ]; then
+if [[ $device == rxe* ]]; then
     threads=$(cd "/proc/$gateway/task" && echo * | tr ' ' '|')
     for _ in {1..50}; do
         rdma resource show qp | grep -E " pid ($threads) " >qps

@@ -76,7 +76,7 @@ pub struct Script {
 #[derive(Default)]
 pub struct Facts {
     pub qpn: Option<Qpn>,
-    pub bytes: usize,
+    pub memory: Option<Memory>,
 }
 
 #[derive(Clone, Default)]
@@ -141,7 +141,7 @@ impl Faults {
     }
 
     pub fn registered_bytes(&self) -> usize {
-        self.script().live.values().map(|facts| facts.bytes).sum()
+        self.script().live.values().filter_map(|facts| facts.memory).map(Memory::size).sum()
     }
 
     /// The control verbs that this thread calls while it runs `work`.
@@ -243,7 +243,7 @@ impl Backend for Faulty {
     unsafe fn register(&self, pd: Raw, memory: Memory, options: MrOptions) -> Result<Registration> {
         self.create(Kind::Mr)?;
         let made = self.inner.register(pd, memory, options)?;
-        self.created(Kind::Mr, made.raw, Facts { qpn: None, bytes: memory.size() });
+        self.created(Kind::Mr, made.raw, Facts { qpn: None, memory: Some(memory) });
         let script = &mut *self.faults.script();
         script.registrations.push(options);
         if options.access.is_remote() { &mut script.exposed_pds } else { &mut script.private_pds }
@@ -264,7 +264,7 @@ impl Backend for Faulty {
             let taken: HashSet<_> = script.live.values().filter_map(|facts| facts.qpn).collect();
             qpn = (1..).map(|n| Qpn::new(n).unwrap()).find(|qpn| !taken.contains(qpn)).unwrap();
         }
-        script.live.insert((self.number, Kind::Qp, raw), Facts { qpn: Some(qpn), bytes: 0 });
+        script.live.insert((self.number, Kind::Qp, raw), Facts { qpn: Some(qpn), memory: None });
         Ok((raw, qpn))
     }
 

@@ -307,6 +307,10 @@ static inline size_t descriptors_and_threads(void) {
     if (!warm) {
         warm = true;
         join_thread(start_thread(do_nothing, NULL));
+        /* The simulated card starts a thread of its own, for good, when it is first opened. */
+        if (getenv("CONNECTX_FABRIC")) {
+            OK(rc_device_list(NULL, 0, &(size_t){0}));
+        }
         pause_us(20000);
     }
     return entries_in("/proc/self/fd") + entries_in("/proc/self/task");

@@ -127,7 +127,8 @@ static void ports_describe_themselves(struct rig *rig) {
     OK(rc_device_info(rig->device, ports, 8, &count));
     CHECK(count == 1 && !strcmp(ports->device, server_device()) && ports->port == 1);
     CHECK(ports->state == RC_PORT_ACTIVE && ports->link_layer == RC_LINK_LAYER_ETHERNET);
-    CHECK(ports->mtu == 4096 && ports->gid_count > 0 && ports->gids[0].kind == RC_GID_ROCE_V2);
+    CHECK(ports->mtu == 4096 && ports->gid_count > 0 &&
+          ports->gids[ports->gid_count - 1].kind == RC_GID_ROCE_V2);
     if (!strcmp(server_device(), "rxe0")) {
         OK(rc_device_list(ports, 8, &count));
         CHECK(count == 2 && !strcmp(ports[1].device, "rxe1"));
