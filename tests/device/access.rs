@@ -166,7 +166,11 @@ fn our_own_pieces_are_checked() {
             Driver::Rxe if list[0].lkey != from.whole()[0].lkey => WorkStatus::LOCAL_QP_OPERATION,
             _ => WorkStatus::LOCAL_PROTECTION,
         };
-        assert_eq!(client.run(to.write(0), &list), expected);
+        let status = client.run(to.write(0), &list);
+        // In Linux 6.12 it fails the queue pair first, and so flushes the request.
+        let is_flushed =
+            status == WorkStatus::FLUSHED && client.device().info().driver == Driver::Rxe;
+        assert!(status == expected || is_flushed, "{status}");
         assert!(to.pages.is_blank());
     }
 }

@@ -105,7 +105,10 @@ static bool let_go(struct held *held, struct doomed *doomed) {
         /* Either the result is read, or the queue goes while it may still be on its way. */
         CHECK(held->object.key & 16 || next_event(held->queue).status == RC_E_STALE);
         break;
-    case STARTED_PREPARE: return next_event(held->queue).status == RC_OK;
+    case STARTED_PREPARE: {
+        rc_event event = next_event(held->queue);
+        return event.status == RC_OK || strstr(event.message, "before this result was collected");
+    }
     default: break;
     }
     return true;

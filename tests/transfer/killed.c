@@ -10,7 +10,7 @@ static atomic_bool done;
 
 static void count_end(void *ctx, const char *id, int outcome, uint64_t bytes) {
     (void)ctx, (void)id;
-    CHECK(outcome != RC_READY_OK || bytes > 0);
+    CHECK(outcome == RC_READY_OK || bytes == 0);
     ended++;
 }
 

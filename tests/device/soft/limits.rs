@@ -90,7 +90,7 @@ unsafe impl Pinnable for DmaBuf {
 }
 
 #[test]
-fn a_dma_buf_is_addressed_by_offset() {
+fn a_dma_bufs_part_starts_at_its_offset() {
     let (mut client, server) = soft_pair(soft_end());
     let part = |offset| {
         let file = File::from(memfd_create("dma-buf", MemfdFlags::CLOEXEC).unwrap());
@@ -101,8 +101,7 @@ fn a_dma_buf_is_addressed_by_offset() {
     let theirs = part(5000);
     let mr = Mr::new(&server.pd, &theirs, ALL).unwrap();
     let from = Buffer::patterned(&client.pd, 100, Access::NONE);
-    let to = Remote { addr: 9900, ..mr.remote(0) };
-    let op = SendOp::Write { to, immediate: None };
+    let op = SendOp::Write { to: mr.remote(4900), immediate: None };
     assert_eq!(client.run(op, &from.whole()), WorkStatus::SUCCESS);
     let mut landed = [0; 100];
     theirs.file.read_exact_at(&mut landed, 9900).unwrap();
