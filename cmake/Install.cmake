@@ -6,6 +6,7 @@ include(CMakePackageConfigHelpers)
 install(TARGETS rcgate rcgate_static EXPORT rcgate
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/rcgate.h include/rcgate.hpp TYPE INCLUDE)
+install(DIRECTORY include/rcgate TYPE INCLUDE)
 install(FILES LICENSE-APACHE LICENSE-MIT TYPE DOC)
 install(PROGRAMS ${rcgate_command} TYPE BIN)
 

@@ -26,7 +26,5 @@ for block in "$work"/*.c; do
     cc -std=c11 "${flags[@]}" -include rcgate.h "$block"
 done
 for block in "$work"/*.cpp; do
-    headers=(-include rcgate.hpp)
-    ! grep -q httplib "$block" || headers+=(-include httplib.h)
-    c++ -std=c++17 "${flags[@]}" "${headers[@]}" "$block"
+    c++ -std=c++20 "${flags[@]}" -include rcgate.hpp "$block"
 done

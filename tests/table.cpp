@@ -75,6 +75,18 @@ static void a_visitor_sees_every_field_and_can_change_it() {
         CHECK(rcgate::view(session.owner) == rcgate::view(given.authorization));
     };
     EXPECT(table.with_session(id, check_swapped), RC_OK);
+
+    auto reuse_a_local = [](auto &, rc_table_session &session) {
+        std::string local(100, 't');
+        session.target = str(local);
+        session.owner = str(local.assign(100, 'o'));
+    };
+    auto check_kept = [](auto &, auto &session) {
+        CHECK(rcgate::view(session.target) == std::string(100, 't'));
+        CHECK(rcgate::view(session.owner) == std::string(100, 'o'));
+    };
+    EXPECT(table.with_session(id, reuse_a_local), RC_OK);
+    EXPECT(table.with_session(id, check_kept), RC_OK);
     EXPECT(table.expire([](auto) {}), 1500);
 }
 
@@ -118,7 +130,12 @@ static void bad_input_is_refused_by_name() {
     CHECK(table.ids() == std::vector<std::string>{id});
     for (const std::string &bad : {""s, id + "0", id.substr(1) + "g", "0x" + id.substr(2)}) {
         EXPECT(table.insert(bad, sample()), RC_E_ARG);
-        EXPECT(table.begin_publishing(bad), RC_E_ARG);
+        EXPECT(rc_table_begin_publishing(table.get(), str(bad)), RC_E_ARG);
+        EXPECT(table.begin_publishing(bad), RC_E_NO_SESSION);
+        EXPECT(table.claim_ready(bad, "owner", 1, 1s), RC_E_NO_SESSION);
+        EXPECT(table.with_session(bad, [](auto &, auto &) {}), RC_E_NO_SESSION);
+        CHECK(table.state_of(bad) == State::Reaping);
+        CHECK(table.await_not_publishing(bad, 0) == State::Reaping);
         CHECK(last_error_has("32 hex digits"));
     }
     const std::string fresh(32, 'f'), huge(RC_TABLE_MAX_STRING + 1, 'x');

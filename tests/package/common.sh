@@ -17,7 +17,7 @@ fail() {
 # Fails unless PREFIX holds everything that an installation should.
 check_installed() {
     local prefix=$1 name
-    for name in librcgate.so librcgate.so.1 librcgate.a rcgate.h rcgate.hpp rcgate.pc \
+    for name in librcgate.so librcgate.so.1 librcgate.a rcgate.h rcgate.hpp asio.hpp rcgate.pc \
         rcgate-config.cmake rcgate-config-version.cmake LICENSE-MIT; do
         [ -e "$(find "$prefix" -name "$name")" ] || fail "$prefix has no $name"
     done

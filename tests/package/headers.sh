@@ -12,6 +12,7 @@ for compiler in gcc clang; do
     compile rcgate.h "$compiler" -x c -std=c99 -Wstrict-prototypes
     compile rcgate.h "$compiler" -x c++ -std=c++11
     compile rcgate.hpp "$compiler" -x c++ -std=c++17
+    compile rcgate/asio.hpp "$compiler" -x c++ -std=c++17
 done
 
 sed -n 's/^typedef struct \(rc_[a-z_]*\) \1;$/\1/p' "$root/include/rcgate.h" | sort >handles

@@ -1,0 +1,251 @@
+// rcgate's started calls as Boost.Asio operations. It needs C++17 and Boost 1.81 or later.
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//
+//     rcgate::asio::Queue queue(executor);
+//     rcgate::Ready ready = co_await async_ready(queue, server, request, use_awaitable);
+//
+// Each operation takes any completion token, and completes as `void(std::exception_ptr, Result)`.
+// A failure is an rcgate::Error, which co_await throws. Strings and ranges are copied when the
+// operation starts, which for a lazy token is when it is awaited.
+//
+// Terminal cancellation ends the session. The operation then fails with RC_E_STALE, once the library
+// has let go of whatever it was given.
+//
+// Declare the server before the io_context, whose handlers may own sessions, and the Queue after it.
+
+#ifndef RCGATE_ASIO_HPP
+#define RCGATE_ASIO_HPP
+
+#include "../rcgate.hpp"
+
+#include <boost/asio/any_io_executor.hpp>
+#include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/async_result.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <functional>
+#include <mutex>
+#include <unordered_map>
+
+namespace rcgate::detail {
+
+/// Hands each of a queue's events to whoever awaits its tag. It watches the descriptor only while
+/// someone does, so that an idle io_context can run out of work.
+class EventDispatcher : public std::enable_shared_from_this<EventDispatcher> {
+  public:
+    using Receiver = std::function<void(const rc_event &)>;
+
+    explicit EventDispatcher(const boost::asio::any_io_executor &executor)
+        : queue_(make<QueueHandle>(rc_queue_create)),
+          descriptor_(executor, get<int>(rc_queue_fd, queue_.get())) {}
+    ~EventDispatcher() { descriptor_.release(); }
+
+    boost::asio::any_io_executor executor() { return descriptor_.get_executor(); }
+
+    /// Calls `start(queue, tag)` with a new tag. No event is delivered meanwhile.
+    template <class Start> void start(Start start_call, Receiver receiver) {
+        std::lock_guard lock(mutex_);
+        auto entry = receivers_.emplace(++last_tag_, std::move(receiver)).first;
+        try {
+            start_call(queue_.get(), last_tag_);
+        } catch (...) {
+            receivers_.erase(entry);
+            throw;
+        }
+        watch();
+    }
+
+    /// From a receiver: awaits one more event with its tag.
+    void await_next(uint64_t tag, Receiver receiver) {
+        std::lock_guard lock(mutex_);
+        receivers_.emplace(tag, std::move(receiver));
+    }
+
+  private:
+    void watch() {
+        if (is_watching_ || receivers_.empty()) return;
+        descriptor_.async_wait(descriptor_.wait_read,
+                               [self = shared_from_this()](boost::system::error_code) {
+                                   self->deliver();
+                               });
+        is_watching_ = true;
+    }
+
+    void deliver() {
+        rc_event events[64];
+        size_t count = 0;
+        check(rc_queue_wait(queue_.get(), 0, events, std::size(events), &count));
+        for (size_t index = 0; index < count; index++) {
+            std::unique_lock lock(mutex_);
+            auto entry = receivers_.extract(events[index].tag);
+            lock.unlock();
+            if (entry) entry.mapped()(events[index]);
+        }
+        std::lock_guard lock(mutex_);
+        is_watching_ = false;
+        watch();
+    }
+
+    QueueHandle queue_;
+    boost::asio::posix::stream_descriptor descriptor_;
+    std::mutex mutex_;
+    std::unordered_map<uint64_t, Receiver> receivers_;
+    uint64_t last_tag_ = 0;
+    bool is_watching_ = false;
+};
+
+/// One started call, and the handler that awaits it.
+template <class Result, class Handler>
+class Operation : public std::enable_shared_from_this<Operation<Result, Handler>> {
+  public:
+    Operation(Handler handler, const boost::asio::any_io_executor &fallback)
+        : handler_(std::move(handler)),
+          work_(boost::asio::get_associated_executor(handler_, fallback)) {}
+
+    template <class Stop> void on_cancel(Stop stop, uint64_t tag) {
+        auto slot = boost::asio::get_associated_cancellation_slot(handler_);
+        if (!slot.is_connected()) return;
+        slot.assign([weak = this->weak_from_this(), stop, tag](boost::asio::cancellation_type how) {
+            auto self = weak.lock();
+            if (!self || !(how & boost::asio::cancellation_type::terminal)) return;
+            self->is_cancelled_ = true;
+            stop(tag);
+        });
+    }
+
+    void complete(std::exception_ptr failure, Result result) {
+        failure_ = std::move(failure);
+        result_ = std::move(result);
+        boost::asio::post(work_.get_executor(), [self = this->shared_from_this()] { self->run(); });
+    }
+
+  private:
+    void run() {
+        boost::asio::get_associated_cancellation_slot(handler_).clear();
+        if (is_cancelled_) {
+            result_ = Result();
+            failure_ = std::make_exception_ptr(Error(RC_E_STALE, "the operation was cancelled"));
+        }
+        work_.reset();
+        Handler handler = std::move(handler_);
+        std::move(handler)(failure_, std::move(result_));
+    }
+
+    Handler handler_;
+    boost::asio::executor_work_guard<
+        boost::asio::associated_executor_t<Handler, boost::asio::any_io_executor>>
+        work_;
+    std::exception_ptr failure_;
+    Result result_{};
+    bool is_cancelled_ = false;
+};
+
+} // namespace rcgate::detail
+
+namespace rcgate::asio {
+
+/// An rc_queue that an executor watches. Any thread may start an operation on it, and those under
+/// way still complete after it has been destroyed.
+class Queue {
+  public:
+    explicit Queue(const boost::asio::any_io_executor &executor)
+        : dispatcher_(std::make_shared<detail::EventDispatcher>(executor)) {}
+
+    boost::asio::any_io_executor get_executor() const { return dispatcher_->executor(); }
+
+    /// Makes an operation of any started call that has one event.
+    ///
+    ///     int start(rc_queue *, uint64_t tag)    makes the call, and returns its status
+    ///     Result collect(const rc_event &)       turns an event of RC_OK into an owner or a value
+    ///     void stop(uint64_t tag)                on cancellation, makes the event come soon
+    template <class Start, class Collect, class Stop, class Token>
+    auto async_call(Start start, Collect collect, Stop stop, Token &&token) {
+        using Result = std::invoke_result_t<Collect, const rc_event &>;
+        auto initiate = [dispatcher = dispatcher_, start, collect, stop](auto handler) {
+            auto operation = std::make_shared<detail::Operation<Result, decltype(handler)>>(
+                std::move(handler), dispatcher->executor());
+            auto start_call = [&](rc_queue *queue, uint64_t tag) {
+                check(start(queue, tag));
+                operation->on_cancel(stop, tag);
+            };
+            auto receive = [operation, collect](const rc_event &event) {
+                try {
+                    check(event);
+                    operation->complete(nullptr, collect(event));
+                } catch (...) {
+                    operation->complete(std::current_exception(), Result());
+                }
+            };
+            try {
+                dispatcher->start(start_call, receive);
+            } catch (const Error &) {
+                operation->complete(std::current_exception(), Result());
+            }
+        };
+        return boost::asio::async_initiate<Token, void(std::exception_ptr, Result)>(
+            std::move(initiate), token);
+    }
+
+    /// Returns a function for `collect` to call with its event. `receive(const rc_event &)` then gets
+    /// the next event with that tag, and must not throw.
+    template <class Receive> auto follow_up(Receive receive) const {
+        // A plain pointer, since only the dispatcher runs `collect`.
+        return [dispatcher = dispatcher_.get(), receive](const rc_event &first) {
+            dispatcher->await_next(first.tag, receive);
+        };
+    }
+
+  private:
+    std::shared_ptr<detail::EventDispatcher> dispatcher_;
+};
+
+/// Learns on the queue's executor that a session has ended, and that its source is free.
+using SessionEndHandler = std::function<void(const rc_session_end &)>;
+
+/// rc_prepare_start, giving a Session. The queue and the tag in `opts` are not read. `on_end` may be
+/// empty; otherwise it is called once if a session was made, even one that was then cancelled.
+template <class Token>
+auto async_prepare(Queue &queue, rc_server *server, const rc_prepare_req &request,
+                   const rc_prepare_opts &opts, SessionEndHandler on_end, Token &&token) {
+    auto start = [=](rc_queue *events, uint64_t tag) {
+        rc_prepare_opts tagged = opts;
+        tagged.queue = events;
+        tagged.tag = tag;
+        return rc_prepare_start(server, &request, &tagged);
+    };
+    auto await_end = queue.follow_up([on_end, executor = queue.get_executor()](auto &event) {
+        boost::asio::post(executor, [on_end, end = *event.detail.ended] { on_end(end); });
+    });
+    auto collect = [server, await_end, wants_end = bool(on_end)](const rc_event &event) {
+        Session session(server, event);
+        if (wants_end) await_end(event);
+        return session;
+    };
+    // A PREPARE has no id to cancel until its event, and dropping its Session then ends it.
+    return queue.async_call(start, collect, [](uint64_t) {}, std::forward<Token>(token));
+}
+
+/// The same with no options.
+template <class Token>
+auto async_prepare(Queue &queue, rc_server *server, const rc_prepare_req &request, Token &&token) {
+    return async_prepare(queue, server, request, sized<rc_prepare_opts>(), nullptr,
+                         std::forward<Token>(token));
+}
+
+/// rc_ready_start, giving a Ready.
+template <class Token>
+auto async_ready(Queue &queue, rc_server *server, const rc_ready_req &request, Token &&token) {
+    detail::SessionId id(request.session_id);
+    return queue.async_call(
+        [=](rc_queue *events, uint64_t tag) {
+            return rc_ready_start(server, &request, events, tag);
+        },
+        [=](const rc_event &event) { return Ready(server, id.get(), event); },
+        [=](uint64_t) { rc_cancel(server, id.get(), request.principal); },
+        std::forward<Token>(token));
+}
+
+} // namespace rcgate::asio
+
+#endif // RCGATE_ASIO_HPP

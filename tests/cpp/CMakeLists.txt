@@ -1,0 +1,12 @@
+rcgate_program(cpp-owners owners.cpp)
+target_compile_options(cpp-owners PRIVATE -O0)
+rcgate_transfer_test(cpp-owners cpp-owners)
+
+find_package(Boost 1.81 CONFIG QUIET)
+if(Boost_FOUND)
+  rcgate_program(cpp-asio asio.cpp)
+  target_compile_options(cpp-asio PRIVATE -O0)
+  target_link_libraries(cpp-asio PRIVATE Boost::headers)
+  set_target_properties(cpp-asio PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF)
+  rcgate_transfer_test(cpp-asio cpp-asio)
+endif()
