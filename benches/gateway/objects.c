@@ -1,19 +1,19 @@
-/* bench-gateway URL: one of the copier's lanes against a running gateway, over RDMA on the software
+/* bench-gateway URL: one of the copier's workers against a running gateway, over RDMA on the software
  * device and over plain HTTP. The two take turns, and each figure is from the median. */
 #include "../../tests/check.h"
 #include "../report.h"
-#include "lane.h"
+#include "worker.h"
 #include "url.h"
 #include <string.h>
 
 enum { LARGEST = 8 << 20, MAX_ROUNDS = 1000, BUDGET_US = 700000, BATCH = 1000 };
 
-static Lane lane;
+static Worker worker;
 
-static double time_move(Result (*move)(Lane *, Piece *), Piece *piece) {
+static double time_move(Result (*move)(Worker *, Piece *), Piece *piece) {
     double start = now_us();
-    if (move(&lane, piece) != DONE) {
-        fprintf(stderr, "bench-gateway: %s\n", lane.http.error);
+    if (move(&worker, piece) != DONE) {
+        fprintf(stderr, "bench-gateway: %s\n", worker.http.error);
         exit(1);
     }
     return now_us() - start;
@@ -97,8 +97,8 @@ int main(int argc, char **argv) {
     CHECK(argc == 2 && read_url(argv[1], &url) == NULL);
     EXPECT(rc_wire_write_target(&url.target, &piece.target), RC_OK);
     rc_device *device = open_device("soft");
-    CHECK(device && lane_open(&lane, url.origin, device, LARGEST));
-    memset(lane.buffer, 'x', LARGEST);
+    CHECK(device && worker_open(&worker, url.origin, device, LARGEST, 0));
+    memset(worker.buffer, 'x', LARGEST);
 
     const uint64_t sizes[] = {4 << 10, 64 << 10, 1 << 20, LARGEST};
     double small_get_us = 0;
@@ -114,7 +114,7 @@ int main(int argc, char **argv) {
     }
     report("Read a PREPARE and write its reply, against 1% of a 4 KiB GET", "us", time_headers(),
            small_get_us / 100, LESS_IS_BETTER, 1);
-    lane_close(&lane);
+    worker_close(&worker);
     rc_device_destroy(device);
     return 0;
 }

@@ -5,10 +5,10 @@ if(NOT CURL_FOUND)
 endif()
 
 # One piece at a time, which the gateway's tests and benchmark use too.
-add_library(rcgate-lane INTERFACE)
-target_sources(rcgate-lane INTERFACE http.c lane.c rdma.c url.c)
-target_include_directories(rcgate-lane INTERFACE .)
-target_link_libraries(rcgate-lane INTERFACE CURL::libcurl)
+add_library(rcgate-copy-worker INTERFACE)
+target_sources(rcgate-copy-worker INTERFACE http.c rdma.c url.c worker.c)
+target_include_directories(rcgate-copy-worker INTERFACE .)
+target_link_libraries(rcgate-copy-worker INTERFACE CURL::libcurl)
 
-rcgate_program(rcgate-copy main.c job.c upload.c download.c)
-target_link_libraries(rcgate-copy PRIVATE rcgate-lane)
+rcgate_program(rcgate-copy main.c job.c upload.c download.c draft.c)
+target_link_libraries(rcgate-copy PRIVATE rcgate-copy-worker)

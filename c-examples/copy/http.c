@@ -8,6 +8,11 @@
 /* FINAL, and the end of a large upload, send nothing until they are done. */
 enum { CONNECT_SECONDS = 10, SILENT_SECONDS = 300 };
 
+/* After an interruption, requests that tidy up still get this long. */
+enum { GRACE_US = 500000 };
+
+atomic_bool interrupted;
+
 bool fail(Http *http, const char *format, ...) {
     va_list values;
     va_start(values, format);
@@ -23,6 +28,17 @@ bool fail(Http *http, const char *format, ...) {
 }
 
 bool ok(Http *http, int status) { return status == RC_OK || fail(http, "%s", rc_last_error()); }
+
+bool carry_on(Http *http) { return !interrupted || fail(http, "interrupted"); }
+
+/* libcurl calls it at least once a second. */
+static int should_give_up(void *curl, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                          curl_off_t sent) {
+    (void)to_get, (void)got, (void)to_send, (void)sent;
+    curl_off_t taken_us = 0;
+    curl_easy_getinfo(curl, CURLINFO_TOTAL_TIME_T, &taken_us);
+    return interrupted && taken_us > GRACE_US;
+}
 
 static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
     (void)one;
@@ -64,8 +80,9 @@ bool http_open(Http *http, const char *origin) {
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, scheme);
     curl_easy_setopt(curl, CURLOPT_USERNAME, access_key);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, secret_key);
-    /* A key may hold "..", which is not ours to resolve. */
-    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_give_up);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, curl);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256L << 10);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
@@ -111,11 +128,32 @@ static bool explain_refusal(Http *http) {
     return fail(http, "the server answered %ld", http->code);
 }
 
+static bool has_dot_segment(const char *target) {
+    const char *end = strchrnul(target, '?');
+    for (const char *at = target; (at = strstr(at, "/.")) && at < end; at++) {
+        const char *after = at + (at[2] == '.' ? 3 : 2);
+        if (after == end || *after == '/') {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool explain_failure(Http *http, CURLcode result, const char *target) {
+    if (result == CURLE_BAD_FUNCTION_ARGUMENT && has_dot_segment(target)) {
+        return fail(http, "no part of a key may be . or .., which this libcurl will not sign");
+    }
+    return carry_on(http) && fail(http, "%s: %s", http->origin, curl_easy_strerror(result));
+}
+
 bool http_send(Http *http, const char *method, const char *target, const void *body, size_t size) {
     CURL *curl = http->curl;
     char url[8192];
     snprintf(url, sizeof url, "%s%s", http->origin, target);
     curl_easy_setopt(curl, CURLOPT_URL, url);
+    /* A key may hold "..", which is not ours to resolve. From 8.14 libcurl signs no request that
+     * has this option, so only such a key gets it. */
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, (long)has_dot_segment(target));
     curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)(strcmp(method, "HEAD") == 0));
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
@@ -134,7 +172,7 @@ bool http_send(Http *http, const char *method, const char *target, const void *b
     http->into = NULL;
     if (result != CURLE_OK) {
         http->code = 0;
-        return fail(http, "%s: %s", http->origin, curl_easy_strerror(result));
+        return explain_failure(http, result, target);
     }
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &http->code);
     collect_headers(http);

@@ -3,6 +3,7 @@
 #pragma once
 #include <curl/curl.h>
 #include <rcgate.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 enum { MAX_HEADERS = 100 };
@@ -25,6 +26,9 @@ typedef struct {
     char error[1024];
 } Http;
 
+/* Set it, even from a signal handler, and no request waits for much more than a second. */
+extern atomic_bool interrupted;
+
 /* Takes the keys from the AWS_* variables. `origin` is "http://HOST:PORT", and is not copied. */
 bool http_open(Http *http, const char *origin);
 void http_close(Http *http);
@@ -40,5 +44,7 @@ bool http_element(const Http *http, const char *name, char *out, size_t room);
 
 /* Sets `error`, and returns false. */
 __attribute__((format(printf, 2, 3))) bool fail(Http *http, const char *format, ...);
+/* Fails if the program has been interrupted. */
+bool carry_on(Http *http);
 /* Whether a status from rcgate is RC_OK. */
 bool ok(Http *http, int status);

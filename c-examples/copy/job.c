@@ -1,11 +1,15 @@
 #include "job.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-enum { LANES = 4, BUSY_TRIES = 9, FIRST_PAUSE_US = 20000 };
-
-atomic_bool interrupted;
+enum { MAX_WORKERS = 4, BUSY_TRIES = 9, SESSION_TRIES = 3, FIRST_PAUSE_US = 20000 };
+/* The largest message that every device carries, and the smallest part that S3 takes. */
+enum { PIECE_BYTES = 8 << 20, MIN_PART_BYTES = 5 << 20, MIN_RANGE_BYTES = 4 << 10 };
+/* Locked memory that is left for the device's queues. */
+enum { QUEUE_BYTES = 2 << 20 };
 
 uint64_t count_pieces(const Job *job) {
     return job->size == 0 ? 1 : (job->size - 1) / job->piece_bytes + 1;
@@ -13,18 +17,58 @@ uint64_t count_pieces(const Job *job) {
 
 static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
-bool move_piece(Job *job, Lane *lane, Piece *piece) {
-    if (job->device && !job->fell_back) {
-        Result result = DECLINED;
-        for (int try = 0; piece->size > 0 && try < BUSY_TRIES; try++) {
-            if (try > 0) {
-                usleep(FIRST_PAUSE_US << (try - 1));
-            }
-            result = move_by_rdma(lane, piece);
-            if (result != FAILED || lane->http.code != 429 || interrupted) {
-                break;
-            }
+/* The limit does not bind every process, so this asks the kernel. No page is touched. */
+static bool may_lock(uint64_t bytes) {
+    void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    return probe != MAP_FAILED && munmap(probe, bytes) == 0;
+}
+
+/* How many bytes of buffers may be registered. */
+static uint64_t registration_budget(uint64_t wanted) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_MEMLOCK, &limit);
+    return may_lock(wanted + QUEUE_BYTES) ? wanted
+                                          : limit.rlim_cur - smaller(limit.rlim_cur / 2, QUEUE_BYTES);
+}
+
+void plan_pieces(Job *job, uint8_t op) {
+    job->op = op;
+    job->workers = MAX_WORKERS;
+    job->piece_bytes = PIECE_BYTES;
+    if (job->device) {
+        /* A buffer that a server writes to is registered twice. */
+        uint64_t copies = op == RC_OP_GET ? 2 : 1;
+        uint64_t budget = registration_budget(copies * MAX_WORKERS * PIECE_BYTES) / copies;
+        uint64_t least = op == RC_OP_GET ? MIN_RANGE_BYTES : MIN_PART_BYTES;
+        uint64_t share = smaller(budget / MAX_WORKERS, PIECE_BYTES) / 4096 * 4096;
+        job->piece_bytes = share > least ? share : least;
+        while (job->workers > 1 && job->workers * job->piece_bytes > budget) {
+            job->workers--;
         }
+    }
+    while (op == RC_OP_PUT && count_pieces(job) > MAX_PARTS) {
+        job->piece_bytes += 1 << 20;
+    }
+}
+
+/* Tries again with a new session while the server is busy, or if a session was lost. */
+static Result move_with_retries(Worker *worker, Piece *piece) {
+    for (int try = 1;; try++) {
+        Result result = move_by_rdma(worker, piece);
+        bool is_busy = result == FAILED && worker->http.code == 429;
+        if (try >= (is_busy ? BUSY_TRIES : result == SESSION_LOST ? SESSION_TRIES : 1) ||
+            !carry_on(&worker->http)) {
+            return result;
+        }
+        usleep(FIRST_PAUSE_US << (try - 1));
+    }
+}
+
+bool move_piece(Job *job, Worker *worker, Piece *piece) {
+    if (job->device && !job->fell_back) {
+        Result result = piece->size > 0 ? move_with_retries(worker, piece) : DECLINED;
         if (result != DECLINED) {
             return result == DONE;
         }
@@ -34,7 +78,7 @@ bool move_piece(Job *job, Lane *lane, Piece *piece) {
                                 : "the object is empty");
         }
     }
-    return move_by_http(lane, piece) == DONE;
+    return move_by_http(worker, piece) == DONE;
 }
 
 static void show_progress(const Job *job, uint64_t done) {
@@ -45,35 +89,35 @@ static void show_progress(const Job *job, uint64_t done) {
             job->size / 1e6);
 }
 
-static void *run_lane(void *context) {
+static void *run_worker(void *context) {
     Job *job = context;
-    Lane lane = {0};
+    Worker worker = {0};
     size_t capacity = job->size ? smaller(job->size, job->piece_bytes) : 1;
-    bool well = lane_open(&lane, job->url.origin, job->device, capacity);
+    bool well = worker_open(&worker, job->url.origin, job->device, capacity,
+                            job->op == RC_OP_GET ? 0 : RC_REGION_READ_ONLY);
     for (uint64_t index; well && !job->failed && (index = job->next_piece++) < count_pieces(job);) {
         uint64_t offset = index * job->piece_bytes;
         uint64_t size = smaller(job->size - offset, job->piece_bytes);
-        well = interrupted ? fail(&lane.http, "interrupted")
-                           : job->move(job, &lane, index, offset, size);
+        well = carry_on(&worker.http) && job->move(job, &worker, index, offset, size);
         if (well) {
             show_progress(job, atomic_fetch_add(&job->bytes_done, size) + size);
         }
     }
     if (!well && !atomic_exchange(&job->failed, true)) {
-        fail(&job->http, "%s", lane.http.error);
+        fail(&job->http, "%s", worker.http.error);
     }
-    lane_close(&lane);
+    worker_close(&worker);
     return NULL;
 }
 
 bool run_pieces(Job *job) {
-    pthread_t helpers[LANES - 1];
+    pthread_t helpers[MAX_WORKERS - 1];
     size_t started = 0;
-    while (started + 1 < smaller(LANES, count_pieces(job)) &&
-           pthread_create(&helpers[started], NULL, run_lane, job) == 0) {
+    while (!job->is_in_order && started + 1 < smaller(job->workers, count_pieces(job)) &&
+           pthread_create(&helpers[started], NULL, run_worker, job) == 0) {
         started++;
     }
-    run_lane(job);
+    run_worker(job);
     while (started > 0) {
         pthread_join(helpers[--started], NULL);
     }

@@ -59,7 +59,7 @@ static double seconds(void) {
 }
 
 int main(int argc, char **argv) {
-    static Job job = {.piece_bytes = PIECE_BYTES};
+    static Job job;
     const char *device = read_options(argc, argv), *from = argv[optind], *to = argv[optind + 1];
     bool uploads = is_url(to);
     if (uploads == is_url(from)) {
@@ -70,10 +70,12 @@ int main(int argc, char **argv) {
         misuse(fault);
     }
 
-    struct sigaction once = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
+    /* With no SA_RESTART, a signal also ends a wait for a pipe. */
+    struct sigaction once = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND};
     sigaction(SIGINT, &once, NULL);
     sigaction(SIGTERM, &once, NULL);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     curl_global_init(CURL_GLOBAL_DEFAULT);
 
     bool copied = http_open(&job.http, job.url.origin) &&
@@ -83,8 +85,9 @@ int main(int argc, char **argv) {
     copied = copied && (uploads ? upload(&job, from) : download(&job, to));
     double taken = seconds() - start;
     if (copied) {
-        printf("%" PRIu64 " bytes over %s in %.3f s, %.1f MB/s\n", job.size,
-               job.device && !job.fell_back ? "RDMA" : "plain HTTP", taken, job.size / taken / 1e6);
+        fprintf(job.fills_standard_output ? stderr : stdout,
+                "%" PRIu64 " bytes over %s in %.3f s, %.1f MB/s\n", job.size,
+                job.device && !job.fell_back ? "RDMA" : "plain HTTP", taken, job.size / taken / 1e6);
     } else {
         fprintf(stderr, "rcgate-copy: %s\n", job.http.error);
     }

@@ -8,36 +8,45 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_PARTS = 10000 };
-
 typedef struct {
     char text[128];
 } Etag;
 
-static bool read_range(Job *job, Lane *lane, uint64_t offset, uint64_t size) {
+/* The file as it was when the upload began. */
+static struct stat source;
+
+static bool is_unchanged(Job *job, Http *http) {
+    struct stat now;
+    return (fstat(job->fd, &now) == 0 && now.st_size == source.st_size &&
+            memcmp(&now.st_mtim, &source.st_mtim, sizeof now.st_mtim) == 0 &&
+            memcmp(&now.st_ctim, &source.st_ctim, sizeof now.st_ctim) == 0) ||
+           fail(http, "the file changed while it was being copied");
+}
+
+static bool read_range(Job *job, Worker *worker, uint64_t offset, uint64_t size) {
     for (uint64_t done = 0; done < size;) {
-        ssize_t got = pread(job->fd, lane->buffer + done, size - done, offset + done);
+        ssize_t got = pread(job->fd, worker->buffer + done, size - done, offset + done);
         if (got < 0) {
-            return fail(&lane->http, "cannot read the file: %m");
+            return fail(&worker->http, "cannot read the file: %m");
         }
         if (got == 0) {
-            return fail(&lane->http, "the file shrank while it was being read");
+            return fail(&worker->http, "the file changed while it was being copied");
         }
         done += got;
     }
-    return true;
+    return is_unchanged(job, &worker->http);
 }
 
 /* The job's context is an etag for each part, or NULL if the object goes whole. */
-static bool put_piece(Job *job, Lane *lane, uint64_t index, uint64_t offset, uint64_t size) {
+static bool put_piece(Job *job, Worker *worker, uint64_t index, uint64_t offset, uint64_t size) {
     Etag *etags = job->context;
     Piece piece = {.op = RC_OP_PUT, .is_part = etags != NULL, .size = size};
     rc_wire_target target = job->url.target;
     if (etags) {
         target.part_number = index + 1;
     }
-    bool moved = ok(&lane->http, rc_wire_write_target(&target, &piece.target)) &&
-                 read_range(job, lane, offset, size) && move_piece(job, lane, &piece);
+    bool moved = ok(&worker->http, rc_wire_write_target(&target, &piece.target)) &&
+                 read_range(job, worker, offset, size) && move_piece(job, worker, &piece);
     if (moved && etags) {
         strcpy(etags[index].text, piece.etag);
     }
@@ -92,7 +101,8 @@ static bool upload_parts(Job *job) {
     if (!http_element(&job->http, "UploadId", id, sizeof job->url.target.upload_id)) {
         return fail(&job->http, "the server's reply names no UploadId");
     }
-    if (run_pieces(job) && complete(job, etags)) {
+    if (run_pieces(job) && is_unchanged(job, &job->http) && carry_on(&job->http) &&
+        complete(job, etags)) {
         return true;
     }
 
@@ -115,22 +125,19 @@ static bool name_object(Job *job, const char *path) {
 }
 
 bool upload(Job *job, const char *path) {
-    struct stat status;
     job->fd = open(path, O_RDONLY | O_NONBLOCK);
-    if (job->fd < 0 || fstat(job->fd, &status) != 0) {
+    if (job->fd < 0 || fstat(job->fd, &source) != 0) {
         return fail(&job->http, "%s: %m", path);
     }
-    if (!S_ISREG(status.st_mode)) {
+    if (!S_ISREG(source.st_mode)) {
         return fail(&job->http, "%s is not a regular file", path);
     }
     /* Those in /proc say that they are empty. */
-    if (status.st_size == 0 && read(job->fd, &(char){0}, 1) != 0) {
+    if (source.st_size == 0 && read(job->fd, &(char){0}, 1) != 0) {
         return fail(&job->http, "the size of %s is not known; copy it to a file first", path);
     }
-    job->size = status.st_size;
+    job->size = source.st_size;
     job->move = put_piece;
-    while (count_pieces(job) > MAX_PARTS) {
-        job->piece_bytes += PIECE_BYTES;
-    }
+    plan_pieces(job, RC_OP_PUT);
     return name_object(job, path) && (count_pieces(job) > 1 ? upload_parts(job) : run_pieces(job));
 }

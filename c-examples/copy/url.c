@@ -28,7 +28,7 @@ const char *read_url(const char *text, Url *url) {
         text++;
     }
     const char *end = text + strlen(text);
-    while (end > text && isspace((unsigned char)end[-1])) {
+    while (end > text && strchr("\r\n", end[-1])) {
         end--;
     }
 
@@ -49,6 +49,10 @@ const char *read_url(const char *text, Url *url) {
 
     const char *bucket = slash + 1, *bucket_end = strchr(bucket, '/');
     const char *key = bucket_end ? bucket_end + 1 : (bucket_end = end);
+    /* A key may end in spaces, but a bucket's name does not. */
+    while (key == end && bucket_end > bucket && isspace((unsigned char)bucket_end[-1])) {
+        bucket_end--;
+    }
     rc_wire_target *target = &url->target;
     if (!decode(bucket, bucket_end - bucket, target->bucket, sizeof target->bucket)) {
         return "a bucket's name is at most 255 bytes, and none of them is %00";

@@ -1,57 +1,47 @@
-// cpp-httplib, made fit for signed requests.
+// An HTTP/1.1 server on Boost.Beast. A slow client costs a socket, and never a thread.
 #pragma once
-#include <atomic>
+#include "disk.h"
 #include <chrono>
-#include <httplib.h>
-#include <optional>
-#include <string_view>
 
-using httplib::Request;
-using httplib::Response;
-
-// A request's body, which is read only if the handler asks for it.
-class Body {
+// One request and its response. The body is read only if the handler asks for it.
+class Exchange {
   public:
-    explicit Body(const httplib::ContentReader *reader) : reader_(reader) {}
+    // Whether the request says how long its body is, or sends it in chunks.
+    virtual bool declares_body() const = 0;
+    // The body's next bytes, up to 1 MiB. They last until the next call.
+    virtual Task<std::string_view> read_body() = 0;
+    virtual bool has_more_body() const = 0;
+    // The whole of a body of up to 2 MiB. read_body() can still be called.
+    virtual Task<std::string_view> peek_body() = 0;
+    // Makes part of a file the response's body.
+    virtual void send_file(File, uint64_t offset, uint64_t size) = 0;
 
-    // Throws at the end if the body was cut short, or does not have the expected hash.
-    void read(const std::function<void(std::string_view)> &take);
-    // The whole of a body of up to 2 MiB. It can be read again.
-    const std::string &text();
+    Request request{"", ""};
+    Response response;
+    // Which of the server's executors the handler runs on.
+    size_t thread = 0;
 
-    // In hex, or empty if the body is not signed.
-    std::string expected_sha256;
-
-  private:
-    const httplib::ContentReader *reader_;
-    std::optional<std::string> text_;
+  protected:
+    ~Exchange() = default;
 };
 
-// Passes every request to one handler, and turns what it throws into an S3 error document.
-//
-// cpp-httplib percent-decodes the value of every header. That breaks the signature over
-// x-amz-rdma-target, and confuses the key "a%3Fb" with the key "a" and a query. So this class
-// reads the sockets itself, and puts back the headers as they were sent.
-class HttpServer : httplib::Server {
+class HttpServer {
   public:
-    using Handler = std::function<void(const Request &, Body &, Response &)>;
+    // What it throws becomes an S3 error document.
+    using Handler = std::function<Task<>(Exchange &)>;
 
-    explicit HttpServer(Handler handler);
+    // A client has `timeout` for a request's head, and for each 16 KiB of a body.
+    HttpServer(Disk &, std::chrono::seconds timeout);
+    ~HttpServer();
 
+    // One for each of the network's threads.
+    std::vector<boost::asio::any_io_executor> executors() const;
     // Returns the port, which the system chooses if `port` is 0.
-    int bind(const std::string &host, int port);
-    // Serves until finish() is done.
-    bool run() { return listen_after_bind(); }
-    // Takes no more requests, and gives those under way `patience` to end.
-    void finish(std::chrono::seconds patience);
+    int start(const std::string &host, int port, Handler);
+    // Takes no more requests, and gives those under way the timeout to end.
+    void stop();
 
   private:
-    void answer(const Request &, const httplib::ContentReader *, Response &);
-    bool process_and_close_socket(socket_t) override;
-
-    Handler handler_;
-    std::atomic<bool> finishing_{false};
-    std::atomic<int> connections_{0};
+    struct State;
+    std::unique_ptr<State> state_;
 };
-
-void set_xml(Response &, const std::string &root, const std::string &elements);

@@ -1,8 +1,8 @@
 // rcgate-gateway: a folder served over hipobj-rc-v2 and a little plain S3. rdma.cpp is the part
 // that talks to rcgate.
+#include "digest.h"
 #include "plain.h"
 #include "rdma.h"
-#include "sigv4.h"
 #include "text.h"
 #include <csignal>
 #include <getopt.h>
@@ -24,7 +24,8 @@ struct Options {
     int port = 9000, timeout = 30;
 };
 
-int number(const std::string &what, const std::string &text, int least, int most) {
+int number(const std::string &what, std::string_view typed, int least, int most) {
+    std::string text(trim(typed));
     char *end;
     long value = strtol(text.c_str(), &end, 10);
     if (text.empty() || *end || value < least || value > most) {
@@ -37,8 +38,8 @@ int number(const std::string &what, const std::string &text, int least, int most
 // HOST:PORT, [IPV6]:PORT, :PORT or PORT.
 void read_address(const std::string &text, Options &options) {
     size_t colon = text.rfind(':');
-    options.port = number("the port in --listen", trim(text.substr(colon + 1)), 0, 65535);
-    std::string host = colon == text.npos ? "" : trim(text.substr(0, colon));
+    options.port = number("the port in --listen", text.substr(colon + 1), 0, 65535);
+    std::string host(trim(colon == text.npos ? "" : text.substr(0, colon)));
     if (host.size() > 2 && host[0] == '[') {
         host = host.substr(1, host.size() - 2);
     }
@@ -56,7 +57,7 @@ Options read_options(int argc, char **argv) {
         case 'r': options.root = optarg; break;
         case 'l': read_address(optarg, options); break;
         case 'd': options.device = trim(optarg); break;
-        case 't': options.timeout = number("--timeout", trim(optarg), 1, 86400); break;
+        case 't': options.timeout = number("--timeout", optarg, 1, 86400); break;
         case 'h': fputs(USAGE, stdout); exit(0);
         default: throw std::invalid_argument("the options are not understood");
         }
@@ -78,7 +79,23 @@ std::string required_variable(const std::string &name) {
     if (!value || trim(value).empty()) {
         throw std::invalid_argument(name + " is not set");
     }
-    return trim(value);
+    return std::string(trim(value));
+}
+
+Task<> answer(Exchange &exchange, const Credentials &credentials, rc_principal_id who, Disk &disk,
+              Rdma &rdma) {
+    Signature signature(credentials, exchange.request);
+    co_await authenticate(exchange, signature);
+    if (exchange.request.method == "GET" && exchange.request.path == "/.rcgate/metrics") {
+        exchange.request.refuse_untaken();
+        exchange.response.set("Content-Type", "text/plain");
+        exchange.response.body = rdma.metrics();
+        co_return;
+    }
+    bool is_answered = co_await rdma.serve(exchange, who);
+    if (!is_answered) {
+        co_await serve_plain(disk, exchange, signature);
+    }
 }
 
 void serve(const Options &options) {
@@ -93,39 +110,29 @@ void serve(const Options &options) {
     sigaddset(&stops, SIGTERM);
     sigaddset(&stops, SIGINT);
     pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+    // A lost client and a file over `ulimit -f` fail one request.
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
 
     Store store(options.root);
-    Rdma rdma(store, options.device, options.timeout * 1000);
-    HttpServer http([&](const Request &request, Body &body, Response &response) {
-        authenticate(credentials, request, body);
-        if (request.method == "GET" && request.path == "/.rcgate/metrics") {
-            response.set_content(rdma.metrics(), "text/plain");
-        } else if (!rdma.serve(request, who, response)) {
-            serve_plain(store, request, body, response);
-        }
+    Disk disk(store);
+    HttpServer http(disk, std::chrono::seconds(options.timeout));
+    Rdma rdma(disk, http, options.device, options.timeout * 1000);
+    int port = http.start(options.host, options.port, [&](Exchange &exchange) {
+        return answer(exchange, credentials, who, disk, rdma);
     });
-    int port = http.bind(options.host, options.port);
     bool ipv6 = options.host.find(':') != options.host.npos;
     printf(ipv6 ? "listening on http://[%s]:%d\n" : "listening on http://%s:%d\n",
            options.host.c_str(), port);
     fflush(stdout);
 
-    std::thread stopper([&] {
-        int signal;
-        sigwait(&stops, &signal);
-        // HTTP stays up meanwhile: an open session has yet to send its READY.
-        uint32_t cancelled = rdma.drain(options.timeout * 1000);
-        http.finish(std::chrono::seconds(options.timeout));
-        printf("stopped; sessions cancelled: %u\n", cancelled);
-    });
-    bool stopped_by_us = http.run();
-    if (!stopped_by_us) {
-        kill(getpid(), SIGTERM);
-    }
-    stopper.join();
-    if (!stopped_by_us) {
-        throw std::runtime_error("the listening socket failed");
-    }
+    int received;
+    sigwait(&stops, &received);
+    // HTTP stays up meanwhile: an open session has yet to send its READY.
+    uint32_t cancelled = rdma.drain(options.timeout * 1000);
+    http.stop();
+    disk.stop();
+    printf("stopped; sessions cancelled: %u\n", cancelled);
 }
 
 } // namespace

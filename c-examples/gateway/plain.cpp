@@ -1,174 +1,136 @@
 #include "plain.h"
 
-#include "rdma.h"
-#include "refusal.h"
+#include "objects.h"
+#include "operations.h"
+#include "payload.h"
 #include "text.h"
+#include <atomic>
 
 namespace {
 
-constexpr size_t CHUNK = 256 << 10;
+// Counts the bodies that are being read for clients that may turn out to be strangers.
+class UnverifiedBody {
+  public:
+    UnverifiedBody() {
+        if (++count_ > MAX_AT_ONCE) {
+            count_--;
+            throw Refusal(503, "SlowDown", "too many requests at once lack x-amz-content-sha256");
+        }
+    }
+    UnverifiedBody(const UnverifiedBody &) = delete;
+    ~UnverifiedBody() { count_--; }
 
-// The names in the query, in order, without the one that AWS's SDKs add for their own use.
-std::string query_names(const Request &request) {
+  private:
+    static constexpr int MAX_AT_ONCE = 64;
+    static inline std::atomic<int> count_ = 0;
+};
+
+// The method and the names in the query, without the one that AWS's SDKs add for their own use.
+std::string operation_of(const Request &request) {
     std::string names;
-    for (const auto &param : request.params) {
-        if (param.first != "x-id") {
-            names += (names.empty() ? "?" : "&") + param.first;
+    for (const auto &[name, value] : request.query) {
+        if (name != "x-id") {
+            names.append(names.empty() ? "?" : "&").append(name);
         }
     }
-    return names;
+    return (request.method == "HEAD" ? "GET" : request.method) + names;
 }
 
-void copy_param(const Request &request, const char *name, char (&field)[1025]) {
-    if (!request.has_param(name)) {
-        return;
-    }
-    std::string value = request.get_param_value(name);
-    if (value.empty()) {
-        throw Refusal(400, "InvalidArgument", name + std::string(" is empty"));
-    }
-    snprintf(field, sizeof field, "%s", value.c_str());
+Task<> get_over_http(Disk &disk, Exchange &exchange) {
+    Target target = target_of(exchange.request);
+    GetObject get(exchange.request);
+    Object object = co_await disk.open(target);
+    GetObject::Selection selection = get.select(object);
+    GetObject::describe(object, selection, exchange.response);
+    exchange.send_file(std::move(object.file), selection.offset, selection.size);
 }
 
-uint32_t part_number(const std::string &text) {
-    bool digits = text.size() < 10 && text.find_first_not_of("0123456789") == text.npos;
-    int number = digits ? atoi(text.c_str()) : 0;
-    if (number < 1 || number > 10000) {
-        throw Refusal(400, "InvalidArgument", "a part's number must be from 1 to 10000");
-    }
-    return number;
-}
-
-rc_wire_target target_of(const Request &request) {
-    rc_wire_target target = read_target(split(request.target, '?')[0]);
-    copy_param(request, "versionId", target.version_id);
-    copy_param(request, "uploadId", target.upload_id);
-    if (request.has_param("partNumber")) {
-        target.part_number = part_number(request.get_param_value("partNumber"));
-    }
-    return target;
-}
-
-// The first byte and the length. Like S3, it ignores a header that is not one range.
-std::pair<uint64_t, uint64_t> choose_range(const Request &request, uint64_t size,
-                                           Response &response) {
-    static const std::regex one_range(R"(bytes=(\d{0,19})-(\d{0,19}))");
-    std::string header = request.get_header_value("Range");
-    std::smatch bounds;
-    if (!std::regex_match(header, bounds, one_range) || header == "bytes=-") {
-        return {0, size};
-    }
-
-    uint64_t first = 0, end = size;
-    if (bounds.length(1) == 0) {
-        first = size - std::min<uint64_t>(size, std::stoull(bounds[2]));
-    } else {
-        first = std::stoull(bounds[1]);
-        if (bounds.length(2)) {
-            end = std::min<uint64_t>(size, std::stoull(bounds[2]) + 1);
-        }
-    }
-    if (first >= end) {
-        throw Refusal(416, "InvalidRange", "the range is outside the object");
-    }
-    response.status = 206;
-    response.set_header("Content-Range", "bytes " + std::to_string(first) + "-" +
-                                             std::to_string(end - 1) + "/" + std::to_string(size));
-    return {first, end - first};
-}
-
-void get_object(const Store &store, const Request &request, Response &response) {
-    auto file = std::make_shared<File>(store.open(target_of(request)));
-    auto [first, length] = choose_range(request, file->size(), response);
-    response.set_header("ETag", file->etag());
-    if (length == 0) {
-        return;
-    }
-    auto provide = [file, first = first](size_t sent, size_t left, httplib::DataSink &sink) {
-        thread_local std::vector<char> chunk(CHUNK);
-        ssize_t got = pread(file->fd(), chunk.data(), std::min(left, CHUNK), first + sent);
-        return got > 0 && sink.write(chunk.data(), got);
-    };
-    response.set_content_provider(length, "application/octet-stream", provide);
-}
-
-void put_object(const Store &store, const Request &request, Body &body, Response &response) {
-    // To ignore one of these would store the wrong bytes, or over the wrong object.
-    for (std::string name : {"x-amz-copy-source", "If-Match", "If-None-Match", "Content-Range"}) {
-        if (request.has_header(name)) {
-            throw Refusal(501, "NotImplemented", name + " is not served");
-        }
-    }
-    auto fill = [&](File &file) {
-        std::string chunk;
-        body.read([&](std::string_view bytes) {
-            if (chunk.append(bytes).size() < CHUNK) {
-                return;
+Task<> receive_object(Disk &disk, Exchange &exchange, Payload &payload, PutObject &put) {
+    co_await disk.run([&] { put.begin(); });
+    for (bool is_last = false; !is_last;) {
+        std::string_view piece = co_await exchange.read_body();
+        is_last = !exchange.has_more_body();
+        co_await disk.run([&] {
+            payload.decode(piece, [&](std::string_view bytes) { put.append(bytes); });
+            if (is_last) {
+                put.commit(payload.finish());
             }
-            file.append(chunk);
-            chunk.clear();
         });
-        file.append(chunk);
-    };
-    response.set_header("ETag", store.put(target_of(request), fill));
+    }
+    put.describe(exchange.response);
 }
 
-// The text of each element with this name.
-std::vector<std::string> elements(const std::string &xml, const std::string &name) {
-    std::vector<std::string> found;
-    std::string open = "<" + name + ">", close = "</" + name + ">";
-    for (size_t at = 0, end; (at = xml.find(open, at)) != xml.npos; at = end) {
-        at += open.size();
-        end = xml.find(close, at);
-        if (end != xml.npos) {
-            found.push_back(trim(xml.substr(at, end - at)));
-        }
+Task<> put_over_http(Disk &disk, Exchange &exchange, Signature &signature) {
+    Payload payload(exchange.request, signature);
+    PutObject put(disk.store, target_of(exchange.request), exchange.request);
+    if (!exchange.declares_body()) {
+        throw Refusal(411, "MissingContentLength", "a PUT needs Content-Length, even if it is 0");
     }
-    return found;
+    std::exception_ptr failure;
+    try {
+        co_await receive_object(disk, exchange, payload, put);
+        co_return;
+    } catch (...) {
+        failure = std::current_exception();
+    }
+    co_await disk.run([&] { put.abandon(); });
+    std::rethrow_exception(failure);
 }
 
-std::vector<Store::Part> read_parts(const std::string &xml) {
-    static const std::regex quote("&quot;|&#34;");
-    std::vector<std::string> numbers = elements(xml, "PartNumber"), etags = elements(xml, "ETag");
-    if (numbers.empty() || numbers.size() != etags.size()) {
-        throw Refusal(400, "MalformedXML", "list each part with its PartNumber and its ETag");
-    }
-    std::vector<Store::Part> parts;
-    for (size_t index = 0; index < numbers.size(); index++) {
-        parts.push_back(
-            {part_number(numbers[index]), std::regex_replace(etags[index], quote, "\"")});
-        if (index > 0 && parts[index].number <= parts[index - 1].number) {
-            throw Refusal(400, "InvalidPartOrder", "the parts are not in ascending order");
-        }
-    }
-    return parts;
-}
-
-std::string describe(const rc_wire_target &target) {
-    return xml_element("Bucket", target.bucket) + xml_element("Key", target.key);
+// The body of a request that carries no object, checked against its signature and its MD5.
+std::string verified_text(Request &request, Signature &signature, std::string_view body) {
+    std::string text;
+    Payload payload(request, signature);
+    payload.decode(body, [&](std::string_view bytes) { text += bytes; });
+    Checksums checksums;
+    checksums.take_md5(request);
+    checksums.update(text);
+    checksums.verify(payload.finish());
+    return text;
 }
 
 } // namespace
 
-void serve_plain(const Store &store, const Request &request, Body &body, Response &response) {
-    std::string call = (request.method == "HEAD" ? "GET" : request.method) + query_names(request);
-    if (call == "GET" || call == "GET?versionId") {
-        get_object(store, request, response);
-    } else if (call == "PUT" || call == "PUT?partNumber&uploadId") {
-        put_object(store, request, body, response);
-    } else if (call == "POST?uploads") {
-        rc_wire_target target = target_of(request);
-        set_xml(response, "InitiateMultipartUploadResult",
-                describe(target) + xml_element("UploadId", store.create_upload(target)));
-    } else if (call == "POST?uploadId") {
-        rc_wire_target target = target_of(request);
-        std::string etag = store.complete_upload(target, read_parts(body.text()));
-        set_xml(response, "CompleteMultipartUploadResult",
-                describe(target) + xml_element("ETag", etag));
-    } else if (call == "DELETE?uploadId") {
-        store.abort_upload(target_of(request));
-        response.status = 204;
-    } else {
-        throw Refusal(501, "NotImplemented", call + " is not served by this example");
+Task<> authenticate(Exchange &exchange, Signature &signature) {
+    if (signature.verify_head()) {
+        co_return;
     }
+    std::string_view body;
+    UnverifiedBody counted;
+    try {
+        body = co_await exchange.peek_body();
+    } catch (const Refusal &) {
+        throw Refusal(403, "SignatureDoesNotMatch",
+                      "the signature is wrong, or a body this large needs x-amz-content-sha256");
+    }
+    signature.verify_body(body);
+}
+
+Task<> serve_plain(Disk &disk, Exchange &exchange, Signature &signature) {
+    Request &request = exchange.request;
+    Response &response = exchange.response;
+    auto names = split_once(split_once(request.path, '/').second, '/');
+    std::string bucket(names.first), operation = operation_of(request);
+    bool has_key = !names.second.empty();
+    if (has_key && (operation == "GET" || operation == "GET?versionId")) {
+        co_return co_await get_over_http(disk, exchange);
+    }
+    if (has_key && (operation == "PUT" || operation == "PUT?partNumber&uploadId")) {
+        co_return co_await put_over_http(disk, exchange, signature);
+    }
+
+    std::function<void(std::string_view body)> serve;
+    if (!has_key && !bucket.empty()) {
+        serve = [&](auto) { serve_bucket(disk.store, bucket, request, response); };
+    } else if (operation == "POST?uploads") {
+        serve = [&](auto) { create_upload(disk.store, request, response); };
+    } else if (operation == "POST?uploadId") {
+        serve = [&](auto body) { complete_upload(disk.store, request, body, response); };
+    } else if (operation == "DELETE?uploadId") {
+        serve = [&](auto) { abort_upload(disk.store, request, response); };
+    } else {
+        throw Refusal(501, "NotImplemented", operation + " is not served by this example");
+    }
+    std::string_view body = co_await exchange.peek_body();
+    co_await disk.run([&] { serve(verified_text(request, signature, body)); });
 }

@@ -1,6 +1,8 @@
-// The plain S3 that a client needs to probe, to fall back, and to manage a multipart upload.
+// S3 with the bytes in HTTP's bodies.
 #pragma once
 #include "http.h"
-#include "store.h"
+#include "sigv4.h"
 
-void serve_plain(const Store &, const Request &, Body &, Response &);
+// Throws unless the request is genuine. It reads the body only if the signature needs that.
+Task<> authenticate(Exchange &, Signature &);
+Task<> serve_plain(Disk &, Exchange &, Signature &);

@@ -1,153 +1,185 @@
 #include "sigv4.h"
 
-#include "refusal.h"
+#include "digest.h"
 #include "text.h"
 #include <algorithm>
-#include <openssl/crypto.h>
+#include <utility>
 
 namespace {
 
 const std::string ALGORITHM = "AWS4-HMAC-SHA256";
-const std::string UNSIGNED = "UNSIGNED-PAYLOAD";
-constexpr double MAX_SKEW_SECONDS = 15 * 60;
+constexpr std::string_view HASH_OF_NOTHING =
+    "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+constexpr time_t MAX_SKEW_SECONDS = 15 * 60;
 
 struct Authorization {
-    std::string access_key, scope, signed_headers, signature, time;
+    std::string_view credential, signed_headers, signature;
 };
 
-Authorization read_authorization(const Request &request) {
-    std::string header = request.get_header_value("Authorization");
-    if (header.rfind(ALGORITHM + " ", 0) != 0) {
+Authorization read_authorization(std::string_view header) {
+    auto [algorithm, fields] = split_once(header, ' ');
+    if (algorithm != ALGORITHM) {
         throw Refusal(403, "AccessDenied", "the request is not signed with " + ALGORITHM);
     }
-    std::map<std::string, std::string> fields;
-    for (const std::string &field : split(header.substr(ALGORITHM.size()), ',')) {
-        size_t equals = field.find('=');
-        fields[trim(field.substr(0, equals))] = trim(field.substr(equals + 1));
+    Authorization claim;
+    for (std::string_view field : split(fields, ',')) {
+        auto [name, value] = split_once(field, '=');
+        if (trim(name) == "Credential") {
+            claim.credential = trim(value);
+        } else if (trim(name) == "SignedHeaders") {
+            claim.signed_headers = trim(value);
+        } else if (trim(name) == "Signature") {
+            claim.signature = trim(value);
+        }
     }
-    const std::string &credential = fields["Credential"];
-    size_t slash = credential.find('/');
-    return {credential.substr(0, slash), credential.substr(slash + 1), fields["SignedHeaders"],
-            fields["Signature"], request.get_header_value("X-Amz-Date")};
+    return claim;
 }
 
-void check_time_and_scope(const Authorization &claim) {
-    tm time{};
-    const char *end = strptime(claim.time.c_str(), "%Y%m%dT%H%M%SZ", &time);
-    if (!end || *end) {
+void check_time_and_scope(std::string_view time, std::string_view scope) {
+    std::optional<time_t> signed_at = parse_time(time, "%Y%m%dT%H%M%SZ");
+    if (!signed_at) {
         throw Refusal(403, "AccessDenied", "x-amz-date is missing or malformed");
     }
-    if (std::abs(difftime(timegm(&time), std::time(nullptr))) > MAX_SKEW_SECONDS) {
+    if (std::abs(*signed_at - std::time(nullptr)) > MAX_SKEW_SECONDS) {
         throw Refusal(403, "RequestTimeTooSkewed", "x-amz-date is over 15 minutes from our clock");
     }
-    std::vector<std::string> scope = split(claim.scope, '/');
-    if (scope.size() != 4 || scope[0] != claim.time.substr(0, 8) || scope[2] != "s3" ||
-        scope[3] != "aws4_request") {
+    std::vector<std::string_view> steps = split(scope, '/');
+    if (steps.size() != 4 || steps[0] != time.substr(0, 8) || steps[2] != "s3" ||
+        steps[3] != "aws4_request") {
         throw Refusal(403, "AccessDenied",
                       "the credential's scope is not DATE/REGION/s3/aws4_request");
     }
 }
 
-std::string canonical_headers(const Request &request, const std::vector<std::string> &names) {
-    for (const auto &header : request.headers) {
-        std::string name = lowercase(header.first);
-        bool matters = name == "host" || name.rfind("x-amz-", 0) == 0;
-        if (matters && std::find(names.begin(), names.end(), name) == names.end()) {
-            throw Refusal(403, "AccessDenied", "the header " + name + " is not signed");
+// It takes four HMACs and changes once a day, so each thread keeps the last one.
+std::string signing_key(const std::string &secret, std::string_view scope) {
+    thread_local std::string known_secret, known_scope, key;
+    if (secret != known_secret || scope != known_scope) {
+        key = "AWS4" + secret;
+        for (std::string_view step : split(scope, '/')) {
+            key = hmac_sha256(key, step);
+        }
+        known_secret = secret;
+        known_scope = scope;
+    }
+    return key;
+}
+
+std::string canonical_headers(const Request &request, std::string_view signed_headers) {
+    std::vector<std::string_view> names = split(signed_headers, ';');
+    // A repeated name would let a short request fill a long text.
+    std::vector<std::string_view> sorted = names;
+    std::sort(sorted.begin(), sorted.end());
+    if (std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end()) {
+        throw Refusal(403, "AccessDenied", "SignedHeaders names a header twice");
+    }
+    for (const Header &header : request.headers()) {
+        bool matters = header.name == "host" || header.name.starts_with("x-amz-");
+        if (matters && std::find(names.begin(), names.end(), header.name) == names.end()) {
+            throw Refusal(403, "AccessDenied", "the header " + header.name + " is not signed");
         }
     }
     std::string lines;
-    for (const std::string &name : names) {
-        lines += name + ":";
-        auto [first, end] = request.headers.equal_range(name);
-        for (auto header = first; header != end; ++header) {
-            lines += (header == first ? "" : ",") + header->second;
+    lines.reserve(1024);
+    for (std::string_view name : names) {
+        lines.append(name).append(":");
+        const char *separator = "";
+        for (const Header &header : request.headers()) {
+            if (header.name == name) {
+                lines.append(std::exchange(separator, ",")).append(header.value);
+            }
         }
-        lines += "\n";
+        lines += '\n';
     }
     auto both_spaces = [](char left, char right) { return left == ' ' && right == ' '; };
     lines.erase(std::unique(lines.begin(), lines.end(), both_spaces), lines.end());
-    return lines;
-}
-
-std::string escape(std::string_view text, std::string_view also_kept = "") {
-    std::string escaped;
-    for (unsigned char byte : text) {
-        char code[4];
-        snprintf(code, sizeof code, "%%%02X", byte);
-        bool kept = std::isalnum(byte) || std::string_view("-._~").find(byte) != text.npos ||
-                    also_kept.find(byte) != text.npos;
-        escaped += kept ? std::string(1, byte) : code;
-    }
-    return escaped;
+    return lines.append("\n").append(signed_headers);
 }
 
 // The path and the query, a line each, as the specification has them.
 std::string canonical_target(const Request &request) {
     std::multimap<std::string, std::string> sorted;
-    for (const auto &[name, value] : request.params) {
-        sorted.emplace(escape(name), escape(value));
+    for (const auto &[name, value] : request.query) {
+        sorted.emplace(percent_encode(name), percent_encode(value));
     }
     std::string query;
     for (const auto &[name, value] : sorted) {
-        query += (query.empty() ? "" : "&") + name + "=" + value;
+        query.append(query.empty() ? "" : "&").append(name).append("=").append(value);
     }
-    return escape(request.path, "/") + "\n" + query;
+    return percent_encode(request.path, "/") + '\n' + query;
 }
 
 // The same as they were sent, which is how older curl signs them.
 std::string verbatim_target(const Request &request) {
-    std::vector<std::string> pieces = split(request.target, '?');
-    return pieces[0] + "\n" + (pieces.size() > 1 ? pieces[1] : "");
+    auto [path, query] = split_once(request.target, '?');
+    return std::string(path).append("\n").append(query);
 }
 
-// Nobody has been authenticated yet, so only a small body is read.
-std::string hash_of(Body &body) {
-    try {
-        return hex(sha256(body.text()));
-    } catch (const Refusal &) {
-        throw Refusal(403, "SignatureDoesNotMatch",
-                      "the signature is wrong, or a body this large needs x-amz-content-sha256");
-    }
+Refusal wrong_signature() {
+    return {403, "SignatureDoesNotMatch", "the signature is wrong; check the secret key"};
 }
 
 } // namespace
 
-void authenticate(const Credentials &credentials, const Request &request, Body &body) {
-    Authorization claim = read_authorization(request);
-    if (claim.access_key != credentials.access_key) {
+Signature::Signature(const Credentials &credentials, Request &request) : request_(request) {
+    Authorization claim = read_authorization(request.take("authorization").value_or(""));
+    auto [access_key, scope] = split_once(claim.credential, '/');
+    if (access_key != credentials.access_key) {
         throw Refusal(403, "InvalidAccessKeyId", "the access key is not known");
     }
-    check_time_and_scope(claim);
-    std::string headers = canonical_headers(request, split(claim.signed_headers, ';'));
-    std::string key = "AWS4" + credentials.secret_key;
-    for (const std::string &step : split(claim.scope, '/')) {
-        key = hmac_sha256(key, step);
-    }
+    time_ = request.take("x-amz-date").value_or("");
+    scope_ = scope;
+    check_time_and_scope(time_, scope_);
+    key_ = signing_key(credentials.secret_key, scope_);
+    canonical_headers_ = canonical_headers(request, claim.signed_headers);
+    payload_hash_ = request.take("x-amz-content-sha256").value_or("");
+    latest_signature_ = claim.signature;
+}
 
-    auto is_signed = [&](const std::string &target, const std::string &payload) {
-        std::string canonical = request.method + "\n" + target + "\n" + headers + "\n" +
-                                claim.signed_headers + "\n" + payload;
-        std::string signature =
-            hex(hmac_sha256(key, ALGORITHM + "\n" + claim.time + "\n" + claim.scope + "\n" +
-                                     hex(sha256(canonical))));
-        return claim.signature.size() == signature.size() &&
-               CRYPTO_memcmp(claim.signature.data(), signature.data(), signature.size()) == 0;
-    };
-    auto is_signed_over = [&](const std::string &payload) {
-        return is_signed(verbatim_target(request), payload) ||
-               is_signed(canonical_target(request), payload);
-    };
+bool Signature::signs(std::string_view kind, const std::string &text,
+                      std::string_view signature) const {
+    std::string lines = ALGORITHM;
+    lines.append(kind).append("\n").append(time_).append("\n").append(scope_).append("\n");
+    return secrets_match(hex(hmac_sha256(key_, lines + text)), signature);
+}
 
-    // Older curl sends no hash. It signs that of --data, and that of nothing for --upload-file.
-    std::string payload = request.get_header_value("X-Amz-Content-Sha256");
-    bool genuine = payload.empty() ? is_signed_over(hex(sha256(""))) || is_signed_over(UNSIGNED) ||
-                                         is_signed_over(hash_of(body))
-                                   : is_signed_over(payload);
-    if (!genuine) {
-        throw Refusal(403, "SignatureDoesNotMatch", "the signature is wrong; check the secret key");
+bool Signature::signs_request(std::string_view payload_hash) const {
+    auto signs_target = [&](const std::string &target) {
+        std::string canonical = request_.method + '\n' + target + '\n' + canonical_headers_ + '\n';
+        return signs("", hex(sha256(canonical.append(payload_hash))), latest_signature_);
+    };
+    return signs_target(verbatim_target(request_)) || signs_target(canonical_target(request_));
+}
+
+bool Signature::verify_head() {
+    if (payload_hash_.empty()) {
+        // For --upload-file, older curl signs the hash of nothing.
+        return signs_request(HASH_OF_NOTHING) || signs_request("UNSIGNED-PAYLOAD");
     }
-    if (payload != UNSIGNED) {
-        body.expected_sha256 = lowercase(payload);
+    if (!signs_request(payload_hash_)) {
+        throw wrong_signature();
     }
+    return true;
+}
+
+void Signature::verify_body(std::string_view body) {
+    if (!signs_request(hex(sha256(body)))) {
+        throw wrong_signature();
+    }
+}
+
+void Signature::verify_link(std::string_view kind, const std::string &hashes,
+                            std::string_view signature) {
+    if (!signs(kind, latest_signature_ + '\n' + hashes, signature)) {
+        throw Refusal(403, "SignatureDoesNotMatch", "the signature of part of the body is wrong");
+    }
+    latest_signature_ = signature;
+}
+
+void Signature::verify_chunk(std::string_view hash, std::string_view signature) {
+    verify_link("-PAYLOAD", std::string(HASH_OF_NOTHING) + '\n' + hex(hash), signature);
+}
+
+void Signature::verify_trailer(std::string_view hash, std::string_view signature) {
+    verify_link("-TRAILER", hex(hash), signature);
 }

@@ -1,11 +1,34 @@
 // AWS Signature Version 4, in the Authorization header, for one pair of keys.
 #pragma once
-#include "http.h"
+#include "message.h"
 
 struct Credentials {
     std::string access_key, secret_key;
 };
 
-// Throws unless the request is signed with `credentials`, within the last 15 minutes, and over all
-// of its x-amz-* headers. Tells `body` which hash to expect.
-void authenticate(const Credentials &credentials, const Request &request, Body &body);
+class Signature {
+  public:
+    // Throws unless the request names `credentials`, is at most 15 minutes old, and lists all of its
+    // x-amz-* headers as signed. It is not authenticated until one of the next two says so.
+    Signature(const Credentials &credentials, Request &request);
+
+    // False if only the body can tell, as with older curl, which signs its hash but does not send it.
+    bool verify_head();
+    void verify_body(std::string_view body);
+
+    // x-amz-content-sha256, or "".
+    const std::string &payload_hash() const { return payload_hash_; }
+
+    // Each link of an aws-chunked body is signed over its SHA-256 and the signature before it.
+    void verify_chunk(std::string_view hash, std::string_view signature);
+    void verify_trailer(std::string_view hash, std::string_view signature);
+
+  private:
+    bool signs(std::string_view kind, const std::string &text, std::string_view signature) const;
+    bool signs_request(std::string_view payload_hash) const;
+    void verify_link(std::string_view kind, const std::string &hashes, std::string_view signature);
+
+    const Request &request_;
+    std::string_view time_, scope_;
+    std::string key_, canonical_headers_, payload_hash_, latest_signature_;
+};

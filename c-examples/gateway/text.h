@@ -1,29 +1,31 @@
-// Hashes and small string tools.
+// Small string tools.
 #pragma once
-#include <memory>
-#include <openssl/evp.h>
+#include <cstdint>
+#include <ctime>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-class Sha256 {
-  public:
-    Sha256();
-    void update(std::string_view bytes);
-    std::string finish();
+std::string_view trim(std::string_view text);
+std::string lowercase(std::string_view text);
+std::vector<std::string_view> split(std::string_view text, char separator);
+// The text on each side of the first separator. With none, the second half is empty.
+std::pair<std::string_view, std::string_view> split_once(std::string_view text, char separator);
+// Digits and nothing else.
+std::optional<uint64_t> parse_number(std::string_view text, int base = 10);
 
-  private:
-    std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> state_;
-};
-
-std::string sha256(std::string_view bytes);
-std::string hmac_sha256(std::string_view key, std::string_view bytes);
 std::string hex(std::string_view bytes);
-// 32 hex digits.
-std::string random_id();
+// Writes all but A-Z a-z 0-9 - . _ ~ and `also_kept` as %XX.
+std::string percent_encode(std::string_view text, std::string_view also_kept = "");
+std::string percent_decode(std::string_view text);
 
-std::string trim(std::string_view text);
-std::string lowercase(std::string text);
-std::vector<std::string> split(std::string_view text, char separator);
+inline constexpr char HTTP_DATE[] = "%a, %d %b %Y %H:%M:%S GMT";
+// Both are in UTC.
+std::string format_time(time_t time, const char *format);
+std::optional<time_t> parse_time(std::string_view text, const char *format);
+
 // <name>text</name>, with the text escaped.
 std::string xml_element(const std::string &name, std::string_view text);
+// The contents of each element with this name, still escaped.
+std::vector<std::string_view> xml_contents(std::string_view xml, const std::string &name);

@@ -12,7 +12,7 @@ add_link_options(-rdynamic -lm LINKER:--whole-archive,${RUNTIME},--no-whole-arch
 
 enable_testing()
 include(../Programs.cmake)
-foreach(folder c-examples tests/gateway tests/random tests/session tests/transfer)
+foreach(folder c-examples tests/cpp tests/gateway tests/random tests/session tests/transfer)
   add_subdirectory(${PROJECT_SOURCE_DIR}/${folder} ${folder})
 endforeach()
 file(GLOB tests ${PROJECT_SOURCE_DIR}/tests/*.c ${PROJECT_SOURCE_DIR}/tests/*.cpp)

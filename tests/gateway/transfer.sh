@@ -20,6 +20,15 @@ round_trip $((large << 20)) 'große Datei.bin' 'over RDMA'
 printf 'past 4 GiB' | dd of="$root/bucket/sparse" bs=1 seek=5000000000 status=none
 [ "$(gateway-range "$url/bucket/sparse" 5000000000 10)" = 'past 4 GiB' ]
 [ "$(metric transferred_bytes_total)" = $((2 * (1 + (large << 20)) + 10)) ]
+
+# With the usual limit on locked memory, and no privilege to pass it.
+(
+    [ "$(ulimit -Hl)" != unlimited ] && (($(ulimit -Hl) < 8192)) || ulimit -l 8192
+    limited=(setpriv --bounding-set -ipc_lock)
+    [ "$(id -u)" = 0 ] || limited=()
+    copy() { "${limited[@]}" rcgate-copy --device "$device" "$@"; }
+    round_trip $((9 << 20)) limited 'over RDMA'
+)
 stop_gateway
 
 # Clients die: with their bytes written, with a receive posted, at each step of a multipart upload,

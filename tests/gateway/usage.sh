@@ -6,7 +6,7 @@ refuses 'cannot serve nowhere: No such file' rcgate-gateway --root nowhere
 refuses 'from 0 to 65535' rcgate-gateway --root "$root" --listen 127.0.0.1:99999
 refuses 'needs an IP address' rcgate-gateway --root "$root" --listen 0 --device soft@x
 
-RCGATE_DEVICES=soft@x start_gateway --listen ' 0 ' --device ' Soft '
+RCGATE_DEVICES=soft@x start_gateway --timeout 5 --listen ' 0 ' --device ' Soft '
 has "$url" http://127.0.0.1:
 refuses 'in use' rcgate-gateway --root "$root" --device none --listen "${url#http://}"
 echo hello >'my file'
@@ -23,7 +23,7 @@ done <<'KEYS'
 /why%3F|why?
 /<b>"it's"\$HOME|<b>"it's"\$HOME
 /..hidden..|..hidden..
-/padded  |padded
+/ padded  | padded  
 /folder/|folder/my file
 |my file
 KEYS
@@ -61,9 +61,37 @@ SPOIL=x-amz-rdma-capabilities refuses 'takes no parts' faulty_copy large "$url/b
 BEFORE=/prepare RUN="touch '$root/bucket/<a&b>'" \
     refuses 'changed while' faulty_copy "$url/bucket/<a&b>" back
 BEFORE=uploads RUN='kill -TERM $PPID' refuses interrupted faulty_copy large "$url/bucket/a b"
+cp large changing
+for step in uploads /ready; do
+    BEFORE=$step RUN='echo more >>changing' refuses 'changed while' faulty_copy changing "$url/bucket/a b"
+done
 [ "$(cat back "$root/bucket/a b")" = $'before\nhello' ]
 [ -z "$(find . -name '.rcgate-copy-*')$(ls -A "$root/.rcgate")" ]
 [ "$(metric sessions)" = 0 ]
+
+# A destination that is not a plain file is treated as cp treats it.
+copy "$url/bucket/<a&b>" /dev/stdout 2>/dev/null | cmp large
+{ copy "$url/bucket/a b" /dev/stdout 2>/dev/null && cmp 'my file' /dev/stdout; } >redirected
+mkfifo fifo
+copy "$url/bucket/<a&b>" fifo >/dev/null &
+cmp large fifo
+wait $!
+ln -s back link && ln -s nothing dangling
+says 'over RDMA' copy "$url/bucket/a b" link
+[ -L link ]
+cmp 'my file' back
+refuses 'a link to nothing' copy "$url/bucket/a b" dangling
+refuses 'No space left' copy "$url/bucket/a b" /dev/full
+
+# A 409 is answered with another READY for the same session.
+: >prepares
+BUSY=1 BEFORE=/prepare RUN='echo >>prepares' says 'over RDMA' faulty_copy "$url/bucket/a b" back
+[ "$(wc -l <prepares)" = 1 ]
+
+# SIGTERM ends a copy whose gateway has stalled.
+BEFORE=/ready RUN="kill -STOP $gateway; (sleep 0.3; kill -TERM \$PPID) &" \
+    refuses interrupted faulty_copy "$url/bucket/a b" back
+kill -CONT "$gateway"
 
 # Progress shows on a terminal, and only there.
 says '100%' script -qec "rcgate-copy --device $device large $url/bucket/large" /dev/null
