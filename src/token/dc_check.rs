@@ -81,9 +81,10 @@ fn loop_back(route: &Route) -> Result<()> {
     ours.write(0, &pattern)?;
     let (own_pd, key) = (Pd::new(&adapter.device)?, adapter.config.dc_key);
     let exposed = Mr::new(&own_pd, &theirs, Access { remote_read: true, ..Access::REMOTE_WRITE })?;
-    let target = DcTarget::new(&own_pd, key, &route.dc_setup(0)?)?;
+    let to_ourselves = route.dc_setup(0)?;
+    let target = DcTarget::new(&own_pd, key, &to_ourselves)?;
     let local = Mr::new(&adapter.pd, &ours, Access::LOCAL)?;
-    let ah = AddressHandle::new(&adapter.pd, &route.path)?;
+    let ah = AddressHandle::new(&adapter.pd, &to_ourselves.path)?;
     let mut initiator = PooledInitiator::new(route)?;
 
     let write = SendOp::Write { to: exposed.remote(0), immediate: None };
