@@ -87,9 +87,8 @@ fn a_server_on_two_devices_carries_on_when_one_goes_down_and_when_it_is_removed(
          ip link set spare0 mtu 4200 up; ip link set spare1 up
          rdma link add spare type rxe netdev spare0");
     let rig = impatient("spare, rxe0");
-    let (spare, ports_up) =
-        (&rig.engine.rails()[0], || rig.engine.rails().iter().filter(|it| it.is_up()).count());
-    eventually("both are up", || ports_up() == 2 && spare.info().gids.len() == 2);
+    let ports_up = || rig.engine.rails().iter().filter(|it| it.is_up()).count();
+    eventually("both are up", || ports_up() == 2 && rig.engine.rails()[0].info().gids.len() == 2);
     run("ip link set spare0 down");
     eventually("one is down", || ports_up() == 1);
     assert!(both_work(&rig));
