@@ -38,7 +38,7 @@ impl Sender {
 }
 
 /// Held only so that it outlives the writes.
-#[expect(dead_code)]
+#[expect(dead_code, clippy::large_enum_variant, reason = "it is in a box already")]
 enum KeptSource {
     Staged(StagingBuffer),
     Ranges(Arc<[Range]>),

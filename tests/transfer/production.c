@@ -78,6 +78,19 @@ static uint64_t checksum_of(struct rig *rig, const char *part) {
     return sum;
 }
 
+static void a_region_says_whether_it_is_device_memory(struct rig *rig) {
+    static char bytes[4096];
+    rc_region *region;
+    for (uint32_t given = 0; given <= (RC_REGION_READ_ONLY | RC_REGION_DEVICE_MEMORY); given++) {
+        uint32_t flags;
+        OK(rc_region_create(rig->device, bytes, sizeof bytes, given, &region));
+        OK(rc_region_flags(region, &flags));
+        EXPECT(flags, given);
+        OK(rc_region_destroy(region));
+    }
+    REFUSED(rc_region_create(rig->device, bytes, sizeof bytes, 4, &region), RC_E_ARG, "flags");
+}
+
 static void the_checksums_of_parts_combine(struct rig *rig) {
     uint64_t whole;
     OK(rc_checksum_combine(checksum_of(rig, "1234"), checksum_of(rig, "56789"), 5, &whole));
@@ -153,6 +166,7 @@ int main(void) {
     struct rig rig = rig_open(roomy_opts(), 4096);
     OK(rc_queue_create(&queue));
     a_get_is_served_from_a_read_only_mapping(&rig);
+    a_region_says_whether_it_is_device_memory(&rig);
     the_checksums_of_parts_combine(&rig);
     a_sessions_own_deadline_ends_it_with_the_cause(&rig);
     statistics_count_what_happened(&rig);

@@ -13,9 +13,12 @@ const ROUTE_MS: u64 = 1000;
 const FIRST_REST_MS: u64 = 5000;
 const LONGEST_REST_MS: u64 = 60_000;
 
-/// The kernel's latest answers, by our GID, its interface and the peer.
+/// Our GID, its interface and the peer.
+type RouteKey = (Gid, u32, Gid);
+
+/// The kernel's latest answers, each with its expiry.
 #[derive(Default)]
-pub(super) struct RouteCache(Mutex<HashMap<(Gid, u32, Gid), (bool, Moment)>>);
+pub(super) struct RouteCache(Mutex<HashMap<RouteKey, (bool, Moment)>>);
 
 impl RouteCache {
     pub fn has_route(&self, from: &GidEntry, peer: Gid) -> bool {
