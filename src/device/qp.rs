@@ -42,11 +42,8 @@ impl Qp {
         let kept_alive: [KeepAlive; 2] = [pd.clone(), cq.clone()];
         let (raw, number) = create()?;
         // SAFETY: it is new, and it keeps its parents.
-        Ok(Self {
-            owned: unsafe { Owned::new(device, Kind::Qp, raw, kept_alive) },
-            number,
-            parents: Some((pd.clone(), cq.clone())),
-        })
+        let owned = unsafe { Owned::new(device, Kind::Qp, raw, kept_alive) };
+        Ok(Self { owned, number, parents: Some((pd.clone(), cq.clone())) })
     }
 
     /// The number by which a peer addresses it.
