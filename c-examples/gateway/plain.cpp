@@ -46,11 +46,19 @@ Task<> get_over_http(Disk &disk, Exchange &exchange) {
 }
 
 Task<> receive_object(Disk &disk, Exchange &exchange, Payload &payload, PutObject &put) {
-    co_await disk.run([&] { put.begin(); });
+    // A client that waits to be asked for its body hears a refusal first. For the others, beginning
+    // with the first bytes saves a trip to another thread.
+    bool has_begun = exchange.request.take("expect").has_value();
+    if (has_begun) {
+        co_await disk.run([&] { put.begin(); });
+    }
     for (bool is_last = false; !is_last;) {
         std::string_view piece = co_await exchange.read_body();
         is_last = !exchange.has_more_body();
         co_await disk.run([&] {
+            if (!std::exchange(has_begun, true)) {
+                put.begin();
+            }
             payload.decode(piece, [&](std::string_view bytes) { put.append(bytes); });
             if (is_last) {
                 put.commit(payload.finish());
