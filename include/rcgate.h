@@ -1586,6 +1586,8 @@ typedef struct rc_table_session {
   struct rc_table_transport transport;
   /// The client's side.
   struct rc_table_endpoint client;
+  /// Anything of yours. The table never reads through it, or frees it.
+  void *user_data;
 } rc_table_session;
 
 /// The part of a session that only the table's operations change. Fields may be added at its end.

@@ -31,6 +31,7 @@ static rc_table_session sample() {
     session.size = 10;
     session.offset = 1ull << 40;
     session.target = str({"a\0b", 3});
+    session.user_data = &now;
     session.owner = str("ann");
     session.authorization = str("AWS4-HMAC-SHA256 Credential=AKID/20270102/eu/s3/aws4_request");
     session.transport = {&qp, &cq, &device, &staging, &region, 5, 6, 7};
@@ -75,6 +76,13 @@ static void a_visitor_sees_every_field_and_can_change_it() {
         CHECK(rcgate::view(session.owner) == rcgate::view(given.authorization));
     };
     EXPECT(table.with_session(id, check_swapped), RC_OK);
+
+    auto swap_user_data = [](auto &, auto &session) {
+        CHECK(std::exchange(session.user_data, &qp) == &now);
+    };
+    EXPECT(table.with_session(id, swap_user_data), RC_OK);
+    EXPECT(table.with_session(id, [](auto &, auto &session) { CHECK(session.user_data == &qp); }),
+           RC_OK);
 
     auto reuse_a_local = [](auto &, rc_table_session &session) {
         std::string local(100, 't');

@@ -88,6 +88,8 @@ pub struct rc_table_session {
     pub transport: rc_table_transport,
     /// The client's side.
     pub client: rc_table_endpoint,
+    /// Anything of yours. The table never reads through it, or frees it.
+    pub user_data: *mut c_void,
 }
 
 // SAFETY: it is `repr(C)`, starts with its size, and is all defaults when zero.
@@ -117,6 +119,7 @@ pub(super) struct CallerFields {
     authorization: Bytes,
     pub transport: rc_table_transport,
     client: rc_table_endpoint,
+    user_data: *mut c_void,
 }
 
 // SAFETY: its pointers are the caller's, and we only ever hand them back.
@@ -153,19 +156,20 @@ impl rc_table_session {
             authorization: view(&session.payload.authorization),
             transport: session.payload.transport,
             client: session.payload.client,
+            user_data: session.payload.user_data,
         }
     }
 
     /// Checks the fields, and copies them into a new session.
     #[inline(always)]
     pub(super) unsafe fn to_session(self) -> Result<Session<CallerFields>> {
-        let Self { transport, client, .. } = self;
+        let Self { transport, client, user_data, .. } = self;
         check_numbers(transport.qpn, transport.psn)?;
         check_numbers(client.qpn, client.psn)?;
         let (op, owner) = (Op::new(self.op)?, bounded(self.owner, "owner")?);
         let authorization = Bytes::from_slice(bounded(self.authorization, "authorization")?);
         let mut session =
-            Session::new(op, owner, CallerFields { authorization, transport, client });
+            Session::new(op, owner, CallerFields { authorization, transport, client, user_data });
         session.target = Bytes::from_slice(bounded(self.target, "target")?);
         session.published = self.published != 0;
         (session.cookie, session.size, session.offset) = (self.cookie, self.size, self.offset);
