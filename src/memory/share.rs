@@ -69,8 +69,12 @@ impl Share {
         Ok(())
     }
 
-    /// A principal that is alone can always reach its own limit.
+    /// A principal that is alone can always reach its own limit. A total of two or three cannot be
+    /// shared by degrees, so there the limit for each principal is the whole rule.
     fn reserve(self) -> u64 {
+        if self.total < MIN_RESERVE {
+            return 0;
+        }
         full_reserve(self.total).min(self.total.saturating_sub(self.own))
     }
 }
@@ -137,6 +141,11 @@ mod tests {
         assert!(sessions(1024, 64) > 40 && sessions(40_000, 20_000) > 40);
         let bytes = Share { total: 4 << 30, own: 1 << 30 };
         assert!(needed_to_shut_out(bytes, 1 << 30, 8 << 20) > 12);
+    }
+
+    #[test]
+    fn two_principals_within_their_limits_can_fill_a_total_of_three() {
+        assert_eq!(Share { total: 3, own: 2 }.check(2, 1, 1), Ok(()));
     }
 
     #[test]

@@ -159,35 +159,34 @@ unsafe fn post(
 ) -> io::Result<()> {
     // SAFETY: the caller vouches for the pointers, and the calls follow ibv_wr_post(3).
     unsafe {
-        let batch = ((*qp).wr_start, (*qp).wr_complete, (*qp).wr_abort);
-        let parts =
-            ((*qp).wr_rdma_write, (*qp).wr_rdma_read, (*dv).wr_set_dc_addr, (*qp).wr_set_sge);
-        let (
-            (Some(start), Some(complete), Some(abort)),
-            (Some(write), Some(read), Some(set_address), Some(set_piece)),
-        ) = (batch, parts)
-        else {
-            return Err(io::ErrorKind::Unsupported.into());
-        };
-        start(qp);
-        for request in work {
-            let (begin, remote, piece) = match (request.op, request.payload) {
-                (SendOp::Write { to, immediate: None }, Payload::Gather([piece])) => {
-                    (write, to, piece)
-                }
-                (SendOp::Read { from }, Payload::Gather([piece])) => (read, from, piece),
-                _ => {
-                    abort(qp);
-                    return Err(io::ErrorKind::InvalidInput.into());
-                }
+        // Each pointer is read when it is called, as the header's inline functions do.
+        macro_rules! call {
+            ($object:ident.$name:ident($($argument:expr),*)) => {
+                (*$object).$name.ok_or(io::ErrorKind::Unsupported)?($object, $($argument),*)
             };
+        }
+        call!(qp.wr_start());
+        for request in work {
             (*qp).wr_id = request.id;
             (*qp).wr_flags =
                 if request.signalled { ibv_send_flags::IBV_SEND_SIGNALED.0 } else { 0 };
-            begin(qp, remote.rkey.0, remote.addr);
-            set_address(dv, ah, to.number.get(), to.key);
-            set_piece(qp, piece.lkey.0, piece.addr, piece.len);
+            let piece = match (request.op, request.payload) {
+                (SendOp::Write { to, immediate: None }, Payload::Gather([piece])) => {
+                    call!(qp.wr_rdma_write(to.rkey.0, to.addr));
+                    piece
+                }
+                (SendOp::Read { from }, Payload::Gather([piece])) => {
+                    call!(qp.wr_rdma_read(from.rkey.0, from.addr));
+                    piece
+                }
+                _ => {
+                    call!(qp.wr_abort());
+                    return Err(io::ErrorKind::InvalidInput.into());
+                }
+            };
+            call!(dv.wr_set_dc_addr(ah, to.number.get(), to.key));
+            call!(qp.wr_set_sge(piece.lkey.0, piece.addr, piece.len));
         }
-        check(complete(qp)).map_err(no_room)
+        check(call!(qp.wr_complete())).map_err(no_room)
     }
 }
