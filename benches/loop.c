@@ -1,22 +1,33 @@
 /* An event loop beside blocking threads, and a GET from a region beside a staged one. */
 #include "../tests/rig.h"
 #include "report.h"
+#include <poll.h>
 #include <pthread.h>
 
-enum { AT_ONCE = 1000, THREADS = 16, SMALL = 4096, LARGE = 4 << 20, ROUNDS = 15 };
+enum { SESSIONS = 1000, MAX_THREADS = 16, SMALL = 4096, LARGE = 4 << 20, ROUNDS = 15 };
 
 static struct rig rig;
 static rc_queue *queue;
 static uint8_t object[LARGE];
-static struct flow flows[AT_ONCE];
+static struct flow flows[SESSIONS];
+
+/* The sessions of one measurement. */
+static uint8_t op;
+static size_t threads;
+
+static void begin(size_t place) { flows[place] = flow_begin(&rig, op, place * SMALL, SMALL); }
+
+static void publish(struct flow *flow) {
+    flow_publish(&rig, flow, op == RC_OP_GET ? object : NULL);
+    flow_connect(flow);
+}
 
 static void *serve_blocking(void *first) {
-    for (struct flow *flow = first; flow < flows + AT_ONCE; flow += THREADS) {
+    for (struct flow *flow = first; flow < flows + SESSIONS; flow += threads) {
         rc_ready_resp final;
-        *flow = flow_begin(&rig, RC_OP_GET, (size_t)(flow - flows) * SMALL, SMALL);
+        begin((size_t)(flow - flows));
         OK(rc_prepare(rig.server, &flow->request, &flow->reply));
-        flow_publish(&rig, flow, object);
-        flow_connect(flow);
+        publish(flow);
         OK(rc_ready_transfer(rig.server, &flow->ready, &final));
         OK(rc_finish_final(rig.server, id_of(flow)));
         flow_finish(flow, &final);
@@ -24,32 +35,36 @@ static void *serve_blocking(void *first) {
     return NULL;
 }
 
-static void on_blocking_threads(void) {
-    pthread_t threads[THREADS];
-    for (int i = 0; i < THREADS; i++) {
-        CHECK(pthread_create(&threads[i], NULL, serve_blocking, &flows[i]) == 0);
+static void on_blocking_threads(size_t count) {
+    pthread_t started[MAX_THREADS];
+    threads = count;
+    for (size_t i = 0; i < threads; i++) {
+        CHECK(pthread_create(&started[i], NULL, serve_blocking, &flows[i]) == 0);
     }
-    for (int i = 0; i < THREADS; i++) {
-        pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < threads; i++) {
+        pthread_join(started[i], NULL);
     }
 }
 
-static void on_one_loop(void) {
-    for (size_t tag = 0; tag < AT_ONCE; tag++) {
-        rc_prepare_opts opts = {.struct_size = sizeof opts, .tag = tag, .queue = queue};
-        flows[tag] = flow_begin(&rig, RC_OP_GET, tag * SMALL, SMALL);
-        OK(rc_prepare_start(rig.server, &flows[tag].request, &opts));
-    }
-    for (size_t ended = 0, count; ended < AT_ONCE;) {
+/* It sleeps on the queue's descriptor, as a gateway's loop does. */
+static void on_one_loop(size_t in_flight) {
+    struct pollfd watched = {.events = POLLIN};
+    OK(rc_queue_fd(queue, &watched.fd));
+    for (size_t begun = 0, ended = 0, count; ended < SESSIONS;) {
+        for (; begun < SESSIONS && begun - ended < in_flight; begun++) {
+            rc_prepare_opts opts = {.struct_size = sizeof opts, .tag = begun, .queue = queue};
+            begin(begun);
+            OK(rc_prepare_start(rig.server, &flows[begun].request, &opts));
+        }
         rc_event events[256];
-        OK(rc_queue_wait(queue, -1, events, 256, &count));
+        CHECK(poll(&watched, 1, -1) == 1);
+        OK(rc_queue_wait(queue, 0, events, 256, &count));
         for (rc_event *event = events; event < events + count; event++) {
             struct flow *flow = &flows[event->tag];
             OK(event->status);
             if (event->kind == RC_EVENT_PREPARED) {
                 flow->reply = *event->detail.prepared;
-                flow_publish(&rig, flow, object);
-                flow_connect(flow);
+                publish(flow);
                 OK(rc_ready_start(rig.server, &flow->ready, queue, event->tag));
             } else if (event->kind == RC_EVENT_READY) {
                 OK(rc_finish_final(rig.server, id_of(flow)));
@@ -61,10 +76,21 @@ static void on_one_loop(void) {
     }
 }
 
-static double sessions_a_second(void (*run)(void)) {
+static double sessions_a_second(void (*run)(size_t), size_t at_once) {
     double start = now_us();
-    run();
-    return AT_ONCE * 1e6 / (now_us() - start);
+    run(at_once);
+    return SESSIONS * 1e6 / (now_us() - start);
+}
+
+static void compare_loop(size_t in_flight, size_t thread_count, double target) {
+    char figure[100];
+    snprintf(figure, sizeof figure, "4 KiB %s: one loop with %zu in flight / %zu blocking",
+             op == RC_OP_GET ? "GETs" : "PUTs", in_flight, thread_count);
+    for (int i = 0; i < ROUNDS; i++) {
+        double loop = sessions_a_second(on_one_loop, in_flight);
+        double blocking = sessions_a_second(on_blocking_threads, thread_count);
+        report(figure, "1/s", loop, blocking, MORE_IS_BETTER, target);
+    }
 }
 
 /* The gateway's time for one large GET, in every call but READY. */
@@ -96,12 +122,13 @@ int main(void) {
     rc_region *cache;
     OK(rc_region_create(rig.device, object, LARGE, RC_REGION_READ_ONLY, &cache));
     OK(rc_queue_create(&queue));
-    for (int i = 0; i < ROUNDS; i++) {
-        double loop = sessions_a_second(on_one_loop);
-        double threads = sessions_a_second(on_blocking_threads);
-        report("1,000 GETs at once on one loop / 16 blocking threads", "1/s", loop, threads,
-               MORE_IS_BETTER, 1);
+    static const size_t in_flight[] = {1, 4, 16, 256};
+    for (size_t i = 0; i < 8; i++) {
+        op = i < 4 ? RC_OP_GET : RC_OP_PUT;
+        compare_loop(in_flight[i % 4], 1, 0.8);
     }
+    op = RC_OP_GET;
+    compare_loop(SESSIONS, MAX_THREADS, 1);
     for (int i = 0; i < ROUNDS; i++) {
         double direct = time_outside_the_transfer(cache);
         double staged = time_outside_the_transfer(NULL);

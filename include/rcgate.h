@@ -49,12 +49,13 @@
 //    6. rc_server: shared devices, event loops and GETs from a region
 //    7. rc_server: limits, draining and statistics
 //    8. rc_token_transfer: cuObject and hipObject v3 clients
-//    9. rc_client: the other end of sessions and tokens
-//   10. rc_wire: HTTP headers
-//   11. rc_table: sessions, for a gateway with its own verbs
-//   12. rc_ring: retired PSNs, for a gateway with its own verbs
-//   13. rc_link and rc_listener: lasting connections
-//   14. rc_layout and rc_block_server: blocks by key
+//    9. rc_server: streamed GETs
+//   10. rc_client: the other end of sessions and tokens
+//   11. rc_wire: HTTP headers
+//   12. rc_table: sessions, for a gateway with its own verbs
+//   13. rc_ring: retired PSNs, for a gateway with its own verbs
+//   14. rc_link and rc_listener: lasting connections
+//   15. rc_layout and rc_block_server: blocks by key
 
 #ifdef __cplusplus
 extern "C" {
@@ -273,14 +274,16 @@ typedef struct rc_staging_lease {
 } rc_staging_lease;
 
 /// Lends a session's buffer to be filled, once. It holds zeros or the same principal's bytes. The
-/// lease pins the session until `rc_finish_staging`. Refusals: RC_E_NO_SESSION; RC_E_STALE past
-/// Prepared; RC_E_DOUBLE.
+/// lease pins the session until `rc_finish_staging`, and a staged GET's prepare timer stops
+/// meanwhile. Refusals: RC_E_NO_SESSION; RC_E_STALE past Prepared, or for a streamed GET once its
+/// transfer is over; RC_E_DOUBLE.
 int rc_borrow_staging(struct rc_server *server,
                       struct rc_str_in session_id,
                       struct rc_staging_lease *lease);
 
 /// Hands a lease back; RC_E_STALE if it is unknown or spent. The session ends if `ok` is 0
-/// (RC_OK), `written` is not its size (RC_E_SHORT) or a string is over 127 bytes (RC_E_TRUNC).
+/// (RC_OK), `written` is not the lease's capacity (RC_E_SHORT) or a string is over 127 bytes
+/// (RC_E_TRUNC). A streamed GET keeps the strings that its PREPARE gave.
 int rc_finish_staging(struct rc_server *server,
                       struct rc_staging_lease lease,
                       int ok,
@@ -635,6 +638,13 @@ int rc_region_destroy(struct rc_region *region);
 #define RC_EVENT_BATCH 12
 /// The result of a started call of a token transfer's.
 #define RC_EVENT_TOKEN 13
+/// The result of `rc_session_write_start`. Its windows' memory is free.
+#define RC_EVENT_WRITTEN 14
+/// A session has ended while you hold its lease, in `detail.ended`: stop reading, and hand the lease
+/// back. Only for RC_PREPARE_REPORT_ABORT.
+#define RC_EVENT_SESSION_ABORTED 15
+/// The result of `rc_client_finish_start`, in `detail.bytes`. The transfer's bytes are yours again.
+#define RC_EVENT_CLIENT_FINISHED 16
 
 /// The bytes arrived and the gateway finished the session.
 #define RC_END_DONE 0
@@ -671,7 +681,7 @@ typedef union rc_event_detail {
   const struct rc_prepare_resp *prepared;
   /// For RC_EVENT_READY; NULL unless the status is RC_OK.
   const struct rc_ready_resp *ready;
-  /// For RC_EVENT_SESSION_ENDED; never NULL.
+  /// For RC_EVENT_SESSION_ENDED and RC_EVENT_SESSION_ABORTED; never NULL.
   const struct rc_session_end *ended;
   /// For RC_EVENT_APPLICANT; never NULL.
   const struct rc_applicant_info *applicant;
@@ -689,6 +699,8 @@ typedef union rc_event_detail {
   const struct rc_batch_info *batch;
   /// For RC_EVENT_TOKEN: the buffer that `rc_token_borrow_start` has lent, or else NULL.
   void *buffer;
+  /// For RC_EVENT_CLIENT_FINISHED: how many bytes moved; 0 unless the status is RC_OK.
+  uint64_t bytes;
 } rc_event_detail;
 
 /// Something that has happened. What it points to lasts until the queue's next wait, or if it
@@ -743,6 +755,13 @@ int rc_server_create(struct rc_device *device,
 /// The most ranges that a GET's source can have.
 #define RC_MAX_SOURCE_RANGES 65536
 
+/// The GET's bytes come in windows, through `rc_session_write`, and it is not staged. They reach the
+/// client as several writes, which hipObject's newest client refuses.
+#define RC_PREPARE_STREAM 1
+/// RC_EVENT_SESSION_ABORTED comes at once if the session is cancelled, expires or is drained while
+/// you hold its lease.
+#define RC_PREPARE_REPORT_ABORT 2
+
 /// What a gateway may add to a PREPARE.
 typedef struct rc_prepare_opts {
   /// sizeof(rc_prepare_opts).
@@ -761,10 +780,15 @@ typedef struct rc_prepare_opts {
   const struct rc_range *source;
   /// The number of ranges in `source`.
   size_t source_count;
-  /// FINAL's etag, when there is a source.
+  /// FINAL's etag, for a GET that has a source or is streamed.
   struct rc_str_in etag;
-  /// FINAL's version id, when there is a source.
+  /// FINAL's version id, for a GET that has a source or is streamed.
   struct rc_str_in version_id;
+  /// For RC_PREPARE_STREAM: the bytes of staging that `rc_borrow_staging` lends for windows, and
+  /// that count against the quota. 0 if they all lie in your regions.
+  uint64_t stream_buffer;
+  /// `RC_PREPARE_*` values, combined with |.
+  uint64_t flags;
 } rc_prepare_opts;
 
 /// `rc_prepare` with options, which may be NULL.
@@ -780,8 +804,9 @@ int rc_prepare_start(struct rc_server *server,
                      const struct rc_prepare_req *req,
                      const struct rc_prepare_opts *opts);
 
-/// `rc_ready_transfer` for an event loop: it never blocks. A refusal is returned at once, with no
-/// event. After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
+/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll briefly,
+/// which is quicker than a hand-off. A refusal is returned at once, with no event.
+/// After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
 int rc_ready_start(struct rc_server *server,
                    const struct rc_ready_req *req,
                    struct rc_queue *queue,
@@ -994,7 +1019,8 @@ typedef struct rc_window {
   struct rc_region *region;
   /// Where in `region` they start.
   uint64_t region_offset;
-  /// Your end of them, if it is in a buffer from `rc_token_borrow`; otherwise NULL.
+  /// Your end of them, if it is in a buffer from `rc_token_borrow` or in a streamed session's lease;
+  /// otherwise NULL.
   void *staged;
 } rc_window;
 
@@ -1096,13 +1122,41 @@ int rc_server_set_token_networks(struct rc_server *server,
                                  struct rc_principal_id who,
                                  const char *networks);
 
-// ==== 9. rc_client: the other end of sessions and tokens =========================================
+// ==== 9. rc_server: streamed GETs ================================================================
+
+/// Hands over windows of a GET that was prepared with RC_PREPARE_STREAM, and waits until the client
+/// has them and their memory is free. The session's READY writes them, so that must run on another
+/// thread or be a started call; it ends when windows have covered every byte. They may come in any
+/// order, and before READY does. The transfer's timer stops while READY waits for one.
+///
+/// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed or
+/// has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for more than 64
+/// windows and one for each 4 KiB. RC_E_STALE means that the session has ended.
+int rc_session_write(struct rc_server *server,
+                     struct rc_str_in session_id,
+                     const struct rc_window *windows,
+                     size_t count);
+
+/// `rc_session_write` for an event loop: it never blocks. A refusal is returned at once, with no
+/// event. After RC_OK, one RC_EVENT_WRITTEN with `tag` arrives on `queue`, in the order of the calls.
+int rc_session_write_start(struct rc_server *server,
+                           struct rc_str_in session_id,
+                           const struct rc_window *windows,
+                           size_t count,
+                           struct rc_queue *queue,
+                           uint64_t tag);
+
+// ==== 10. rc_client: the other end of sessions and tokens ========================================
 
 /// The client's end of transfers to and from one region. You carry the control messages.
 typedef struct rc_client rc_client;
 
 /// One GET or PUT of a client's.
 typedef struct rc_client_transfer rc_client_transfer;
+
+/// A GET may have fewer bytes than were asked for, as when the gateway cuts it at the object's end.
+/// The rest of its buffer is left alone, and the checksum covers the bytes that came.
+#define RC_FINISH_ALLOW_SHORT 1
 
 /// Makes a client for `region`, which stays in use until the client and its transfers are
 /// destroyed. While a GET is connected its server can write anywhere in the region, so give servers
@@ -1134,7 +1188,7 @@ int rc_client_connect(struct rc_client_transfer *transfer,
                       struct rc_ready_req *ready);
 
 /// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL or the region is
-/// device memory, which the CPU cannot read. A GET also waits
+/// device memory, which the CPU cannot read. A count that is not the size gives RC_E_SHORT. A GET waits
 /// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
 /// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
 /// it returns, the transfer is over and its bytes are yours again; except that an outcome of
@@ -1144,7 +1198,26 @@ int rc_client_finish(struct rc_client_transfer *transfer,
                      const uint64_t *checksum,
                      int timeout_ms);
 
-/// Frees a transfer, first stopping it if it has not finished.
+/// `rc_client_finish` with `RC_FINISH_*` flags. RC_OK gives how many bytes moved.
+int rc_client_finish_ex(struct rc_client_transfer *transfer,
+                        const struct rc_ready_resp *reply,
+                        const uint64_t *checksum,
+                        int timeout_ms,
+                        uint32_t flags,
+                        uint64_t *bytes);
+
+/// `rc_client_finish_ex` for an event loop: it never blocks. A refusal is returned at once, with no
+/// event. After RC_OK, one RC_EVENT_CLIENT_FINISHED with `tag` arrives on `queue`.
+int rc_client_finish_start(struct rc_client_transfer *transfer,
+                           const struct rc_ready_resp *reply,
+                           const uint64_t *checksum,
+                           int timeout_ms,
+                           uint32_t flags,
+                           struct rc_queue *queue,
+                           uint64_t tag);
+
+/// Frees a transfer, first stopping it if it has not finished. After `rc_client_finish_start` it
+/// only ends that call's wait, and the event says when the transfer has stopped.
 void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
 
 /// Bytes of a client's region that a gateway can reach, for one S3 request.
@@ -1179,7 +1252,7 @@ int rc_client_token_finish(struct rc_client_token *token,
 /// Frees a token, first taking its bytes back if it has not been finished.
 void rc_client_token_destroy(struct rc_client_token *token);
 
-// ==== 10. rc_wire: HTTP headers ==================================================================
+// ==== 11. rc_wire: HTTP headers ==================================================================
 
 /// A capability: a PUT's target may be a part of a multipart upload.
 #define RC_WIRE_MULTIPART 1
@@ -1412,7 +1485,7 @@ uint16_t rc_wire_token_http_code(int status);
 /// "" for RC_OK. It is static.
 const char *rc_wire_token_error_name(int status);
 
-// ==== 11. rc_table: sessions, for a gateway with its own verbs ===================================
+// ==== 12. rc_table: sessions, for a gateway with its own verbs ===================================
 
 /// Gives the time in milliseconds, and never goes back. It runs under no lock of ours.
 typedef uint64_t (*rc_clock_fn)(void *ctx);
@@ -1687,7 +1760,7 @@ int rc_table_commit_destroy(const struct rc_table *table,
 /// Erases a session in any state. `RC_E_STATE`: it has a QP or a CQ.
 int rc_table_erase(const struct rc_table *table, struct rc_str_in id);
 
-// ==== 12. rc_ring: retired PSNs, for a gateway with its own verbs ================================
+// ==== 13. rc_ring: retired PSNs, for a gateway with its own verbs ================================
 
 /// The deadline that never comes.
 #define RC_NEVER 18446744073709551615ull
@@ -1769,7 +1842,7 @@ int rc_ring_collect_expired(const struct rc_ring *ring, size_t *collected);
 /// Says what the ring holds. Set `counts->struct_size` first.
 int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts);
 
-// ==== 13. rc_link and rc_listener: lasting connections ===========================================
+// ==== 14. rc_link and rc_listener: lasting connections ===========================================
 
 /// The link may expose regions to its peer. It costs a protection domain.
 #define RC_LINK_EXPOSES 1
@@ -2155,7 +2228,7 @@ int rc_link_read(struct rc_link *link,
 /// The name that libibverbs gives an `RC_WC_*` value, or "unknown status". The text is static.
 const char *rc_work_status_name(uint32_t work_status);
 
-// ==== 14. rc_layout and rc_block_server: blocks by key ===========================================
+// ==== 15. rc_layout and rc_block_server: blocks by key ===========================================
 
 /// Whether the gateway has each key.
 #define RC_BLOCKS_HAS 1

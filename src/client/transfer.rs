@@ -73,7 +73,9 @@ pub struct Transfer {
     range: Range,
     offer: Offer,
     step: Step,
-    _client: Arc<Client>,
+    /// A GET may have fewer bytes than were asked for, as at an object's end.
+    pub may_be_short: bool,
+    client: Arc<Client>,
 }
 
 impl Client {
@@ -111,7 +113,8 @@ impl Client {
             range,
             offer,
             step: Step::Begun,
-            _client: self.clone(),
+            may_be_short: false,
+            client: self.clone(),
         })
     }
 }
@@ -141,11 +144,49 @@ impl Transfer {
     /// Device memory is not compared with the checksum, since the CPU cannot read it.
     pub fn finish(&mut self, receipt: &Receipt, deadline: Moment) -> Result<()> {
         self.require(Step::Connected)?;
-        let verified = self.verify(receipt, deadline);
+        let (deadline, never) = (self.wait_limit(deadline), Interrupt::default());
+        let waited = self.check_receipt(receipt).and_then(|()| {
+            let completed = block_until(deadline, self.completion(WaitMode::Spin, &never));
+            self.check_completion(receipt, completed.unwrap_or(Err(WriteFailure::Interrupted)))
+        });
+        self.conclude(receipt, waited)
+    }
+
+    /// As [`Self::finish`], but `done` gets the result on a worker, once the transfer is gone.
+    /// Raising `interrupt` ends its wait.
+    pub fn start_finish(
+        mut self,
+        (receipt, deadline): (Receipt, Moment),
+        interrupt: Arc<Interrupt>,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        let (runtime, on_time) = (self.client.engine.runtime.clone(), interrupt.clone());
+        let timer = runtime.timer(move || on_time.raise());
+        runtime.start_inline(None, async move {
+            let mode = WaitMode::Inline.leave_loop().await;
+            let mut waited = self.check_receipt(&receipt);
+            if waited.is_ok() {
+                timer.fire_by(self.wait_limit(deadline));
+                let completed = self.completion(mode, &interrupt).await;
+                waited = self.check_completion(&receipt, completed);
+            }
+            let result = self.conclude(&receipt, waited);
+            drop((timer, self));
+            done(result);
+        });
+    }
+
+    /// Refuses a transfer that is not waiting for the server's receipt.
+    pub fn check_connected(&self) -> Result<()> {
+        self.require(Step::Connected)
+    }
+
+    fn conclude(&mut self, receipt: &Receipt, verified: Result<()>) -> Result<()> {
         self.end(verified.is_ok());
         verified?;
-        match receipt.checksum.filter(|_| self.range.region().area().is_on_host()) {
-            Some(sent) if self.range.checksum()? != sent => {
+        let moved = Range::new(self.range.region(), self.range.offset(), receipt.bytes)?;
+        match receipt.checksum.filter(|_| moved.region().area().is_on_host()) {
+            Some(sent) if moved.checksum()? != sent => {
                 bail!(Wire, "the bytes do not match the server's checksum {sent:016x}")
             }
             _ => Ok(()),
@@ -190,23 +231,43 @@ impl Transfer {
         self.qp.write(&[piece], staging, Some(self.offer.cookie))
     }
 
-    fn verify(&mut self, receipt: &Receipt, deadline: Moment) -> Result<()> {
-        let (size, Offer { cookie, psn, .. }) = (self.range.size(), self.offer);
-        if receipt.cookie != cookie {
+    fn check_receipt(&self, receipt: &Receipt) -> Result<()> {
+        let size = self.range.size();
+        let least = if self.may_be_short && self.op == Op::Get { 1 } else { size };
+        if receipt.cookie != self.offer.cookie {
             bail!(Wire, "the server echoed another cookie");
         }
-        if receipt.bytes != size {
+        if !(least..=size).contains(&receipt.bytes) {
             bail!(Short, "the server moved {} bytes, not {size}", receipt.bytes);
         }
-        let (qp, never) = (&mut self.qp, &Interrupt::default());
-        if self.op == Op::Put {
-            // The server has the bytes, whatever became of its acknowledgement.
-            let deadline = deadline.min(Moment::now().after(ACK_WAIT_MS));
-            let _ = block_until(deadline, qp.written(WaitMode::Spin, never));
-            return Ok(());
+        Ok(())
+    }
+
+    fn wait_limit(&self, deadline: Moment) -> Moment {
+        if self.op == Op::Put { deadline.min(Moment::now().after(ACK_WAIT_MS)) } else { deadline }
+    }
+
+    /// Gives the length of a GET's last write.
+    async fn completion(
+        &mut self,
+        mode: WaitMode,
+        interrupt: &Interrupt,
+    ) -> Result<u32, WriteFailure> {
+        match self.op {
+            Op::Get => self.qp.received(self.offer.cookie, mode, interrupt).await,
+            Op::Put => self.qp.written(mode, interrupt).await.map(|()| 0),
         }
-        let completed = block_until(deadline, qp.received(cookie, WaitMode::Spin, never));
-        let len = match completed.unwrap_or(Err(WriteFailure::Interrupted)) {
+    }
+
+    fn check_completion(
+        &mut self,
+        receipt: &Receipt,
+        completed: Result<u32, WriteFailure>,
+    ) -> Result<()> {
+        let (size, psn) = (receipt.bytes, self.offer.psn);
+        let len = match completed {
+            // The server has the bytes, whatever became of its acknowledgement.
+            _ if self.op == Op::Put => return Ok(()),
             Ok(len) => u64::from(len),
             Err(WriteFailure::Interrupted) => {
                 let mtu = self.route.path.mtu.bytes();

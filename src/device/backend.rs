@@ -256,6 +256,11 @@ pub trait Backend: Send + Sync {
     /// The attributes that were read when it was opened.
     fn info(&self) -> &DeviceInfo;
 
+    /// What its driver can do.
+    fn traits(&self) -> super::DriverTraits {
+        self.info().driver.traits()
+    }
+
     /// Asks for a port's attributes afresh.
     fn query_port(&self, port: u8) -> Result<PortInfo>;
 

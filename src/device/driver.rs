@@ -18,8 +18,10 @@ pub enum Driver {
 pub struct DriverTraits {
     /// For an operator.
     pub name: &'static str,
-    /// It is behind libibverbs: it locks memory, has a GID table, and may block in a transition.
+    /// It is behind libibverbs: it locks memory, and has a GID table.
     pub uses_verbs: bool,
+    /// Making or changing an object can wait for firmware or for a neighbour.
+    pub control_verbs_block: bool,
     /// A queue pair works again after RESET. irdma's cannot leave that state.
     pub reuses_qps: bool,
     /// Clearing a queue pair's access flags stops remote writes. bnxt_re and irdma ignore it.
@@ -42,6 +44,7 @@ impl Driver {
         let other = DriverTraits {
             name: "other",
             uses_verbs: true,
+            control_verbs_block: true,
             reuses_qps: false,
             honours_access_flags: false,
             caches_route: false,
@@ -69,6 +72,7 @@ impl Driver {
                 name: "soft",
                 has_dc: true,
                 uses_verbs: false,
+                control_verbs_block: false,
                 reports_qp_faults: false,
                 ..known
             },

@@ -7,12 +7,15 @@ use std::sync::Arc;
 
 use super::contract::*;
 use super::device::rc_device;
+use super::event::Detail;
 use super::pointers::{borrowed, c_text, counted, free_handle, input, new_handle, output};
+use super::queue::{Delivery, rc_queue};
 use super::region::rc_region;
 use super::status::guard;
-use crate::base::{Moment, Mutex, Op, Psn, Qpn, Rkey, bail, error};
+use crate::base::{Error, Moment, Mutex, Op, Psn, Qpn, Result, Rkey, bail, error};
 use crate::client::{Answer, Client, Receipt, Transfer};
 use crate::device::Remote;
+use crate::engine::Interrupt;
 use crate::wire::Token;
 
 const NO_TEXT: rc_str_in = rc_str_in { ptr: ptr::null(), len: 0 };
@@ -23,10 +26,54 @@ pub struct rc_client(pub(super) Arc<Client>);
 
 /// One GET or PUT of a client's.
 pub struct rc_client_transfer {
-    transfer: Mutex<Transfer>,
+    /// A started finish takes it.
+    transfer: Mutex<Option<Transfer>>,
+    /// Ends the wait of a started finish.
+    interrupt: Arc<Interrupt>,
     /// What PREPARE's token and READY's session id point to.
     token: [u8; 88],
     session_id: once_cell::sync::OnceCell<Box<[u8]>>,
+}
+
+/// A GET may have fewer bytes than were asked for, as when the gateway cuts it at the object's end.
+/// The rest of its buffer is left alone, and the checksum covers the bytes that came.
+pub const RC_FINISH_ALLOW_SHORT: u32 = 1;
+
+impl rc_client_transfer {
+    fn with<T>(&self, body: impl FnOnce(&mut Transfer) -> Result<T>) -> Result<T> {
+        body(self.transfer.lock().as_mut().ok_or_else(finished)?)
+    }
+}
+
+impl Drop for rc_client_transfer {
+    fn drop(&mut self) {
+        self.interrupt.raise();
+    }
+}
+
+fn finished() -> Error {
+    error!(State, "the transfer has been finished")
+}
+
+unsafe fn read_receipt(
+    reply: *const rc_ready_resp,
+    checksum: *const u64,
+    timeout_ms: c_int,
+    flags: u32,
+) -> Result<(Receipt, Moment)> {
+    let reply = input(reply, "reply")?;
+    if flags & !RC_FINISH_ALLOW_SHORT != 0 {
+        bail!(Arg, "flags {flags:#x} has a bit that is no RC_FINISH_* value");
+    }
+    if reply.outcome == RC_READY_BUSY {
+        bail!(State, "the server could not deliver the GET yet; send READY again");
+    }
+    let receipt = Receipt {
+        bytes: if reply.outcome == RC_READY_OK { reply.bytes_transferred } else { 0 },
+        cookie: reply.cookie_echo,
+        checksum: checksum.as_ref().copied(),
+    };
+    Ok((receipt, Moment::now().after(u64::try_from(timeout_ms).unwrap_or(u64::MAX))))
 }
 
 /// Makes a client for `region`, which stays in use until the client and its transfers are
@@ -83,10 +130,11 @@ pub unsafe extern "C" fn rc_client_begin(
         new_handle(out, || {
             let transfer = client.0.begin(Op::new(op)?, region_offset, size)?;
             let (token, session_id) = (transfer.offer().token.encode(), Default::default());
-            Ok(rc_client_transfer { transfer: Mutex::new(transfer), token, session_id })
+            let (transfer, interrupt) = (Mutex::new(Some(transfer)), Arc::default());
+            Ok(rc_client_transfer { transfer, interrupt, token, session_id })
         })?;
         let handle = &**out;
-        let offer = *handle.transfer.lock().offer();
+        let offer = handle.with(|transfer| Ok(*transfer.offer()))?;
         prepare.write(rc_prepare_req {
             principal: NOBODY,
             op,
@@ -126,9 +174,8 @@ pub unsafe extern "C" fn rc_client_connect(
             psn: Psn::new(reply.server_psn)?,
             staging: (reply.staging_addr != 0 || reply.staging_rkey != 0).then_some(staging),
         };
-        let mut transfer = handle.transfer.lock();
-        transfer.connect(&answer)?;
-        let offer = transfer.offer();
+        let offer =
+            handle.with(|transfer| transfer.connect(&answer).map(|()| *transfer.offer()))?;
         ready.write(rc_ready_req {
             principal: NOBODY,
             session_id: borrowed(handle.session_id.get_or_init(|| id.into())),
@@ -142,7 +189,7 @@ pub unsafe extern "C" fn rc_client_connect(
 }
 
 /// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL or the region is
-/// device memory, which the CPU cannot read. A GET also waits
+/// device memory, which the CPU cannot read. A count that is not the size gives RC_E_SHORT. A GET waits
 /// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
 /// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
 /// it returns, the transfer is over and its bytes are yours again; except that an outcome of
@@ -154,20 +201,59 @@ pub unsafe extern "C" fn rc_client_finish(
     checksum: *const u64,
     timeout_ms: c_int,
 ) -> c_int {
+    rc_client_finish_ex(transfer, reply, checksum, timeout_ms, 0, &mut 0)
+}
+
+/// `rc_client_finish` with `RC_FINISH_*` flags. RC_OK gives how many bytes moved.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_client_finish_ex(
+    transfer: *mut rc_client_transfer,
+    reply: *const rc_ready_resp,
+    checksum: *const u64,
+    timeout_ms: c_int,
+    flags: u32,
+    bytes: *mut u64,
+) -> c_int {
     guard(|| {
-        let (handle, reply) = (input(transfer, "transfer")?, input(reply, "reply")?);
-        if reply.outcome == RC_READY_BUSY {
-            bail!(State, "the server could not deliver the GET yet; send READY again");
-        }
-        let bytes = if reply.outcome == RC_READY_OK { reply.bytes_transferred } else { 0 };
-        let receipt =
-            Receipt { bytes, cookie: reply.cookie_echo, checksum: checksum.as_ref().copied() };
-        let deadline = Moment::now().after(u64::try_from(timeout_ms).unwrap_or(u64::MAX));
-        handle.transfer.lock().finish(&receipt, deadline)
+        let (handle, bytes) = (input(transfer, "transfer")?, output(bytes, "bytes")?);
+        let (receipt, deadline) = read_receipt(reply, checksum, timeout_ms, flags)?;
+        handle.with(|transfer| {
+            transfer.may_be_short = flags & RC_FINISH_ALLOW_SHORT != 0;
+            transfer.finish(&receipt, deadline)
+        })?;
+        bytes.write(receipt.bytes);
+        Ok(())
     })
 }
 
-/// Frees a transfer, first stopping it if it has not finished.
+/// `rc_client_finish_ex` for an event loop: it never blocks. A refusal is returned at once, with no
+/// event. After RC_OK, one RC_EVENT_CLIENT_FINISHED with `tag` arrives on `queue`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_client_finish_start(
+    transfer: *mut rc_client_transfer,
+    reply: *const rc_ready_resp,
+    checksum: *const u64,
+    timeout_ms: c_int,
+    flags: u32,
+    queue: *mut rc_queue,
+    tag: u64,
+) -> c_int {
+    guard(|| {
+        let (handle, queue) = (input(transfer, "transfer")?, input(queue, "queue")?.postbox());
+        let (receipt, deadline) = read_receipt(reply, checksum, timeout_ms, flags)?;
+        handle.with(|transfer| transfer.check_connected())?;
+        let mut transfer = handle.transfer.lock().take().ok_or_else(finished)?;
+        transfer.may_be_short = flags & RC_FINISH_ALLOW_SHORT != 0;
+        transfer.start_finish((receipt, deadline), handle.interrupt.clone(), move |result| {
+            let bytes = if result.is_ok() { receipt.bytes } else { 0 };
+            queue.push(Delivery::new(tag, result.err(), Detail::ClientFinished(bytes)));
+        });
+        Ok(())
+    })
+}
+
+/// Frees a transfer, first stopping it if it has not finished. After `rc_client_finish_start` it
+/// only ends that call's wait, and the event says when the transfer has stopped.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_client_transfer_destroy(transfer: *mut rc_client_transfer) {
     free_handle(transfer);

@@ -40,6 +40,13 @@ pub const RC_EVENT_BLOCKS_DONE: u32 = 11;
 pub const RC_EVENT_BATCH: u32 = 12;
 /// The result of a started call of a token transfer's.
 pub const RC_EVENT_TOKEN: u32 = 13;
+/// The result of `rc_session_write_start`. Its windows' memory is free.
+pub const RC_EVENT_WRITTEN: u32 = 14;
+/// A session has ended while you hold its lease, in `detail.ended`: stop reading, and hand the lease
+/// back. Only for RC_PREPARE_REPORT_ABORT.
+pub const RC_EVENT_SESSION_ABORTED: u32 = 15;
+/// The result of `rc_client_finish_start`, in `detail.bytes`. The transfer's bytes are yours again.
+pub const RC_EVENT_CLIENT_FINISHED: u32 = 16;
 
 /// The bytes arrived and the gateway finished the session.
 pub const RC_END_DONE: u32 = 0;
@@ -80,7 +87,7 @@ pub union rc_event_detail {
     pub prepared: *const rc_prepare_resp,
     /// For RC_EVENT_READY; NULL unless the status is RC_OK.
     pub ready: *const rc_ready_resp,
-    /// For RC_EVENT_SESSION_ENDED; never NULL.
+    /// For RC_EVENT_SESSION_ENDED and RC_EVENT_SESSION_ABORTED; never NULL.
     pub ended: *const rc_session_end,
     /// For RC_EVENT_APPLICANT; never NULL.
     pub applicant: *const rc_applicant_info,
@@ -98,6 +105,8 @@ pub union rc_event_detail {
     pub batch: *const rc_batch_info,
     /// For RC_EVENT_TOKEN: the buffer that `rc_token_borrow_start` has lent, or else NULL.
     pub buffer: *mut c_void,
+    /// For RC_EVENT_CLIENT_FINISHED: how many bytes moved; 0 unless the status is RC_OK.
+    pub bytes: u64,
 }
 
 /// Something that has happened. What it points to lasts until the queue's next wait, or if it
@@ -142,6 +151,9 @@ pub(super) enum Detail {
     Batch(Gift<rc_batch>),
     /// The address of a buffer that its transfer owns, or 0.
     Token(usize),
+    Written,
+    Aborted(Box<rc_session_end>),
+    ClientFinished(u64),
 }
 
 // SAFETY: every pointer in one leads to memory that it owns, and the handles may change threads.
@@ -161,6 +173,9 @@ impl Detail {
             Self::Prepared(it) => (RC_EVENT_PREPARED, rc_event_detail { prepared: or_null(it) }),
             Self::Ready(it) => (RC_EVENT_READY, rc_event_detail { ready: or_null(it) }),
             Self::Ended(it) => (RC_EVENT_SESSION_ENDED, rc_event_detail { ended: &**it }),
+            Self::Aborted(it) => (RC_EVENT_SESSION_ABORTED, rc_event_detail { ended: &**it }),
+            Self::Written => (RC_EVENT_WRITTEN, rc_event_detail { bytes: 0 }),
+            Self::ClientFinished(it) => (RC_EVENT_CLIENT_FINISHED, rc_event_detail { bytes: *it }),
             Self::Applicant(it) => {
                 (RC_EVENT_APPLICANT, rc_event_detail { applicant: it.give(|it| &it.info) })
             }

@@ -6,11 +6,21 @@ use super::get_path::GetPath;
 use super::put_path::PutPath;
 use super::session::Content;
 use super::{Prepared, ServerShared};
-use crate::base::{Op, Psn, Qpn, Result, SessionId};
+use crate::base::{Error, Op, Psn, Qpn, Result, SessionId, error};
 use crate::device::{KeepAlive, Remote};
-use crate::engine::{Interrupt, Route, WaitMode, WriteFailure};
+use crate::engine::{BufferKind, Interrupt, Route, StagingBuffer, WaitMode, WriteFailure};
 use crate::memory::{Range, Tenant};
 use crate::wire::Token;
+
+/// The most that a started call clears or moves on its caller's thread.
+pub const INLINE_BYTES: u64 = 64 << 10;
+
+/// Where a session's bytes come from.
+pub enum Source {
+    Staged,
+    Ranges(Arc<[Range]>),
+    Streamed { buffer_len: u64 },
+}
 
 /// What an admitted PREPARE needs.
 pub struct Admitted {
@@ -22,7 +32,34 @@ pub struct Admitted {
     pub peer_psn: Psn,
     pub token: Token,
     pub route: Arc<Route>,
-    pub source: Option<Arc<[Range]>>,
+    pub source: Source,
+}
+
+/// How a transfer waits.
+pub struct Waiter<'a> {
+    pub mode: WaitMode,
+    pub interrupt: &'a Interrupt,
+    /// Stops the client's timer, or starts it again.
+    pub set_paused: &'a (dyn Fn(bool) + Sync),
+}
+
+impl Waiter<'_> {
+    /// Awaits something of the gateway's, which gives `None` if it is interrupted.
+    pub async fn for_gateway<T>(
+        &self,
+        wait: impl Future<Output = Option<T>>,
+    ) -> Result<T, WriteFailure> {
+        (self.set_paused)(true);
+        let result = wait.await;
+        (self.set_paused)(false);
+        result.ok_or(WriteFailure::Interrupted)
+    }
+}
+
+/// Never seen by a caller, since a worker then tries again.
+#[cold]
+pub fn would_block() -> Error {
+    error!(Limit, "nothing is ready in the pool")
 }
 
 /// The client's end, as READY gives it.
@@ -43,7 +80,24 @@ pub struct Provisioned {
     pub reply: Prepared,
 }
 
+impl Source {
+    /// The staging that a session of `size` bytes takes.
+    pub fn staged_bytes(&self, size: u64) -> u64 {
+        match *self {
+            Self::Staged => size,
+            Self::Ranges(_) => 0,
+            Self::Streamed { buffer_len } => buffer_len,
+        }
+    }
+}
+
 impl Admitted {
+    /// Whether an event loop's thread may try to provide for it.
+    pub fn is_quick(&self) -> bool {
+        let may_pair = WaitMode::Inline.allows_control_verbs(&self.route.rail.adapter);
+        self.source.staged_bytes(self.size.into()) <= INLINE_BYTES
+            && (self.op == Op::Get || may_pair)
+    }
     pub fn reply(&self, qpn: Qpn, psn: Psn, staging: Option<Remote>) -> Prepared {
         Prepared { id: self.id, qpn, psn, staging, token: self.route.token(qpn) }
     }
@@ -55,24 +109,33 @@ impl ServerShared {
         admitted: &Admitted,
         wait_mode: WaitMode,
     ) -> Result<Provisioned> {
-        self.fabric.with_room(|| match admitted.op {
+        let attempt = || match admitted.op {
             Op::Get => GetPath::provision(self, admitted, wait_mode),
-            Op::Put => PutPath::provision(self, admitted),
-        })
+            Op::Put => PutPath::provision(self, admitted, wait_mode),
+        };
+        if wait_mode == WaitMode::Inline { attempt() } else { self.fabric.with_room(attempt) }
+    }
+
+    pub(super) fn take_staging(
+        &self,
+        Admitted { route, tenant, .. }: &Admitted,
+        kind: BufferKind,
+        len: u64,
+        wait_mode: WaitMode,
+    ) -> Result<StagingBuffer> {
+        if wait_mode != WaitMode::Inline {
+            return self.staging.take(&route.rail, kind, len as usize, tenant);
+        }
+        self.staging.take_if_ready(&route.rail, kind, len as usize, tenant)?.ok_or_else(would_block)
     }
 }
 
 impl DataPath {
     /// After a GET's [`WriteFailure::Unanswered`] it can be run again. After any other fault, stop it.
-    pub async fn run(
-        &mut self,
-        peer: Peer,
-        wait_mode: WaitMode,
-        interrupt: &Interrupt,
-    ) -> Result<(), WriteFailure> {
+    pub async fn run(&mut self, peer: Peer, waiter: Waiter<'_>) -> Result<(), WriteFailure> {
         let (moved, route) = match self {
-            Self::Get(path) => (path.send(peer, wait_mode, interrupt).await, &path.route),
-            Self::Put(path) => (path.receive(peer.qpn, wait_mode, interrupt).await, &path.route),
+            Self::Get(path) => (path.send(peer, waiter).await, &path.route),
+            Self::Put(path) => (path.receive(peer.qpn, waiter).await, &path.route),
         };
         route.note_outcome(matches!(moved, Ok(()) | Err(WriteFailure::Mismatch(_))));
         moved

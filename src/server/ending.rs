@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::data_path::DataPath;
 use super::pins::release_final_pin;
-use super::session::{ServerSession, end};
+use super::session::{PinState, ServerSession, end};
 use super::{Phase, ServerShared};
 use crate::base::{Error, Moment, Op, Principal, Result, SessionId};
 use crate::device::KeepAlive;
@@ -97,6 +98,56 @@ impl Drop for EndGuard {
     }
 }
 
+impl Ended {
+    fn of(id: SessionId, session: &ServerSession) -> Self {
+        let entry = &session.payload;
+        Self {
+            id,
+            principal: entry.grant.tenant().principal,
+            op: session.op,
+            tag: entry.tag,
+            bytes: entry.bytes_moved,
+            reason: entry.reason.unwrap_or(Reason::Cancelled),
+            outcome: entry.outcome,
+            failure: entry.failure.clone(),
+        }
+    }
+}
+
+/// What cannot wait for an ended session's last pin, since the gateway may be holding that pin
+/// until it hears.
+pub(super) struct EarlyEnd {
+    notice: Option<(OnEnd, Ended)>,
+    /// A stream's, whose unfinished calls fail when it is released.
+    data_path: Option<Box<DataPath>>,
+    end_guard: Option<Arc<EndGuard>>,
+}
+
+impl EarlyEnd {
+    #[cold]
+    pub fn take(id: SessionId, session: &mut ServerSession) -> Box<Self> {
+        let entry = &mut session.payload;
+        let is_reading = entry.lease == PinState::Out && entry.reason != Some(Reason::Done);
+        let (is_streamed, on_abort) =
+            (entry.stream().is_some(), entry.on_abort.take_if(|_| is_reading));
+        Box::new(Self {
+            data_path: entry.data_path.take_if(|_| is_streamed),
+            end_guard: entry.end_guard.clone(),
+            notice: on_abort.map(|on_abort| (on_abort, Ended::of(id, session))),
+        })
+    }
+
+    /// Call it with no lock held.
+    pub fn report(self) {
+        if let Some((on_abort, ended)) = self.notice {
+            on_abort(ended);
+        }
+        if let Some(data_path) = self.data_path {
+            data_path.release(self.end_guard.clone().map(|end_guard| end_guard as KeepAlive));
+        }
+    }
+}
+
 impl ServerShared {
     /// Sets what is called once for each session, when it has ended and its quota is back.
     pub fn set_terminal_sink(&self, sink: Option<TerminalSink>) {
@@ -173,22 +224,17 @@ impl ServerShared {
     /// Calls no verb, so an event loop can run it. The buffer goes back before the quota does, so
     /// a PREPARE that the quota admits finds it.
     pub(super) fn tear_down(&self, id: SessionId, session: ServerSession) {
-        let (op, mut entry) = (session.op, session.payload);
+        let (ended, mut entry) = (Ended::of(id, &session), session.payload);
         let announced = entry.content.take().is_some();
         if let Some(data_path) = entry.data_path {
             data_path.release(entry.end_guard.clone().map(|end_guard| end_guard as KeepAlive));
         }
-        let (principal, reason) =
-            (entry.grant.tenant().principal, entry.reason.unwrap_or(Reason::Cancelled));
-        drop(entry.grant);
+        drop((entry.grant, entry.on_abort));
         self.counters.moved(Some(entry.counted_as), None);
         if announced {
-            let (tag, bytes, failure) = (entry.tag, entry.bytes_moved, entry.failure);
-            if bytes > 0 {
+            if ended.bytes > 0 {
                 self.counters.lap(&mut entry.stopwatch, Phase::Finish);
             }
-            let ended =
-                Ended { id, principal, op, tag, bytes, reason, outcome: entry.outcome, failure };
             self.announce(&ended);
             if let Some(end_guard) = entry.end_guard {
                 let _ = end_guard.ended.set(ended);

@@ -1,16 +1,18 @@
-//! A GET: we write to the client, from a staging buffer or from the gateway's own memory.
+//! A GET: we write to the client, from a staging buffer or from the gateway's own memory, whole
+//! or as a stream.
 
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::ServerShared;
-use super::data_path::{Admitted, DataPath, Peer, Provisioned};
+use super::data_path::{Admitted, DataPath, Peer, Provisioned, Source, Waiter, would_block};
 use super::session::Content;
+use super::stream::{Stream, StreamWriter};
 use crate::base::{Mutex, Psn, Qpn, Result, Rkey, bail};
 use crate::device::{KeepAlive, Remote, Sge};
 use crate::engine::{
-    BufferKind, Interrupt, PooledQp, Route, SessionQp, StagingBuffer, WaitMode, WriteFailure,
+    BufferKind, PooledQp, Route, SessionQp, StagingBuffer, WaitMode, WriteFailure,
 };
 use crate::memory::Range;
 use crate::session::Run;
@@ -35,13 +37,70 @@ impl Sender {
         self.connected = Some(peer);
         Ok(())
     }
+
+    /// After [`WriteFailure::Unanswered`] it can be connected again.
+    async fn write(
+        &mut self,
+        (message, to, immediate): (&[Sge], Remote, Option<u32>),
+        waiter: &Waiter<'_>,
+    ) -> Result<(), WriteFailure> {
+        if waiter.interrupt.is_raised() {
+            return Err(WriteFailure::Interrupted);
+        }
+        self.qp.write(message, to, immediate)?;
+        let written = self.qp.written(waiter.mode, waiter.interrupt).await;
+        if let Err(WriteFailure::Unanswered(_)) = written {
+            self.connected = None;
+            self.qp.reset()?;
+        }
+        written
+    }
 }
 
 /// Held only so that it outlives the writes.
 #[expect(dead_code, clippy::large_enum_variant, reason = "it is in a box already")]
-enum KeptSource {
+enum KeptMemory {
     Staged(StagingBuffer),
     Ranges(Arc<[Range]>),
+}
+
+#[expect(clippy::large_enum_variant, reason = "it is in a box already")]
+enum Writes {
+    Whole(SmallVec<[Message; 1]>, KeptMemory),
+    Streamed(StreamWriter),
+}
+
+impl Writes {
+    /// With where the CPU finds the bytes.
+    fn new(server: &ServerShared, admitted: &Admitted, mode: WaitMode) -> Result<(Self, Content)> {
+        let Admitted { size, ref route, .. } = *admitted;
+        let take_buffer = |len| server.take_staging(admitted, BufferKind::Private, len, mode);
+        let whole = |pieces: &[Sge], kept| {
+            Self::Whole(split(pieces, SessionQp::max_pieces(&route.rail), route.max_message), kept)
+        };
+        Ok(match &admitted.source {
+            Source::Staged => {
+                let buffer = take_buffer(size.into())?;
+                let content = Content::Staged(buffer.area().clone());
+                (whole(&[buffer.mr().sge(0, size)], KeptMemory::Staged(buffer)), content)
+            }
+            Source::Ranges(ranges) => {
+                let pieces = ranges.iter().map(|range| range.sge(&route.rail.adapter.pd));
+                let pieces = pieces.collect::<Result<Message>>()?;
+                (
+                    whole(&pieces, KeptMemory::Ranges(ranges.clone())),
+                    Content::Ranges(ranges.clone()),
+                )
+            }
+            &Source::Streamed { buffer_len } => {
+                let buffer = (buffer_len > 0).then(|| take_buffer(buffer_len)).transpose()?;
+                let area = buffer.as_ref().map(|buffer| buffer.area().clone());
+                let (stream, writer) =
+                    Stream::open(route, size, buffer.map(|it| (it, buffer_len)))?;
+                (Self::Streamed(writer), Content::Streamed(stream, area))
+            }
+        })
+    }
 }
 
 pub struct GetPath {
@@ -49,8 +108,7 @@ pub struct GetPath {
     early: Arc<Mutex<Option<Sender>>>,
     sender: Option<Sender>,
     pub route: Arc<Route>,
-    source: KeptSource,
-    messages: SmallVec<[Message; 1]>,
+    writes: Writes,
     cookie: u32,
     token_buffer: Remote,
 }
@@ -62,25 +120,21 @@ impl GetPath {
         wait_mode: WaitMode,
     ) -> Result<Provisioned> {
         let Admitted { ref tenant, size, cookie, peer_psn, token, ref route, .. } = *admitted;
-        let (rail, adapter) = (&route.rail, &route.rail.adapter);
-        let (pieces, content, source): (Message, _, _) = match &admitted.source {
-            Some(ranges) => {
-                let pieces = ranges.iter().map(|range| range.sge(&adapter.pd));
-                let pieces = pieces.collect::<Result<_>>()?;
-                (pieces, Content::Ranges(ranges.clone()), KeptSource::Ranges(ranges.clone()))
+        let adapter = &route.rail.adapter;
+        let (writes, content) = Writes::new(server, admitted, wait_mode)?;
+        let packets = match &writes {
+            Writes::Whole(messages, _) => {
+                messages.iter().map(|it| route.path.mtu.packets(length(it))).sum()
             }
-            None => {
-                let buffer =
-                    server.staging.take(rail, BufferKind::Private, size as usize, tenant)?;
-                let content = Content::Staged(buffer.area().clone());
-                (smallvec![buffer.mr().sge(0, size)], content, KeptSource::Staged(buffer))
-            }
+            Writes::Streamed(_) => Stream::max_packets(route, size),
         };
-        let messages = split(&pieces, SessionQp::max_pieces(rail), route.max_message);
-        let packets = messages.iter().map(|it| route.path.mtu.packets(length(it))).sum();
         let run = Run { first: peer_psn, count: 1 };
         let reserve = |qp: &mut SessionQp| qp.reserve_for(tenant, run, packets);
-        let (mut qp, own_psn) = route.senders.take(Some(route), reserve)?;
+        let (mut qp, own_psn) = if wait_mode.allows_control_verbs(adapter) {
+            route.senders.take(Some(route), reserve)?
+        } else {
+            route.senders.take_if_ready(route, reserve)?.ok_or_else(would_block)?
+        };
         qp.note_peer_psn(peer_psn);
         let reply = admitted.reply(qp.number(), own_psn, None);
 
@@ -97,60 +151,74 @@ impl GetPath {
                 }
             };
             // Nothing is sent before READY, so the verbs can overlap with staging and the reply.
-            if wait_mode == WaitMode::Spin && adapter.traits.uses_verbs {
+            if wait_mode != WaitMode::Yield && adapter.traits.control_verbs_block {
                 adapter.runtime.try_run_for(tenant, connect);
             } else {
                 connect();
             }
         }
         let token_buffer = Remote { addr: token.addr, rkey: token.rkey };
-        let get_path = Self {
-            early,
-            sender: None,
-            route: route.clone(),
-            source,
-            messages,
-            cookie,
-            token_buffer,
-        };
+        let get_path =
+            Self { early, sender: None, route: route.clone(), writes, cookie, token_buffer };
         Ok(Provisioned { data_path: Box::new(DataPath::Get(get_path)), content, reply })
     }
 
-    pub async fn send(
-        &mut self,
-        peer: Peer,
-        wait_mode: WaitMode,
-        interrupt: &Interrupt,
-    ) -> Result<(), WriteFailure> {
-        if self.sender.is_none() {
-            // A worker that is still connecting it has usually almost finished. Among other sessions,
-            // the core is better left to them.
-            let (rail, try_lock) = (&self.route.rail, || self.early.try_lock());
-            let early = if rail.load() > 1 { None } else { rail.adapter.spinner.poll(try_lock) };
-            self.sender = early.unwrap_or_else(|| self.early.lock()).take();
+    pub async fn send(&mut self, peer: Peer, mut waiter: Waiter<'_>) -> Result<(), WriteFailure> {
+        if !self.take_connected_sender(peer.qpn, waiter.mode) {
+            waiter.mode = waiter.mode.for_control_verbs(&self.route.rail.adapter).await;
+            self.sender = self.sender.take().or_else(|| self.early.lock().take());
         }
         let sender = self.sender.as_mut().expect("the sender is in one place or the other");
         sender.connect(peer.qpn)?;
         let (given, fallback) = (peer.buffer, self.token_buffer);
-        let mut to = Remote {
-            addr: if given.addr == 0 { fallback.addr } else { given.addr },
+        let at = |offset: u64| Remote {
+            addr: if given.addr == 0 { fallback.addr } else { given.addr }.wrapping_add(offset),
             rkey: if given.rkey == Rkey(0) { fallback.rkey } else { given.rkey },
         };
-        for (place, message) in self.messages.iter().enumerate() {
-            if interrupt.is_raised() {
-                return Err(WriteFailure::Interrupted);
+        match &self.writes {
+            Writes::Whole(messages, _) => {
+                let mut offset = 0;
+                for (place, message) in messages.iter().enumerate() {
+                    let immediate = (place + 1 == messages.len()).then_some(self.cookie);
+                    sender.write((message, at(offset), immediate), &waiter).await?;
+                    offset += length(message);
+                }
+                Ok(())
             }
-            let is_last = place + 1 == self.messages.len();
-            sender.qp.write(message, to, is_last.then_some(self.cookie))?;
-            let written = sender.qp.written(wait_mode, interrupt).await;
-            if let Err(WriteFailure::Unanswered(_)) = written {
-                sender.connected = None;
-                sender.qp.reset()?;
-            }
-            written?;
-            to.addr = to.addr.wrapping_add(length(message));
+            Writes::Streamed(stream) => loop {
+                let (piece, is_last) = match stream.peek() {
+                    Some(next) => next,
+                    None => waiter.for_gateway(stream.next(waiter.interrupt)).await?,
+                };
+                let write = (&piece.local[..], at(piece.offset), is_last.then_some(self.cookie));
+                match sender.write(write, &waiter).await {
+                    Err(WriteFailure::Unanswered(cause)) if stream.has_written() => {
+                        return Err(WriteFailure::Failed(cause));
+                    }
+                    written => written?,
+                }
+                stream.note_written();
+                if is_last {
+                    return Ok(());
+                }
+            },
         }
-        Ok(())
+    }
+
+    /// Takes the sender over if no worker has it, and says whether it is connected to `peer`.
+    fn take_connected_sender(&mut self, peer: Qpn, wait_mode: WaitMode) -> bool {
+        let rail = &self.route.rail;
+        // A thread that cannot connect it itself also waits for a worker that has yet to start.
+        let can_connect = wait_mode.allows_control_verbs(&rail.adapter);
+        let is_wanted = |sender: &mut Sender| can_connect || sender.connected.is_some();
+        let try_take = || self.early.try_lock()?.take_if(is_wanted);
+        if self.sender.is_none() {
+            // A worker that is still connecting it has usually almost finished. Among other sessions,
+            // the core is better left to them.
+            self.sender =
+                if rail.load() > 1 { try_take() } else { rail.adapter.spinner.poll(try_take) };
+        }
+        self.sender.as_ref().is_some_and(|sender| sender.connected == Some(peer))
     }
 
     pub fn stop(&mut self) -> Result<()> {
@@ -159,8 +227,8 @@ impl GetPath {
 
     pub fn release(self, end_guard: Option<KeepAlive>) {
         if let Some(mut sender) = self.sender.filter(|sender| !sender.qp.is_quiet()) {
-            let end_guard = end_guard.filter(|_| matches!(self.source, KeptSource::Ranges(_)));
-            sender.qp.keep_until_stopped(Arc::new((self.source, end_guard)));
+            let is_ours = matches!(self.writes, Writes::Whole(_, KeptMemory::Staged(_)));
+            sender.qp.keep_until_stopped(Arc::new((self.writes, end_guard.filter(|_| !is_ours))));
         }
     }
 }

@@ -81,6 +81,9 @@ impl ServerShared {
             let Some(content) = session.payload.content.clone().filter(|_| whole) else {
                 bail!(State, "the session's bytes have not been staged or received yet");
             };
+            if session.payload.stream().is_some() {
+                bail!(State, "a streamed GET's bytes are never all here: sum its windows yourself");
+            }
             session.acquire_io()?;
             Ok((content, session.size as usize))
         })?;
@@ -90,6 +93,7 @@ impl ServerShared {
             Content::Ranges(ranges) => {
                 ranges.iter().try_for_each(|range| range.add_to_checksum(&mut sum))
             }
+            Content::Streamed(..) => unreachable!("it was refused"),
         };
         // Let go of first, since returning the pin may report that the ranges are free.
         drop(content);

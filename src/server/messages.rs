@@ -41,10 +41,14 @@ pub struct PrepareOptions {
     pub execute_ms: Option<u64>,
     /// If not empty, a GET is served from these, in order, and needs no staging.
     pub source: Vec<Range>,
-    /// What FINAL says of an object that is served from `source`.
+    /// If set, a GET is written in windows, and has a staging buffer of this many bytes for them.
+    pub stream_buffer: Option<u64>,
+    /// What FINAL says of an object that is streamed, or served from `source`.
     pub version: ObjectVersion,
     /// Called once, after the session has ended and `source` is free.
     pub on_end: Option<OnEnd>,
+    /// Called before that, and at once, if the session ends while its lease is out.
+    pub on_abort: Option<OnEnd>,
 }
 
 /// The reply to a PREPARE.

@@ -17,6 +17,7 @@ mod ready;
 mod session;
 mod slots;
 mod stats;
+mod stream;
 mod uncollected;
 
 use std::ops::Deref;

@@ -2,9 +2,9 @@
 
 use std::mem;
 
-use super::session::{Content, PinState, ServerSession, end};
+use super::session::{Content, PinState, ServerSession, end, set_paused};
 use super::{ObjectVersion, Reason, ServerShared};
-use crate::base::{Op, Result, SessionId, Status, bail, error};
+use crate::base::{Moment, Op, Result, SessionId, Status, bail, error};
 use crate::session::State;
 
 /// Names a lease or a view. It is the session's id under a key that only this server has, so it
@@ -17,7 +17,7 @@ pub struct PinHandle(pub u128);
 pub struct PinnedBuffer {
     /// The first byte.
     pub start: *mut u8,
-    /// The session's size.
+    /// The session's size, or that of a streamed GET's buffer.
     pub len: usize,
     /// What to hand back.
     pub handle: PinHandle,
@@ -38,10 +38,13 @@ pub(super) fn release_final_pin(session: &mut ServerSession) -> Result<()> {
 }
 
 impl ServerShared {
-    /// Lends a session's buffer, for the gateway to fill.
+    /// Lends a session's buffer, for the gateway to fill. While a staged GET waits for that, its
+    /// client's timer is stopped.
     pub fn borrow_staging(&self, id: Option<SessionId>) -> Result<PinnedBuffer> {
         self.update(id, |session| {
-            if session.state() != State::Prepared {
+            let is_streaming =
+                session.state() == State::Transferring && session.payload.stream().is_some();
+            if session.state() != State::Prepared && !is_streaming {
                 bail!(Stale, "the session is {:?}, past Prepared", session.state());
             }
             if session.payload.lease != PinState::NotYet {
@@ -50,6 +53,9 @@ impl ServerShared {
             let pinned = self.pinned(session, id, PinKind::Lease)?;
             session.acquire_io()?;
             session.payload.lease = PinState::Out;
+            if session.op == Op::Get && !session.payload.staged {
+                set_paused(session, true);
+            }
             Ok(pinned)
         })
     }
@@ -61,8 +67,9 @@ impl ServerShared {
         lease: PinHandle,
         filled: Option<(usize, Result<ObjectVersion>)>,
     ) -> Result<()> {
-        self.unpin(lease, PinKind::Lease, |session| {
-            let size = session.size;
+        let mut deadline = Moment::NEVER;
+        let finished = self.unpin(lease, PinKind::Lease, |session| {
+            let size = session.payload.grant.amount().bytes;
             let version = match filled {
                 Some((written, _)) if written as u64 != size => {
                     Err(error!(Short, "{written} bytes were staged, not {size}"))
@@ -73,10 +80,14 @@ impl ServerShared {
                     return Ok(());
                 }
             };
-            session.payload.version = version.inspect_err(|_| end(session, Reason::Cancelled))?;
-            session.payload.staged = true;
+            let version = version.inspect_err(|_| end(session, Reason::Cancelled))?;
+            if !mem::replace(&mut session.payload.staged, true) {
+                (session.payload.version, deadline) = (version, set_paused(session, false));
+            }
             Ok(())
-        })
+        });
+        self.reaper.run_by(deadline);
+        finished
     }
 
     /// Borrows a session's buffer, copies `bytes` into it and hands it back, with no raw pointer.
@@ -143,10 +154,12 @@ impl ServerShared {
         id: Option<SessionId>,
         kind: PinKind,
     ) -> Result<PinnedBuffer> {
-        let (Some(id), Some(Content::Staged(area))) = (id, &session.payload.content) else {
+        let (Some(id), Some(Content::Staged(area) | Content::Streamed(_, Some(area)))) =
+            (id, &session.payload.content)
+        else {
             bail!(State, "the session has no staging buffer");
         };
-        let len = session.size as usize;
+        let len = session.payload.grant.amount().bytes as usize;
         Ok(PinnedBuffer { start: area.pointer(0, len)?, len, handle: self.handle(id, kind) })
     }
 

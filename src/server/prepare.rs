@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::data_path::Admitted;
+use super::data_path::{Admitted, Provisioned, Source};
 use super::ending::EndGuard;
 use super::get_path::check_fits_one_write;
 use super::session::{PinState, SessionData, end};
 use super::uncollected::CollectRace;
-use super::{Outcome, Phase, Prepare, PrepareOptions, Prepared, Reason, ServerShared, Uncollected};
+use super::{
+    Call, Outcome, Phase, Prepare, PrepareOptions, Prepared, Reason, ServerShared, Uncollected,
+};
 use crate::base::{Moment, Op, Psn, Result, SessionId, Status, bail};
 use crate::engine::{Address, Route, WaitMode};
 use crate::memory::{Range, Usage};
@@ -22,11 +24,12 @@ impl ServerShared {
     /// Makes a session.
     pub fn prepare(&self, request: &Prepare<'_>, options: PrepareOptions) -> Result<Prepared> {
         let (admitted, _end_guard) = self.admit(request, options)?;
-        self.provide(admitted, None)
+        let provisioned = self.provide(&admitted, WaitMode::Spin);
+        self.record(admitted, provisioned, None)
     }
 
     /// As [`Self::prepare`], but only refusals are given here. Unless there is one, `done` gets the
-    /// result on a worker, before the session's end is reported.
+    /// result, on this thread or a worker, before the session's end is reported.
     pub fn start_prepare(
         self: &Arc<Self>,
         request: &Prepare<'_>,
@@ -34,13 +37,20 @@ impl ServerShared {
         done: impl FnOnce(Result<(Prepared, Uncollected)>) + Send + 'static,
     ) -> Result<()> {
         let (call, (admitted, end_guard)) = (self.call(), self.admit(request, options)?);
-        let tenant = admitted.tenant;
-        self.fabric.runtime.run_for(&tenant, move || {
+        let finish = move |call: Call, admitted, provisioned| {
             let race = CollectRace::default();
-            let reply = call.provide(admitted, Some(race.clone()));
+            let reply = call.record(admitted, provisioned, Some(race.clone()));
             done(reply.map(|reply| (reply, Uncollected::new(&call, reply.id, race))));
             drop(end_guard);
-        });
+        };
+        let tenant = admitted.tenant;
+        match admitted.is_quick().then(|| self.provide(&admitted, WaitMode::Inline)) {
+            Some(Ok(provisioned)) => finish(call, admitted, Ok(provisioned)),
+            _ => self.fabric.runtime.run_for(&tenant, move || {
+                let provisioned = call.provide(&admitted, WaitMode::Yield);
+                finish(call, admitted, provisioned);
+            }),
+        }
         Ok(())
     }
 
@@ -69,17 +79,18 @@ impl ServerShared {
         let stopwatch = self.counters.stopwatch();
         let Prepare { principal, op, target, offset, size, cookie, .. } = *request;
         check_extent(offset, size)?;
-        let (peer_psn, source) = (Psn::new(request.psn)?, checked_source(request, options.source)?);
+        let peer_psn = Psn::new(request.psn)?;
+        let source = checked_source(request, options.source, options.stream_buffer)?;
         self.check_accepting()?;
         let id = self.new_id();
-        let bytes = if source.is_some() { 0 } else { size };
+        let bytes = source.staged_bytes(size);
         let grant = self.quotas.admit(principal, Usage { sessions: 1, qps: 1, bytes }, id)?;
         if target.len() > MAX_TARGET {
             bail!(Trunc, "the target has {} bytes; the most is {MAX_TARGET}", target.len());
         }
-        let ranges = source.as_ref().map_or(1, |ranges| ranges.len());
-        let (token, route) =
-            self.route(request, ranges).inspect_err(|refusal| self.log.refused_address(refusal))?;
+        let (token, route) = self
+            .route(request, &source)
+            .inspect_err(|refusal| self.log.refused_address(refusal))?;
         let tenant = *grant.tenant();
 
         let (born, end_guard) = (Moment::now(), options.on_end.map(EndGuard::new));
@@ -89,22 +100,28 @@ impl ServerShared {
             content: None,
             data_path: None,
             interrupt: None,
-            lease: if source.is_some() { PinState::Back } else { PinState::NotYet },
+            lease: if matches!(source, Source::Ranges(_)) {
+                PinState::Back
+            } else {
+                PinState::NotYet
+            },
             view: PinState::NotYet,
             final_pin: false,
             uncollected: None,
             outcome: Outcome::NoFault,
-            staged: source.is_some(),
+            staged: !matches!(source, Source::Staged),
             version: options.version,
             tag: options.tag,
             prepare_ms,
             execute_ms: options.execute_ms.unwrap_or(self.options.execute_ms),
+            paused_ms: None,
             born,
             stopwatch,
             counted_as: State::Prepared,
             bytes_moved: 0,
             reason: None,
             failure: None,
+            on_abort: options.on_abort,
             end_guard: end_guard.clone(),
         };
         let mut session = Session::new(op, &principal.0, entry);
@@ -119,20 +136,30 @@ impl ServerShared {
     }
 
     /// The way to the client, if it can carry the session.
-    fn route(&self, request: &Prepare<'_>, ranges: usize) -> Result<(Token, Arc<Route>)> {
+    fn route(&self, request: &Prepare<'_>, source: &Source) -> Result<(Token, Arc<Route>)> {
         let token = Token::parse(request.token)?.unwrap_or_default();
         let route = self.fabric.route_to(Address::of(&token))?;
-        check_size(&route, request.op, request.size)?;
-        check_fits_one_write(&route, ranges)?;
+        if !matches!(source, Source::Streamed { .. }) {
+            check_size(&route, request.op, request.size)?;
+        }
+        if let Source::Ranges(ranges) = source {
+            check_fits_one_write(&route, ranges.len())?;
+        }
         Ok((token, Arc::new(route)))
     }
 
-    /// Spends the pin that [`Self::admit`] left. A started call has a `race` for its result.
-    fn provide(&self, admitted: Admitted, race: Option<CollectRace>) -> Result<Prepared> {
-        let wait_mode = if race.is_some() { WaitMode::Yield } else { WaitMode::Spin };
+    fn provide(&self, admitted: &Admitted, wait_mode: WaitMode) -> Result<Provisioned> {
         // Asked again, since a shut-down that began meanwhile may have missed this session.
-        let provisioned =
-            self.check_accepting().and_then(|()| self.provision(&admitted, wait_mode));
+        self.check_accepting().and_then(|()| self.provision(admitted, wait_mode))
+    }
+
+    /// Spends the pin that [`Self::admit`] left. A started call has a `race` for its result.
+    fn record(
+        &self,
+        admitted: Admitted,
+        provisioned: Result<Provisioned>,
+        race: Option<CollectRace>,
+    ) -> Result<Prepared> {
         let id = admitted.id;
         drop(admitted);
         let mut deadline = Moment::NEVER;
@@ -195,18 +222,25 @@ fn check_size(route: &Route, op: Op, size: u64) -> Result<()> {
     }
 }
 
-/// `None` if the session is to be staged.
-fn checked_source(request: &Prepare<'_>, mut source: Vec<Range>) -> Result<Option<Arc<[Range]>>> {
-    if source.is_empty() {
-        return Ok(None);
-    }
-    if request.op == Op::Put {
-        bail!(Arg, "only a GET can have a source");
+fn checked_source(
+    request: &Prepare<'_>,
+    mut source: Vec<Range>,
+    stream_buffer: Option<u64>,
+) -> Result<Source> {
+    match (request.op, source.is_empty(), stream_buffer) {
+        (_, true, None) => return Ok(Source::Staged),
+        (Op::Put, ..) => bail!(Arg, "only a GET can have a source, or be streamed"),
+        (_, false, Some(_)) => bail!(Arg, "a streamed GET takes windows, and no source"),
+        (_, true, Some(len)) if len > MAX_SIZE => {
+            bail!(Arg, "a stream's buffer takes at most {MAX_SIZE} bytes, not {len}")
+        }
+        (_, true, Some(buffer_len)) => return Ok(Source::Streamed { buffer_len }),
+        (_, false, None) => {}
     }
     let total = source.iter().map(Range::size).fold(0, u64::saturating_add);
     if total != request.size {
         bail!(Arg, "the source has {total} bytes, but the size is {}", request.size);
     }
     source.retain(|range| range.size() > 0);
-    Ok(Some(source.into()))
+    Ok(Source::Ranges(source.into()))
 }

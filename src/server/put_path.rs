@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::ServerShared;
-use super::data_path::{Admitted, DataPath, Provisioned};
+use super::data_path::{Admitted, DataPath, Provisioned, Waiter};
 use super::session::Content;
 use crate::base::{Psn, Qpn, Result, error};
-use crate::engine::{BufferKind, Interrupt, Route, StagingBuffer, WaitMode, WriteFailure};
+use crate::engine::{BufferKind, Route, StagingBuffer, WaitMode, WriteFailure};
 use crate::session::Run;
 
 pub struct PutPath {
@@ -19,10 +19,14 @@ pub struct PutPath {
 }
 
 impl PutPath {
-    pub fn provision(server: &ServerShared, admitted: &Admitted) -> Result<Provisioned> {
+    pub fn provision(
+        server: &ServerShared,
+        admitted: &Admitted,
+        wait_mode: WaitMode,
+    ) -> Result<Provisioned> {
         let Admitted { ref tenant, size, cookie, peer_psn, ref route, .. } = *admitted;
         let mut buffer =
-            server.staging.take(&route.rail, BufferKind::OnePeer, size as usize, tenant)?;
+            server.take_staging(admitted, BufferKind::OnePeer, size.into(), wait_mode)?;
         let qp = buffer.qp();
         let run = Run { first: peer_psn, count: route.path.mtu.packets(size.into()) };
         qp.adapt_to(route)?;
@@ -39,13 +43,9 @@ impl PutPath {
         Ok(Provisioned { data_path: Box::new(DataPath::Put(put_path)), content, reply })
     }
 
-    pub async fn receive(
-        &mut self,
-        peer: Qpn,
-        wait_mode: WaitMode,
-        interrupt: &Interrupt,
-    ) -> Result<(), WriteFailure> {
-        let qp = self.buffer.qp();
+    pub async fn receive(&mut self, peer: Qpn, waiter: Waiter<'_>) -> Result<(), WriteFailure> {
+        let wait_mode = waiter.mode.for_control_verbs(&self.route.rail.adapter).await;
+        let (qp, interrupt) = (self.buffer.qp(), waiter.interrupt);
         qp.pair(&self.route, peer, self.peer_psn)?;
         let (len, size) = (qp.received(self.cookie, wait_mode, interrupt).await?, self.size);
         if len != size {

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::data_path::{DataPath, Peer};
+use super::data_path::{DataPath, INLINE_BYTES, Peer, Waiter};
 use super::ending::EndGuard;
-use super::session::no_session;
-use super::session::{ServerSession, end};
+use super::session::{ServerSession, end, no_session, set_paused};
 use super::uncollected::CollectRace;
 use super::{Final, Outcome, Phase, Ready, Reason, ServerShared, Uncollected};
 use crate::base::{Moment, Op, Qpn, Result, SessionId, Status, bail, error};
@@ -18,6 +17,8 @@ struct ClaimedTransfer {
     id: SessionId,
     tenant: Tenant,
     op: Op,
+    /// An event loop's thread may move it.
+    is_small: bool,
     peer: Peer,
     data_path: Box<DataPath>,
     interrupt: Arc<Interrupt>,
@@ -31,7 +32,7 @@ impl ServerShared {
     }
 
     /// As [`Self::ready`], but only refusals are given here. Unless there is one, `done` gets the
-    /// result on a worker, before the session's end is reported.
+    /// result, on this thread or a worker, before the session's end is reported.
     pub fn start_ready(
         self: &Arc<Self>,
         request: &Ready,
@@ -39,7 +40,7 @@ impl ServerShared {
     ) -> Result<()> {
         let (call, (claim, end_guard)) = (self.call(), self.claim(request)?);
         let (id, tenant) = (claim.id, claim.tenant);
-        self.fabric.runtime.spawn_for(&tenant, async move {
+        self.fabric.runtime.start_inline(Some(tenant), async move {
             let race = CollectRace::default();
             let reply = call.transfer(claim, Some(race.clone())).await;
             done(reply.map(|reply| (reply, Uncollected::new(&call, id, race))));
@@ -70,8 +71,17 @@ impl ServerShared {
             (entry.interrupt, entry.outcome) = (Some(interrupt.clone()), Outcome::NoFault);
             let data_path = entry.data_path.take().expect("a published session has a data path");
             let (peer, end_guard) = (Peer { qpn, buffer: request.buffer }, entry.end_guard.clone());
+            let is_small = entry.stream().is_none() && session.size <= INLINE_BYTES;
             Ok((
-                ClaimedTransfer { id, tenant, op: session.op, peer, data_path, interrupt },
+                ClaimedTransfer {
+                    id,
+                    tenant,
+                    op: session.op,
+                    is_small,
+                    peer,
+                    data_path,
+                    interrupt,
+                },
                 end_guard,
             ))
         });
@@ -81,11 +91,19 @@ impl ServerShared {
 
     /// A started call has a `race` for its result.
     async fn transfer(&self, claim: ClaimedTransfer, race: Option<CollectRace>) -> Result<Final> {
-        let ClaimedTransfer { id, tenant, op, peer, mut data_path, interrupt } = claim;
-        let wait_mode = if race.is_some() { WaitMode::Yield } else { WaitMode::Spin };
-        let moved = data_path.run(peer, wait_mode, &interrupt).await;
+        let ClaimedTransfer { id, tenant, op, is_small, peer, mut data_path, interrupt } = claim;
+        let mut mode = if race.is_some() { WaitMode::Inline } else { WaitMode::Spin };
+        if !is_small {
+            mode = mode.leave_loop().await;
+        }
+        let set_paused = &|is_paused| {
+            let due = self.update(Some(id), |session| Ok(set_paused(session, is_paused)));
+            self.reaper.run_by(due.unwrap_or(Moment::NEVER));
+        };
+        let moved = data_path.run(peer, Waiter { mode, interrupt: &interrupt, set_paused }).await;
         let busy = op == Op::Get && matches!(moved, Err(WriteFailure::Unanswered(_)));
         if let Err(failure) = &moved {
+            mode.leave_loop().await;
             self.follow_up(failure, op, id);
             if !busy && let Err(failure) = data_path.stop() {
                 self.log.failed_transfer(op, id, &failure);

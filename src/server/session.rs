@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::data_path::DataPath;
-use super::ending::EndGuard;
+use super::ending::{EarlyEnd, EndGuard};
 use super::stats::Stopwatch;
+use super::stream::Stream;
 use super::uncollected::CollectRace;
-use super::{ObjectVersion, Outcome, Reason, ServerShared};
+use super::{ObjectVersion, OnEnd, Outcome, Reason, ServerShared};
 use crate::base::{Error, Moment, Result, SessionId, error};
 use crate::engine::Interrupt;
 use crate::memory::{Area, Grant, Range};
@@ -19,6 +20,8 @@ pub type ServerSession = Session<SessionData>;
 pub enum Content {
     Staged(Arc<Area>),
     Ranges(Arc<[Range]>),
+    /// With any buffer for its windows.
+    Streamed(Arc<Stream>, Option<Arc<Area>>),
 }
 
 /// A lease and a view can each be had once.
@@ -50,6 +53,8 @@ pub struct SessionData {
     pub tag: u64,
     pub prepare_ms: u64,
     pub execute_ms: u64,
+    /// What was left on the client's timer when it was stopped, to wait for the gateway.
+    pub paused_ms: Option<u64>,
     pub born: Moment,
     pub stopwatch: Stopwatch,
     /// The state under which the statistics have it.
@@ -57,7 +62,27 @@ pub struct SessionData {
     pub bytes_moved: u64,
     pub reason: Option<Reason>,
     pub failure: Option<Error>,
+    pub on_abort: Option<OnEnd>,
     pub end_guard: Option<Arc<EndGuard>>,
+}
+
+impl SessionData {
+    pub fn stream(&self) -> Option<&Arc<Stream>> {
+        if let Some(Content::Streamed(stream, _)) = &self.content { Some(stream) } else { None }
+    }
+}
+
+/// Stops the client's timer or starts it again, and gives when the session is due then.
+pub fn set_paused(session: &mut ServerSession, is_paused: bool) -> Moment {
+    let now = Moment::now();
+    if is_paused {
+        let left_ms = session.client_deadline().since(now);
+        session.payload.paused_ms.get_or_insert(left_ms);
+        session.set_client_deadline(Moment::NEVER);
+    } else if let Some(left_ms) = session.payload.paused_ms.take() {
+        session.set_client_deadline(now.after(left_ms));
+    }
+    session.due()
 }
 
 /// Ends a session. The first reason given is the one reported.
@@ -91,8 +116,14 @@ impl ServerShared {
         let visited = self.table.with_reap(id, |session| {
             change(session);
             self.note_state(session);
+            let is_pinned_after_end = session.state() == State::Reaping && !session.is_finished();
+            is_pinned_after_end.then(|| EarlyEnd::take(id, session))
         });
-        if let Some(((), Some(finished))) = visited {
+        let Some((early_end, finished)) = visited else { return };
+        if let Some(early_end) = early_end {
+            early_end.report();
+        }
+        if let Some(finished) = finished {
             self.tear_down(id, finished);
         }
     }

@@ -21,7 +21,9 @@ pub use self::policy::{AddressPolicy, parse_http_peer};
 use self::stats::TokenCounters;
 pub use self::stats::{TokenEnd, TokenStats};
 use self::transfer::TransferShared;
+pub(crate) use self::transfer::{CallKind, Calls};
 pub use self::transfer::{OnDone, TokenTransfer, Wait};
+pub(crate) use self::windows::{Coverage, LentBuffer, LentBuffers, Piece, WindowPlan};
 pub use self::windows::{LocalMemory, Window};
 use crate::base::{
     Deadlines, Error, Gid, Logger, Moment, Mutex, Op, Principal, RateLimit, Result, SessionId,

@@ -42,7 +42,8 @@ pub struct LentBuffer {
     /// First, so that a request which the quota admits finds it in the pool.
     pub buffer: StagingBuffer,
     pub len: u64,
-    pub _grant: Grant<SessionId>,
+    /// `None` if its session's grant covers it.
+    pub _grant: Option<Grant<SessionId>>,
 }
 
 /// A transfer's buffers, by the address of their first byte.

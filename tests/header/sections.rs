@@ -40,6 +40,7 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
     ),
     ("rc_server: limits, draining and statistics", &["server/operate.rs", "server/stats.rs"]),
     ("rc_token_transfer: cuObject and hipObject v3 clients", &["token/"]),
+    ("rc_server: streamed GETs", &["server/stream.rs"]),
     ("rc_client: the other end of sessions and tokens", &["client.rs", "client_token.rs"]),
     (
         "rc_wire: HTTP headers",

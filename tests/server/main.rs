@@ -17,6 +17,7 @@ mod regions;
 mod retired;
 mod rogue;
 mod settings;
+mod streams;
 mod transfers;
 
 /// What nearly every test here names.

@@ -202,6 +202,11 @@ impl Backend for Faulty {
         &self.info
     }
 
+    /// A script can delay any verb.
+    fn traits(&self) -> rcgate::device::DriverTraits {
+        rcgate::device::DriverTraits { control_verbs_block: true, ..self.info.driver.traits() }
+    }
+
     fn query_port(&self, port: u8) -> Result<PortInfo> {
         self.faults.call(Verb::QueryPort)?;
         let mut info = self.inner.query_port(port)?;

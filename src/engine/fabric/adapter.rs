@@ -58,7 +58,7 @@ impl Adapter {
         on_lost: impl Fn() + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
         let (info, ports) = (device.info(), &slot.ports);
-        let traits = info.driver.traits();
+        let traits = device.backend().traits();
         if let Some(port) = ports.iter().find(|&&port| port > info.ports) {
             bail!(Internal, "{} has no port {port}; it has {}", info.name, info.ports);
         }

@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 use super::Adapter;
 use crate::base::{Error, Mutex, Result, error};
 use crate::device::{Completions, Cq};
+use crate::engine::runtime::yield_now;
 
 const TURNS_BEFORE_ARMING: usize = 2;
 
@@ -21,6 +22,30 @@ pub enum WaitMode {
     Spin,
     /// One of ours, with other work waiting.
     Yield,
+    /// An event loop's, in a started call. A hand-off would cost more than a small transfer does, so
+    /// the call goes as far as it can without blocking, and then moves to a worker.
+    Inline,
+}
+
+impl WaitMode {
+    /// Moves a task that may be on an event loop's thread to a worker.
+    pub async fn leave_loop(self) -> Self {
+        if self != Self::Inline {
+            return self;
+        }
+        yield_now().await;
+        Self::Yield
+    }
+
+    /// Whether this thread may call `adapter`'s control verbs.
+    pub fn allows_control_verbs(self, adapter: &Adapter) -> bool {
+        self != Self::Inline || !adapter.traits.control_verbs_block
+    }
+
+    /// Moves to a worker, unless this thread may call `adapter`'s control verbs.
+    pub async fn for_control_verbs(self, adapter: &Adapter) -> Self {
+        if self.allows_control_verbs(adapter) { self } else { self.leave_loop().await }
+    }
 }
 
 /// Ends a wait from another thread.
@@ -108,23 +133,29 @@ impl WatchedCq {
     pub async fn wait(
         &self,
         out: &mut Completions,
-        wait_mode: WaitMode,
+        mut wait_mode: WaitMode,
         interrupt: &Interrupt,
     ) -> Result<()> {
-        let mut turns = TURNS_BEFORE_ARMING;
-        match wait_mode {
-            WaitMode::Spin => self.spin(out, interrupt)?,
-            // By its next turn it has usually completed, with no interrupt and no wake-up.
-            WaitMode::Yield => {
-                while turns > 0 && out.is_empty() && self.adapter.runtime.let_others_run().await {
-                    turns -= 1;
-                    self.cq.poll(out)?;
-                }
+        if wait_mode != WaitMode::Yield {
+            self.spin(out, interrupt)?;
+            if !out.is_empty() {
+                return Ok(());
             }
+            wait_mode = wait_mode.leave_loop().await;
+        }
+        // By its next turn it has usually completed, with no interrupt and no wake-up.
+        let mut turns = if wait_mode == WaitMode::Yield { TURNS_BEFORE_ARMING } else { 0 };
+        while turns > 0 && out.is_empty() && self.adapter.runtime.let_others_run().await {
+            turns -= 1;
+            self.cq.poll(out)?;
         }
         poll_fn(|context| {
-            if !out.is_empty() || interrupt.poll(context).is_ready() {
+            if !out.is_empty() {
                 return Poll::Ready(Ok(()));
+            }
+            if interrupt.poll(context).is_ready() {
+                // Work that has completed by now still counts.
+                return Poll::Ready(self.cq.poll(out));
             }
             self.poll_or_sleep(context, out, wait_mode)
         })

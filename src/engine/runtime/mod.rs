@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::thread::available_parallelism;
 
+use async_task::Runnable;
 pub use background::BackgroundJob;
 pub use blocking::{block_on, block_until};
 pub(super) use event_fd::EventFd;
@@ -89,26 +90,38 @@ impl Runtime {
     /// Runs a task within `tenant`'s share of the workers. It may block, and holds no thread while
     /// it is pending.
     pub fn spawn_for(&self, tenant: &Tenant, task: impl Future<Output = ()> + Send + 'static) {
-        let (workers, tenant) = (self.requests.clone(), *tenant);
-        let (runnable, task) = async_task::spawn(task, move |runnable: async_task::Runnable| {
-            workers.push(Job::new(Some(tenant), move || _ = runnable.run()));
+        self.runnable(Some(*tenant), task).schedule();
+    }
+
+    /// As [`Self::spawn_for`], but it runs on this thread until it is first pending.
+    pub fn start_inline(
+        &self,
+        tenant: Option<Tenant>,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        self.runnable(tenant, task).run();
+    }
+
+    fn runnable(
+        &self,
+        tenant: Option<Tenant>,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> Runnable {
+        let workers = self.requests.clone();
+        let (runnable, task) = async_task::spawn(task, move |runnable: Runnable| {
+            workers.push(Job::new(tenant, move || _ = runnable.run()));
         });
         task.detach();
-        runnable.schedule();
+        runnable
     }
 
     /// Sends the calling task to the back of the workers' queue. False if that is empty.
     pub async fn let_others_run(&self) -> bool {
-        let waiting = self.requests.has_backlog();
-        let mut yields = waiting;
-        poll_fn(|context| {
-            if !std::mem::take(&mut yields) {
-                return Poll::Ready(waiting);
-            }
-            context.waker().wake_by_ref();
-            Poll::Pending
-        })
-        .await
+        let has_backlog = self.requests.has_backlog();
+        if has_backlog {
+            yield_now().await;
+        }
+        has_backlog
     }
 
     /// Runs a job that renews a pool's objects. It may never run, if no thread can be started.
@@ -147,4 +160,17 @@ impl Runtime {
             Box::new(move || owner.upgrade().map_or(Moment::NEVER, |it| work(&it))),
         )
     }
+}
+
+/// Sends the calling task to the back of the workers' queue.
+pub(super) async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }

@@ -100,6 +100,19 @@ impl QpPool {
         Ok((lease, fitted))
     }
 
+    /// As [`Self::take`], but `None` where that would call a verb.
+    pub fn take_if_ready<T>(
+        self: &Arc<Self>,
+        route: &Route,
+        fit: impl FnOnce(&mut SessionQp) -> Result<Option<T>>,
+    ) -> Result<Option<(PooledQp, T)>> {
+        let Some(mut lease) = self.take_ready(Some(route)).filter(|qp| qp.suits(route)) else {
+            return Ok(None);
+        };
+        let fitted = fit(&mut lease)?.inspect(|_| self.hits.count(true));
+        Ok(fitted.map(|fitted| (lease, fitted)))
+    }
+
     /// Destroys every idle queue pair, those being renewed included.
     pub fn empty(&self) {
         let _renewing = self.renewing.write();

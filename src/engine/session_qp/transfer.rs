@@ -91,6 +91,7 @@ impl SessionQp {
             return Ok(done);
         }
         self.stage = QpStage::Failed;
+        wait_mode.leave_loop().await;
         let rail = &self.rail;
         rail.adapter.await_qp_fault(&done);
         let failure = error!(

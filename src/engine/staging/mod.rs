@@ -80,10 +80,38 @@ impl StagingPool {
         size: usize,
         tenant: &Tenant,
     ) -> Result<StagingBuffer> {
+        if let Some(buffer) = self.take_if_ready(rail, kind, size, tenant)? {
+            return Ok(buffer);
+        }
+        self.hits.count(false);
+        let class = BufferClass::new(rail, kind, size_class(size));
+        let buffer = self.obtain(&class, tenant)?;
+        self.lend(class, buffer, size, tenant)
+    }
+
+    /// As [`Self::take`], but `None` where that would call a verb or wait.
+    #[inline]
+    pub fn take_if_ready(
+        self: &Arc<Self>,
+        rail: &Arc<Rail>,
+        kind: BufferKind,
+        size: usize,
+        tenant: &Tenant,
+    ) -> Result<Option<StagingBuffer>> {
         let class = BufferClass::new(rail, kind, size_class(size));
         let ready = self.idle.lock().list(&class).take_ready(tenant.principal, true);
-        self.hits.count(ready.is_some());
-        let mut buffer = ready.map_or_else(|| self.obtain(&class, tenant), Ok)?;
+        let ready = ready.inspect(|_| self.hits.count(true));
+        ready.map(|buffer| self.lend(class, buffer, size, tenant)).transpose()
+    }
+
+    #[inline]
+    fn lend(
+        self: &Arc<Self>,
+        class: BufferClass,
+        mut buffer: Buffer,
+        size: usize,
+        tenant: &Tenant,
+    ) -> Result<StagingBuffer> {
         buffer.hand_to(tenant, size, &self.budget)?;
         Ok(StagingBuffer::new(self, class, buffer))
     }

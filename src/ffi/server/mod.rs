@@ -5,6 +5,7 @@ pub mod prepare;
 pub mod ready;
 pub mod sessions;
 pub mod stats;
+pub mod stream;
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;

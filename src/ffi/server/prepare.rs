@@ -19,6 +19,13 @@ use crate::wire::Token;
 /// The most ranges that a GET's source can have.
 pub const RC_MAX_SOURCE_RANGES: usize = 65536;
 
+/// The GET's bytes come in windows, through `rc_session_write`, and it is not staged. They reach the
+/// client as several writes, which hipObject's newest client refuses.
+pub const RC_PREPARE_STREAM: u64 = 1;
+/// RC_EVENT_SESSION_ABORTED comes at once if the session is cancelled, expires or is drained while
+/// you hold its lease.
+pub const RC_PREPARE_REPORT_ABORT: u64 = 2;
+
 /// What a gateway may add to a PREPARE.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -39,10 +46,15 @@ pub struct rc_prepare_opts {
     pub source: *const rc_range,
     /// The number of ranges in `source`.
     pub source_count: usize,
-    /// FINAL's etag, when there is a source.
+    /// FINAL's etag, for a GET that has a source or is streamed.
     pub etag: rc_str_in,
-    /// FINAL's version id, when there is a source.
+    /// FINAL's version id, for a GET that has a source or is streamed.
     pub version_id: rc_str_in,
+    /// For RC_PREPARE_STREAM: the bytes of staging that `rc_borrow_staging` lends for windows, and
+    /// that count against the quota. 0 if they all lie in your regions.
+    pub stream_buffer: u64,
+    /// `RC_PREPARE_*` values, combined with |.
+    pub flags: u64,
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
@@ -63,22 +75,32 @@ impl rc_prepare_opts {
         if !source.is_empty() && self.queue.is_null() {
             bail!(Arg, "a source needs a queue, on which to learn that it is free again");
         }
-        let on_end = self.queue.as_ref().map(|queue| -> OnEnd {
-            let queue = queue.postbox();
-            Box::new(move |ended| queue.push(end_event(ended)))
-        });
+        let has = |flag: u64| self.flags & flag != 0;
+        if self.flags & !(RC_PREPARE_STREAM | RC_PREPARE_REPORT_ABORT) != 0 {
+            bail!(Arg, "flags {:#x} has a bit that is no RC_PREPARE_* value", self.flags);
+        } else if has(RC_PREPARE_REPORT_ABORT) && self.queue.is_null() {
+            bail!(Arg, "RC_PREPARE_REPORT_ABORT needs a queue");
+        } else if self.stream_buffer > 0 && !has(RC_PREPARE_STREAM) {
+            bail!(Arg, "stream_buffer needs RC_PREPARE_STREAM");
+        }
+        let report = |detail: fn(_) -> Detail| -> Option<OnEnd> {
+            let queue = self.queue.as_ref()?.postbox();
+            Some(Box::new(move |ended| queue.push(end_event(ended, detail))))
+        };
         Ok(PrepareOptions {
             tag: self.tag,
             prepare_ms: (self.t_prep_ms != 0).then_some(self.t_prep_ms),
             execute_ms: (self.t_exec_ms != 0).then_some(self.t_exec_ms),
             source: source.iter().map(|range| range.checked()).collect::<Result<_>>()?,
             version: version(self.etag, self.version_id)?,
-            on_end,
+            stream_buffer: has(RC_PREPARE_STREAM).then_some(self.stream_buffer),
+            on_end: report(Detail::Ended),
+            on_abort: has(RC_PREPARE_REPORT_ABORT).then(|| report(Detail::Aborted)).flatten(),
         })
     }
 }
 
-fn end_event(ended: Ended) -> Delivery {
+fn end_event(ended: Ended, detail: fn(Box<rc_session_end>) -> Detail) -> Delivery {
     let end = rc_session_end {
         session_id: text_field(ended.id.hex().as_bytes()),
         principal: rc_principal_id { id: ended.principal.0 },
@@ -86,7 +108,7 @@ fn end_event(ended: Ended) -> Delivery {
         reason: ended.reason as u32,
         bytes: ended.bytes,
     };
-    Delivery::new(ended.tag, ended.failure, Detail::Ended(Box::new(end)))
+    Delivery::new(ended.tag, ended.failure, detail(Box::new(end)))
 }
 
 unsafe fn version(etag: rc_str_in, version_id: rc_str_in) -> Result<ObjectVersion> {
@@ -212,8 +234,9 @@ pub unsafe extern "C" fn rc_prepare_start(
 }
 
 /// Lends a session's buffer to be filled, once. It holds zeros or the same principal's bytes. The
-/// lease pins the session until `rc_finish_staging`. Refusals: RC_E_NO_SESSION; RC_E_STALE past
-/// Prepared; RC_E_DOUBLE.
+/// lease pins the session until `rc_finish_staging`, and a staged GET's prepare timer stops
+/// meanwhile. Refusals: RC_E_NO_SESSION; RC_E_STALE past Prepared, or for a streamed GET once its
+/// transfer is over; RC_E_DOUBLE.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_borrow_staging(
     server: *mut rc_server,
@@ -233,7 +256,8 @@ pub unsafe extern "C" fn rc_borrow_staging(
 }
 
 /// Hands a lease back; RC_E_STALE if it is unknown or spent. The session ends if `ok` is 0
-/// (RC_OK), `written` is not its size (RC_E_SHORT) or a string is over 127 bytes (RC_E_TRUNC).
+/// (RC_OK), `written` is not the lease's capacity (RC_E_SHORT) or a string is over 127 bytes
+/// (RC_E_TRUNC). A streamed GET keeps the strings that its PREPARE gave.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_finish_staging(
     server: *mut rc_server,

@@ -59,8 +59,9 @@ pub unsafe extern "C" fn rc_ready_transfer(
     })
 }
 
-/// `rc_ready_transfer` for an event loop: it never blocks. A refusal is returned at once, with no
-/// event. After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
+/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll briefly,
+/// which is quicker than a hand-off. A refusal is returned at once, with no event.
+/// After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_ready_start(
     server: *mut rc_server,

@@ -75,7 +75,8 @@ pub struct rc_window {
     pub region: *mut rc_region,
     /// Where in `region` they start.
     pub region_offset: u64,
-    /// Your end of them, if it is in a buffer from `rc_token_borrow`; otherwise NULL.
+    /// Your end of them, if it is in a buffer from `rc_token_borrow` or in a streamed session's lease;
+    /// otherwise NULL.
     pub staged: *mut c_void,
 }
 
@@ -91,7 +92,10 @@ unsafe fn read_request(req: *const rc_token_req) -> Result<TokenRequest> {
     })
 }
 
-unsafe fn read_windows(first: *const rc_window, count: usize) -> Result<SmallVec<[Window; 1]>> {
+pub(super) unsafe fn read_windows(
+    first: *const rc_window,
+    count: usize,
+) -> Result<SmallVec<[Window; 1]>> {
     if count > RC_MAX_WINDOWS {
         bail!(Arg, "a call takes at most {RC_MAX_WINDOWS} windows, not {count}");
     }

@@ -9,8 +9,7 @@ mod progress;
 
 use std::sync::Arc;
 
-pub use self::calls::OnDone;
-use self::calls::{CallKind, Calls};
+pub use self::calls::{CallKind, Calls, OnDone};
 use super::channel::Channel;
 use super::windows::{Coverage, LentBuffer, LentBuffers, WindowPlan};
 use super::{TokenEnd, TokenRequest, TokenService, Window};
@@ -245,11 +244,12 @@ impl TransferShared {
         self.service.quotas.admit(self.tenant.principal, usage, self.id)
     }
 
-    fn lend(&self, len: u64, _grant: Grant<SessionId>) -> Result<usize> {
+    fn lend(&self, len: u64, grant: Grant<SessionId>) -> Result<usize> {
         let TokenService { fabric, staging, .. } = &*self.service;
         let take =
             || staging.take(&self.route.rail, BufferKind::Private, len as usize, &self.tenant);
-        let lent = Arc::new(LentBuffer { buffer: fabric.with_room(take)?, len, _grant });
+        let lent =
+            Arc::new(LentBuffer { buffer: fabric.with_room(take)?, len, _grant: Some(grant) });
         let start = lent.buffer.area().pointer(0, len as usize)? as usize;
         let mut state = self.state.lock();
         state.check_not_ended()?;
