@@ -623,8 +623,9 @@ int rc_region_destroy(struct rc_region *region);
 #define RC_EVENT_GREETING 5
 /// A link is ready for work, in `detail.opened`.
 #define RC_EVENT_LINK_OPENED 6
-/// A link has ended, with RC_OK if gracefully. Its operations have completed, and it holds none of
-/// your memory.
+/// A link has ended, with RC_OK if both ends finished their work. Its operations have completed, it
+/// holds none of your memory, and no event of its follows. Its messages and batches come in earlier
+/// waits, so that you can still act on them.
 #define RC_EVENT_LINK_CLOSED 7
 /// An operation has ended and its memory is free, in `detail.completion`.
 #define RC_EVENT_COMPLETED 8
@@ -728,10 +729,12 @@ int rc_queue_create(struct rc_queue **out);
 int rc_queue_fd(struct rc_queue *queue, int *fd);
 
 /// Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
-/// a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
+/// a negative time waits for ever. Running out of time, or `rc_queue_wake`, gives RC_OK and a count
+/// of 0. A short batch does not mean that the queue is empty.
 ///
 /// While it waits, it drives the queue's busy links itself, and sleeps once spin_us has passed with
-/// no completion. That is fastest if `rc_queue_fd` has never been called.
+/// no completion, or at once if the process has no core to spare for spinning. That is fastest if
+/// `rc_queue_fd` has never been called.
 ///
 /// What the events point to lasts until the next wait, so only one thread at a time may wait;
 /// another gets RC_E_STATE.
@@ -740,6 +743,10 @@ int rc_queue_wait(struct rc_queue *queue,
                   struct rc_event *events,
                   size_t capacity,
                   size_t *count);
+
+/// Makes the `rc_queue_wait` that is under way return, or else the next one, even with no event.
+/// Until then the queue's descriptor is readable. Any thread may call it, but not a signal handler.
+int rc_queue_wake(struct rc_queue *queue);
 
 /// Frees a queue. Operations that were started with it go on, and their events are dropped. A
 /// dropped event lets go of what it held: the session of a PREPARE or a READY is cancelled.
@@ -1847,7 +1854,7 @@ int rc_ring_get_counts(const struct rc_ring *ring, struct rc_ring_counts *counts
 /// The link may expose regions to its peer. It costs a protection domain.
 #define RC_LINK_EXPOSES 1
 
-/// The most credentials that a hello carries.
+/// The most bytes of credentials that a hello carries.
 #define RC_MAX_CREDENTIALS 8192
 
 /// One end of a lasting connection. An operation that starts with RC_OK completes exactly once, on
@@ -1857,13 +1864,13 @@ typedef struct rc_link rc_link;
 
 /// Any bytes. It may be (NULL, 0).
 typedef struct rc_bytes {
-  /// The first.
+  /// The first byte.
   const void *start;
-  /// How many.
+  /// How many bytes.
   size_t len;
 } rc_bytes;
 
-/// The settings of one end of a link.
+/// The settings of one end of a link. A field that is 0 takes its default.
 typedef struct rc_link_opts {
   /// sizeof(rc_link_opts).
   size_t struct_size;
@@ -1871,7 +1878,8 @@ typedef struct rc_link_opts {
   uint32_t flags;
   /// How long opening may take; 5,000 by default.
   uint32_t connect_timeout_ms;
-  /// How long a silence means that the peer is dead; 10,000 by default, and at least 40.
+  /// The link outlives any shorter pause of the peer's, and ends within a quarter more of this
+  /// once the peer is dead; 10,000 by default, and at least 40.
   uint32_t peer_timeout_ms;
   /// How long posted work may take to drain after a cancel or a deadline, before the link is
   /// ended; 2,000 by default.
@@ -1885,11 +1893,12 @@ typedef struct rc_link_opts {
   struct rc_bytes credentials;
   /// If set, the peer's has, get and put come to the link's queue as `RC_EVENT_BATCH`.
   struct rc_block_server *block_server;
-  /// Who those batches are for.
+  /// Who the peer's batches are for, if there is a `block_server`.
   struct rc_principal_id principal;
 } rc_link_opts;
 
 /// Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
+/// An IPv6 HOST goes in brackets. A listener that is busy is asked again until connect_timeout_ms.
 /// `RC_EVENT_LINK_OPENED` follows if that works, and `RC_EVENT_LINK_CLOSED` whenever it ends.
 ///
 /// With a NULL address, the hello comes as `RC_EVENT_GREETING`. Carry it to the peer's
@@ -1910,7 +1919,8 @@ int rc_link_take_answer(struct rc_link *link, struct rc_bytes answer);
 int rc_link_cancel(struct rc_link *link, uint64_t tag);
 
 /// Starts to close an open link. Both ends finish what is outstanding, and may receive and reply,
-/// but start nothing else. After `timeout_ms` (0 is 30 s) it is ended by force.
+/// but start nothing else. `RC_EVENT_LINK_CLOSED` follows, with RC_OK only if nothing was lost.
+/// After `timeout_ms` the link is ended by force: 0 is 30 s, and `RC_NEVER` is never.
 int rc_link_close(struct rc_link *link, uint64_t timeout_ms);
 
 /// Starts to end a link by force, in any state. It does nothing to one that has ended.
@@ -1920,21 +1930,21 @@ int rc_link_abort(struct rc_link *link);
 /// it waits for queue pairs to be destroyed, so on an event loop call it after that.
 void rc_link_destroy(struct rc_link *link);
 
-/// `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
+/// The operation was `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
 #define RC_OPERATION_WRITE 1
-/// `rc_link_read`, or `rc_blocks_copy_peer` from the peer.
+/// The operation was `rc_link_read`, or `rc_blocks_copy_peer` from the peer.
 #define RC_OPERATION_READ 2
-/// A message or a reply that wanted no reply.
+/// The operation was a message or a reply that wanted no reply.
 #define RC_OPERATION_SEND 3
-/// One that wanted a reply.
+/// The operation was a message or a reply that wanted a reply.
 #define RC_OPERATION_REQUEST 4
-/// `rc_message_receive`.
+/// The operation was `rc_message_receive`.
 #define RC_OPERATION_RECEIVE 5
-/// `rc_blocks_copy`.
+/// The operation was `rc_blocks_copy`.
 #define RC_OPERATION_COPY 6
-/// `rc_batch_fetch`.
+/// The operation was `rc_batch_fetch`.
 #define RC_OPERATION_FETCH 7
-/// `rc_batch_answer`.
+/// The operation was `rc_batch_answer`.
 #define RC_OPERATION_ANSWER 8
 
 /// How an operation ended.
@@ -1955,7 +1965,7 @@ typedef struct rc_completion {
 
 /// What the two ends of a link agreed.
 typedef struct rc_link_terms {
-  /// The smaller of their MTUs.
+  /// The smaller of the two ends' MTUs.
   uint32_t mtu;
   /// How many of our reads are outstanding at once: 0 if the peer exposes nothing.
   uint32_t read_depth;
@@ -1974,18 +1984,18 @@ typedef struct rc_listener rc_listener;
 /// A peer that asks for a link. It costs no queue pair or buffer until it is accepted.
 typedef struct rc_applicant rc_applicant;
 
-/// A listener's limits.
+/// A listener's limits. A field that is 0 takes its default.
 typedef struct rc_listener_opts {
   /// sizeof(rc_listener_opts).
   size_t struct_size;
   /// `RC_LISTENER_NO_SOCKET`, or 0.
   uint32_t flags;
   /// Applicants that await your answer, and as many connections that await a hello; 128 by
-  /// default.
+  /// default. More peers are told to come back, which they do until their own connect_timeout_ms.
   uint32_t max_pending;
   /// Links that you accepted and that have not ended; 1,024 by default.
   uint32_t max_links;
-  /// How long a connection may take to say hello and be answered; 5,000 by default.
+  /// How long a connection may take to send a hello and be answered; 5,000 by default.
   uint32_t connect_timeout_ms;
 } rc_listener_opts;
 
@@ -1993,7 +2003,7 @@ typedef struct rc_listener_opts {
 typedef struct rc_applicant_info {
   /// Yours, to answer and destroy.
   struct rc_applicant *applicant;
-  /// As the peer gave them.
+  /// The `credentials` of the peer's `rc_link_opts`.
   struct rc_bytes credentials;
   /// The "HOST:PORT" that the hello came from, or "" if you carried it.
   const char *address;
@@ -2001,9 +2011,9 @@ typedef struct rc_applicant_info {
   const char *gid;
 } rc_applicant_info;
 
-/// Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. Port 0 is any free port, and
-/// NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name
-/// is looked up before this returns. `opts` may be NULL.
+/// Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. An IPv6 HOST goes in brackets.
+/// Port 0 is any free port, and NULL is any free port on loopback. Applicants come on `queue` with
+/// `tag`. A HOST that is a name is looked up before this returns. `opts` may be NULL.
 int rc_listener_create(struct rc_device *device,
                        struct rc_queue *queue,
                        const char *address,
@@ -2011,35 +2021,41 @@ int rc_listener_create(struct rc_device *device,
                        uint64_t tag,
                        struct rc_listener **out);
 
-/// Gives the "HOST:PORT" that it listens at. The text is ours, and lasts as long as the listener.
+/// Gives the "HOST:PORT" that a listener is at, or RC_E_STATE if it has no socket. The text is
+/// ours, and lasts as long as the listener.
 int rc_listener_address(struct rc_listener *listener, const char **address);
 
 /// Takes a hello that you carried. `RC_EVENT_APPLICANT` follows with `tag`, and once you have
-/// answered it, so does `RC_EVENT_GREETING` with the bytes to carry back.
+/// answered it, so does `RC_EVENT_GREETING` with the bytes to carry back. At the listener's
+/// max_pending or max_links it gives RC_E_LIMIT, and can be called again later.
 int rc_listener_take_hello(struct rc_listener *listener, struct rc_bytes hello, uint64_t tag);
 
-/// Closes the socket, and hangs up on peers that have no answer yet. Open links carry on.
+/// Frees a listener and its port, even if a forked child has the socket, and hangs up on peers that
+/// have no answer yet. Open links carry on.
 void rc_listener_destroy(struct rc_listener *listener);
 
-/// Starts to open the link, on the listener's device, with its events on `queue`. After a failure
-/// the applicant can still be refused. `opts` may be NULL.
+/// Starts to open an applicant's link, on the listener's device, with its events on `queue`. After
+/// a failure the applicant can still be refused. `opts` may be NULL.
 int rc_applicant_accept(struct rc_applicant *applicant,
                         struct rc_queue *queue,
                         const struct rc_link_opts *opts,
                         uint64_t tag,
                         struct rc_link **out);
 
-/// Ends the peer's link with RC_E_SESSION and the first 512 bytes of `reason`, which may be NULL.
+/// Refuses an applicant. Its link ends with RC_E_SESSION and the first 512 bytes of `reason`, which
+/// may be NULL.
 int rc_applicant_refuse(struct rc_applicant *applicant, const char *reason);
 
 /// Frees an applicant, and refuses it if it has had no answer.
 void rc_applicant_destroy(struct rc_applicant *applicant);
 
-/// Eager up to 32 KiB, and rendezvous above that.
+/// A message is eager up to 32 KiB, and goes by rendezvous above that. So does a smaller one if ids
+/// that nobody reads have kept the peer's windows full for 250 ms.
 #define RC_MODE_AUTOMATIC 0
-/// The data goes at once, and the receiver's library holds it.
+/// A message's data goes as soon as the peer's window has room, and the receiver's library holds
+/// it.
 #define RC_MODE_EAGER 1
-/// The data goes when the receiver says where, with no copy if both ends use regions.
+/// A message's data goes when the receiver says where, with no copy if both ends use regions.
 #define RC_MODE_RENDEZVOUS 2
 
 /// The most bytes in a message's header.
@@ -2087,11 +2103,11 @@ typedef struct rc_message_info {
   struct rc_message *message;
   /// The tag of its link.
   uint64_t link_tag;
-  /// As its sender gave it.
+  /// The id that its sender gave it.
   uint16_t id;
   /// 1 if its sender is waiting for a reply.
   uint8_t wants_reply;
-  /// As its sender gave it.
+  /// The header that its sender gave it.
   struct rc_bytes header;
   /// Bytes of data.
   uint64_t len;
@@ -2100,24 +2116,31 @@ typedef struct rc_message_info {
 } rc_message_info;
 
 /// Starts to send a message. It completes when the peer's library has it (eager), when the peer has
-/// received or discarded it (rendezvous), or with the reply if it wants one.
+/// received it (rendezvous), or with the reply if it wants one. Data that the peer discards gives a
+/// `len` of 0, and a receive that it ends part way gives RC_E_STALE, unless a reply is wanted.
 int rc_link_send(struct rc_link *link, const struct rc_outgoing *message, uint64_t tag);
 
 /// Sends a message that is all header, in order with the others of its id. It is not an operation:
 /// it has no completion and no deadline, and arrives unless the link ends by force first. This is
-/// the quickest way to send a few bytes.
+/// the quickest way to send a few bytes. If too many are waiting for the peer it gives RC_E_LIMIT.
 int rc_link_tell(struct rc_link *link, uint16_t id, struct rc_bytes header);
 
 /// Starts to move a message's data into host buffers, in order. If they are too short it gives
-/// RC_E_SHORT, and can be tried again. A `timeout_ms` of 0 is 30 s. The message may be destroyed at
-/// once.
+/// RC_E_SHORT, changes nothing, and can be tried again. `timeout_ms` is its deadline: 0 is 30 s,
+/// and `RC_NEVER` is none. The message may be destroyed at once.
+///
+/// Data that is still with the sender gives RC_E_STATE once you have replied, and RC_E_STALE once
+/// the link has ended. Eager data gives RC_E_STALE only after `RC_EVENT_LINK_CLOSED`, and can still
+/// be read in place.
 int rc_message_receive(struct rc_message *message,
                        const struct rc_buffer *into,
                        size_t count,
                        uint64_t timeout_ms,
                        uint64_t tag);
 
-/// As `rc_link_send`, for the one reply that a message asks for. If the link has ended it gives
+/// Starts to send the one reply that a message asks for, which completes as any message does. If
+/// the message's data is still with its sender, call `rc_message_receive` first, or it is
+/// discarded. If the reply fails unsent, so does the request. If the link has ended it gives
 /// RC_E_STALE.
 int rc_message_reply(struct rc_message *message, const struct rc_outgoing *reply, uint64_t tag);
 
@@ -2125,9 +2148,67 @@ int rc_message_reply(struct rc_message *message, const struct rc_outgoing *reply
 /// a reply is told that none will come.
 void rc_message_destroy(struct rc_message *message);
 
-/// The peer may read.
+/// What one end of a link has done since it was made, and what it holds now.
+typedef struct rc_link_stats {
+  /// sizeof(rc_link_stats).
+  size_t struct_size;
+  /// Operations that succeeded.
+  uint64_t operations_done;
+  /// Operations that failed, for any reason.
+  uint64_t operations_failed;
+  /// Operations that were still outstanding at their deadline.
+  uint64_t deadlines_passed;
+  /// Bytes known to have landed in the peer's regions.
+  uint64_t bytes_written;
+  /// Bytes read from the peer's regions.
+  uint64_t bytes_read;
+  /// The application's messages that have gone out, with tells and replies.
+  uint64_t messages_sent;
+  /// The peer's messages that have come.
+  uint64_t messages_received;
+  /// Bytes of data in our messages that are known to have arrived.
+  uint64_t message_bytes_sent;
+  /// Bytes of data in the peer's messages that have arrived.
+  uint64_t message_bytes_received;
+  /// Messages, notices and calls that had to wait for credit.
+  uint64_t credit_waits;
+  /// Operations outstanding now.
+  uint64_t operations_outstanding;
+  /// What the peer's messages, notices and calls count for against our windows now.
+  uint64_t held_bytes;
+  /// Bytes of tells and control frames that await a packet now.
+  uint64_t queued_bytes;
+} rc_link_stats;
+
+/// Gives a link's counters, open or not. Set `stats->struct_size` first.
+int rc_link_get_stats(struct rc_link *link, struct rc_link_stats *stats);
+
+/// What a listener has seen since it was made, and what it holds now.
+typedef struct rc_listener_stats {
+  /// sizeof(rc_listener_stats).
+  size_t struct_size;
+  /// Hellos that were shown to the application.
+  uint64_t applicants;
+  /// Applicants that were accepted.
+  uint64_t accepted;
+  /// Applicants that were refused, or destroyed with no answer.
+  uint64_t refused;
+  /// Times that a peer was told to come back, because of `max_pending`.
+  uint64_t deferred;
+  /// Peers that the listener refused by itself, or that hung up or timed out with no answer.
+  uint64_t failed;
+  /// Applicants that await an answer now.
+  uint64_t pending;
+  /// Links that were accepted and have not ended.
+  uint64_t links;
+} rc_listener_stats;
+
+/// Gives a listener's counters. Set `stats->struct_size` first.
+int rc_listener_get_stats(struct rc_listener *listener, struct rc_listener_stats *stats);
+
+/// The peer may read an exposed region.
 #define RC_ACCESS_READ 1
-/// The peer may write.
+/// The peer may write an exposed region.
 #define RC_ACCESS_WRITE 2
 
 /// A region that a link's peer has exposed.
@@ -2141,9 +2222,9 @@ typedef struct rc_descriptor {
 
 /// Pieces of your memory, and the one run of the peer's that they are written to or read from.
 typedef struct rc_transfer {
-  /// In order.
+  /// Your ranges, in order.
   const struct rc_range *local;
-  /// How many.
+  /// How many ranges.
   size_t local_count;
   /// The peer's region.
   const struct rc_remote *remote;
@@ -2159,7 +2240,7 @@ typedef struct rc_transfer_opts {
   uint64_t timeout_ms;
   /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
   uint32_t notify;
-  /// Shown in that event.
+  /// Shown in the peer's `RC_EVENT_LANDED`.
   uint32_t immediate;
 } rc_transfer_opts;
 
@@ -2171,17 +2252,18 @@ int rc_link_expose(struct rc_link *link,
                    uint32_t access,
                    struct rc_descriptor *descriptor);
 
-/// After RC_OK the peer cannot touch the region, and the link ends if it tries. It waits for a
-/// deregistration. A region that is not exposed gives RC_OK.
+/// Takes a region back from a link's peer. After RC_OK the peer cannot touch it, and the link ends
+/// if it tries. It waits for a deregistration. A region that is not exposed gives RC_OK.
 int rc_link_revoke(struct rc_link *link, struct rc_region *region);
 
-/// Reads a descriptor that the peer made for this link.
+/// Reads a descriptor that the peer made for this link. The result is yours, for
+/// `rc_remote_destroy`.
 int rc_link_import(struct rc_link *link, struct rc_bytes descriptor, struct rc_remote **out);
 
 /// Gives the size of a peer's region.
 int rc_remote_size(const struct rc_remote *remote, uint64_t *size);
 
-/// Frees the handle. Operations that were started with it go on.
+/// Frees the handle on a peer's region. Operations that were started with it go on.
 void rc_remote_destroy(struct rc_remote *remote);
 
 /// Starts a batch of writes, of any number and size, with one completion. Its success means that
@@ -2192,7 +2274,8 @@ int rc_link_write(struct rc_link *link,
                   const struct rc_transfer_opts *opts,
                   uint64_t tag);
 
-/// As `rc_link_write`, for reads.
+/// Starts a batch of reads, of any number and size, with one completion. Its success means that
+/// every byte is in your ranges. `opts` may be NULL, and cannot have `notify`.
 int rc_link_read(struct rc_link *link,
                  const struct rc_transfer *transfers,
                  size_t count,
@@ -2230,20 +2313,21 @@ const char *rc_work_status_name(uint32_t work_status);
 
 // ==== 15. rc_layout and rc_block_server: blocks by key ===========================================
 
-/// Whether the gateway has each key.
+/// A batch asks whether the gateway has each key.
 #define RC_BLOCKS_HAS 1
-/// Each key's bytes, into a block.
+/// A batch asks for each key's bytes, into a block.
 #define RC_BLOCKS_GET 2
-/// A block, to be stored under each key.
+/// A batch asks that a block be stored under each key.
 #define RC_BLOCKS_PUT 3
 
 /// The key is there, its bytes have landed, or it is stored.
 #define RC_KEY_DONE 0
 /// The gateway says that it has no such key.
 #define RC_KEY_MISSING 1
-/// The gateway does not allow it.
+/// The gateway does not allow the key.
 #define RC_KEY_DENIED 2
-/// Anything else. A get's block may hold anything, and a put may or may not be stored.
+/// The key has no other verdict. A get's block may hold anything, and a put may or may not be
+/// stored.
 #define RC_KEY_FAILED 3
 
 /// The most keys in a batch, and the most blocks in a copy.
@@ -2259,11 +2343,11 @@ typedef struct rc_blocks_opts {
   uint64_t timeout_ms;
   /// The first layer that moves.
   uint32_t first_layer;
-  /// How many move; 0 is all from the first on.
+  /// How many layers move; 0 is all from the first on.
   uint32_t layer_count;
   /// If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it has landed.
   uint32_t notify;
-  /// Shown in that event.
+  /// Shown in the peer's `RC_EVENT_LANDED`.
   uint32_t immediate;
 } rc_blocks_opts;
 
@@ -2279,11 +2363,12 @@ typedef struct rc_key_result {
 typedef struct rc_blocks_result {
   /// An `RC_BLOCKS_*` value.
   uint32_t verb;
-  /// As in `rc_completion`.
+  /// An `RC_WC_*` value. A deadline shows as `RC_WC_RESP_TIMEOUT_ERR`, and any other failure that
+  /// the device had no part in as `RC_WC_WR_FLUSH_ERR`.
   uint32_t work_status;
   /// One for each key, in order. They are true whatever the event's status.
   const struct rc_key_result *keys;
-  /// How many.
+  /// How many keys.
   size_t count;
 } rc_blocks_result;
 
@@ -2295,8 +2380,11 @@ int rc_blocks_has(struct rc_link *link,
                   const struct rc_blocks_opts *opts,
                   uint64_t tag);
 
-/// As `rc_blocks_has`, and the gateway writes each key's bytes to the block whose id has the same
-/// place. The layout must be exposed to the link with `RC_ACCESS_WRITE`.
+/// Has the link's gateway write each key's bytes to the block whose id has the same place. The
+/// layout must be exposed to the link with `RC_ACCESS_WRITE`.
+///
+/// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.
+/// More than `RC_MAX_KEYS` gives RC_E_LIMIT. `opts` may be NULL.
 int rc_blocks_get(struct rc_link *link,
                   const struct rc_bytes *keys,
                   const struct rc_layout *layout,
@@ -2305,8 +2393,11 @@ int rc_blocks_get(struct rc_link *link,
                   const struct rc_blocks_opts *opts,
                   uint64_t tag);
 
-/// As `rc_blocks_has`, and the gateway reads each block and stores it under the key that has the
-/// same place. The layout must be exposed to the link with `RC_ACCESS_READ`.
+/// Has the link's gateway read each block, and store it under the key that has the same place. The
+/// layout must be exposed to the link with `RC_ACCESS_READ`.
+///
+/// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.
+/// More than `RC_MAX_KEYS` gives RC_E_LIMIT. `opts` may be NULL.
 int rc_blocks_put(struct rc_link *link,
                   const struct rc_bytes *keys,
                   const struct rc_layout *layout,
@@ -2327,8 +2418,9 @@ int rc_blocks_copy(struct rc_device *device,
                    const struct rc_blocks_opts *opts,
                    uint64_t tag);
 
-/// As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as
-/// a write or a read on the link.
+/// Starts to copy blocks, in either direction, between a layout of yours and one that was imported
+/// from the link's peer. It completes once, as a write or a read on the link. The layouts must
+/// match, and `opts` may be NULL.
 int rc_blocks_copy_peer(struct rc_link *link,
                         const struct rc_layout *from,
                         const uint32_t *from_ids,
@@ -2347,17 +2439,17 @@ typedef struct rc_batch_info {
   struct rc_batch *batch;
   /// An `RC_BLOCKS_*` value.
   uint32_t verb;
-  /// That of its link.
+  /// The `principal` of its link's `rc_link_opts`.
   struct rc_principal_id principal;
   /// A key's index is its place here.
   const struct rc_bytes *keys;
-  /// How many.
+  /// How many keys.
   size_t count;
   /// Bytes in a whole block of the worker's.
   uint64_t block_bytes;
   /// Where in each block the layers that move start.
   uint64_t offset;
-  /// How many bytes they have.
+  /// Bytes in the layers that move.
   uint64_t len;
   /// Bytes in one layer.
   uint64_t layer_bytes;
@@ -2365,9 +2457,9 @@ typedef struct rc_batch_info {
   uint64_t format;
 } rc_batch_info;
 
-/// What you say of one key.
+/// Your answer for one key.
 typedef struct rc_answer {
-  /// Which key.
+  /// The key's place in the batch.
   uint32_t index;
   /// An `RC_KEY_*` value.
   uint32_t verdict;
@@ -2381,7 +2473,7 @@ typedef struct rc_answer {
 
 /// Where one key of a put is fetched to.
 typedef struct rc_fetch {
-  /// Which key.
+  /// The key's place in the batch.
   uint32_t index;
   /// Room for the batch's `len` bytes. With a NULL region they go to a staging buffer.
   struct rc_range into;
@@ -2394,14 +2486,17 @@ int rc_batch_staging(struct rc_batch *batch, uint32_t index, void **bytes);
 
 /// Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole:
 /// store them, then answer. Otherwise those keys have failed, and what was read must not be used.
-/// Staging is taken as by `rc_batch_staging`. A refusal changes nothing.
+/// A range shorter than the batch's `len` gives RC_E_SHORT. Staging gives RC_E_LIMIT at a limit,
+/// and waits for a registration if the pool has no buffer ready. After the link's
+/// `RC_EVENT_LINK_CLOSED` it gives RC_E_STALE. A refusal changes nothing.
 int rc_batch_fetch(struct rc_batch *batch,
                    const struct rc_fetch *fetches,
                    size_t count,
                    uint64_t tag);
 
 /// Answers some keys, each once. It completes on the link's queue when their sources are free; a
-/// failure there means that the worker did not get every answer. A refusal changes nothing.
+/// failure there means that the worker did not get every answer. After the link's
+/// `RC_EVENT_LINK_CLOSED` it gives RC_E_STALE. A refusal changes nothing.
 int rc_batch_answer(struct rc_batch *batch,
                     const struct rc_answer *answers,
                     size_t count,
@@ -2429,7 +2524,7 @@ typedef struct rc_layout_shape {
 
 /// Describes your memory. With one range, each block is contiguous and holds its layers in order.
 /// With one for each layer, each range holds that layer of every block. The regions are in use
-/// until the layout is destroyed.
+/// until the layout is destroyed. A range that is too short gives RC_E_SHORT.
 int rc_layout_create(const struct rc_layout_shape *shape,
                      const struct rc_range *ranges,
                      size_t count,
@@ -2438,16 +2533,19 @@ int rc_layout_create(const struct rc_layout_shape *shape,
 /// Gives a layout's shape.
 int rc_layout_get_shape(const struct rc_layout *layout, struct rc_layout_shape *shape);
 
-/// `rc_link_expose` for each of the layout's regions. The peer can reach all of those regions, not
-/// only the layout's ranges.
+/// Lets the peer of an open link reach all of each of a layout's regions, not only the layout's
+/// ranges, until they are revoked or the link ends. `access` is `RC_ACCESS_READ`, `RC_ACCESS_WRITE`
+/// or both, and the link needs `RC_LINK_EXPOSES`. It waits for each registration, and a failure
+/// exposes nothing new.
 int rc_layout_expose(const struct rc_layout *layout, struct rc_link *link, uint32_t access);
 
-/// `rc_link_revoke` for each of the layout's regions.
+/// Takes each of a layout's regions back from a link's peer. After RC_OK the peer cannot touch
+/// them, and the link ends if it tries. It waits for each deregistration.
 int rc_layout_revoke(const struct rc_layout *layout, struct rc_link *link);
 
 /// Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer
 /// can copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the
-/// length.
+/// length. Any other that is too short gives RC_E_SHORT, and changes nothing.
 int rc_layout_export(const struct rc_layout *layout,
                      struct rc_link *link,
                      void *bytes,
@@ -2460,13 +2558,14 @@ int rc_layout_import(struct rc_bytes metadata,
                      const struct rc_layout *like,
                      struct rc_layout **out);
 
-/// Frees the handle. Operations that were started with it go on, and what is exposed stays so.
+/// Frees a layout. Operations that were started with it go on, and what is exposed stays so.
 void rc_layout_destroy(struct rc_layout *layout);
 
 /// Serves blocks on each link whose `rc_link_opts` name it, and keeps their staging within limits.
 typedef struct rc_block_server rc_block_server;
 
-/// A block server's limits. A buffer counts as whole pages, rounded up by at most a quarter.
+/// A block server's limits on staging. A field that is 0 takes its default. A buffer counts as
+/// whole pages, rounded up by at most a quarter.
 typedef struct rc_block_server_opts {
   /// sizeof(rc_block_server_opts).
   size_t struct_size;
@@ -2475,6 +2574,26 @@ typedef struct rc_block_server_opts {
   /// For each principal; 256 MiB by default.
   uint64_t max_user_staging_bytes;
 } rc_block_server_opts;
+
+/// What a block server has done on all its links.
+typedef struct rc_block_server_stats {
+  /// sizeof(rc_block_server_stats).
+  size_t struct_size;
+  /// Batches that came as `RC_EVENT_BATCH`.
+  uint64_t batches;
+  /// Batches that their worker gave up, at a cancel or a deadline.
+  uint64_t batches_abandoned;
+  /// Requests that were malformed.
+  uint64_t bad_requests;
+  /// Keys by verdict, indexed by `RC_KEY_*`.
+  uint64_t keys[4];
+  /// Bytes of the keys of gets that were done.
+  uint64_t get_bytes;
+  /// Bytes of the keys of puts that were done.
+  uint64_t put_bytes;
+  /// Times that staging gave RC_E_LIMIT.
+  uint64_t staging_refusals;
+} rc_block_server_stats;
 
 /// Makes a block server for links on `device`. `opts` may be NULL.
 int rc_block_server_create(struct rc_device *device,
@@ -2490,7 +2609,10 @@ int rc_block_server_set_limit(struct rc_block_server *server,
 /// Gives the bytes of staging that are in use.
 int rc_block_server_staged_bytes(struct rc_block_server *server, uint64_t *bytes);
 
-/// Gives up the handle. Links that use the server go on being served.
+/// Gives a block server's counters. Set `stats->struct_size` first.
+int rc_block_server_get_stats(struct rc_block_server *server, struct rc_block_server_stats *stats);
+
+/// Gives up the handle on a block server. Links that use it go on being served.
 void rc_block_server_destroy(struct rc_block_server *server);
 
 #ifdef __cplusplus

@@ -9,10 +9,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(greeting) = Greeting::parse(bytes) else { return };
     assert_eq!(size, Some(bytes.len()));
     match &greeting {
-        Greeting::Refusal(reason) => {
-            assert!(!reason.message.chars().any(char::is_control));
+        Greeting::Refusal(refusal) => {
+            assert!(!refusal.error.message.chars().any(char::is_control));
             assert!(Greeting::parse(&greeting.encode()).is_ok());
         }
-        _ => assert_eq!(greeting.encode(), bytes),
+        // Extensions are skipped, so the bytes may differ.
+        _ => assert_eq!(Greeting::parse(&greeting.encode()).as_ref(), Ok(&greeting)),
     }
 });

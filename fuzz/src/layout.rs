@@ -10,5 +10,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!((plane + 1, offset + shape.layer_bytes), (shape.planes(), shape.plane_bytes()));
     let mut encoded = Vec::new();
     metadata.encode(&mut encoded);
-    assert_eq!(encoded, bytes);
+    // Extensions are skipped, so the bytes may differ.
+    assert_eq!(Metadata::parse(&encoded), Ok(metadata));
 });

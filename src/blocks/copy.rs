@@ -6,7 +6,7 @@ use super::Blocks;
 use super::wire::{Layers, Request, Shape};
 use crate::base::{Result, bail};
 use crate::engine::Engine;
-use crate::link::{Direction, Link, Plan, Regions, Step, Ticket};
+use crate::link::{Direction, Link, OpOptions, Plan, Regions, Step};
 
 /// A plane, and a place in it.
 type Place = (usize, u64);
@@ -50,24 +50,24 @@ pub fn copy_with_peer(
     to: Blocks<'_>,
     layers: Layers,
     immediate: Option<u32>,
-    ticket: Ticket,
+    options: OpOptions,
 ) -> Result<()> {
-    let (runs, reach) = (runs(from, to, layers)?, link.reach()?);
+    let (runs, scope) = (runs(from, to, layers)?, link.scope()?);
     let (direction, ours, peers) = match from.layout.ours() {
         Ok(ours) => (Direction::Write, ours, to.layout.peers()?),
         Err(_) => (Direction::Read, to.layout.ours()?, from.layout.peers()?),
     };
-    peers.iter().try_for_each(|plane| reach.remote(plane, direction))?;
+    peers.iter().try_for_each(|plane| scope.check_remote(plane, direction))?;
     let (mut regions, mut planes, peers) = (Regions::default(), Vec::new(), peers.to_vec());
     for plane in ours {
-        let mr = reach.local(plane.region(), direction, &mut regions)?;
-        planes.push(Step::new(mr, plane.offset(), plane.size(), peers[0].start));
+        let mr = scope.local(plane.region(), direction, &mut regions)?;
+        planes.push(Step::new(mr.sge(plane.offset(), 0), plane.size(), peers[0].start));
     }
     let steps = runs.map(move |(from, to, len)| {
         let (ours, theirs) = if direction == Direction::Write { (from, to) } else { (to, from) };
         planes[ours.0].part(ours.1, len, peers[theirs.0].at(theirs.1))
     });
-    link.transfer(Plan::new(direction, steps, regions), immediate, ticket)
+    link.start_plan(Plan::new(direction, steps, regions), immediate, options)
 }
 
 /// Checks a copy, and gives the source, the destination and the length of each run of bytes.
@@ -76,12 +76,12 @@ fn runs(
     to: Blocks<'_>,
     layers: Layers,
 ) -> Result<impl Iterator<Item = (Place, Place, u64)> + Send + use<>> {
-    let (count, most) = (from.ids.len(), Request::MAX_KEYS);
+    let (count, max) = (from.ids.len(), Request::MAX_KEYS);
     if count != to.ids.len() {
         bail!(Arg, "there are {count} blocks to copy from and {} to copy to", to.ids.len());
     }
-    if count > most {
-        bail!(Limit, "a copy has at most {most} blocks, not {count}");
+    if count > max {
+        bail!(Limit, "a copy has at most {max} blocks, not {count}");
     }
     let (source, target): (Shape, Shape) = (from.layout.shape(), to.layout.shape());
     source.check_match(&target)?;

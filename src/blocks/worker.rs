@@ -3,7 +3,7 @@
 use super::wire::{KeyResult, Layers, Metadata, Request, Verb, Verdict};
 use super::{Blocks, Layout};
 use crate::base::{Result, bail, error};
-use crate::link::{Failure, Link, Outcome, Rights, Ticket};
+use crate::link::{Failure, Link, OpOptions, Outcome, Rights};
 
 /// How a batch ended. Nothing touches its blocks any more.
 pub struct Results {
@@ -19,12 +19,12 @@ pub struct Results {
 pub fn has(
     link: &Link,
     keys: &[impl AsRef<[u8]>],
-    ticket: Ticket,
+    options: OpOptions,
     done: impl FnOnce(Results) + Send + 'static,
 ) -> Result<()> {
     let request = Request::encode(Verb::Has, keys, None)?;
-    Asked { verb: Verb::Has, count: keys.len(), most_bytes: u64::MAX }
-        .send(link, request, ticket, done)
+    SentRequest { verb: Verb::Has, count: keys.len(), planes: 0, max_bytes: u64::MAX }
+        .send(link, request, options, done)
 }
 
 /// Has the gateway write each key's bytes to the block of the same place in `into`.
@@ -33,10 +33,10 @@ pub fn get(
     keys: &[impl AsRef<[u8]>],
     into: Blocks<'_>,
     layers: Layers,
-    ticket: Ticket,
+    options: OpOptions,
     done: impl FnOnce(Results) + Send + 'static,
 ) -> Result<()> {
-    move_blocks(Verb::Get, link, keys, (into, layers), ticket, done)
+    move_blocks(Verb::Get, link, keys, (into, layers), options, done)
 }
 
 /// Has the gateway read each block of `from`, and store it under the key of the same place.
@@ -45,10 +45,10 @@ pub fn put(
     keys: &[impl AsRef<[u8]>],
     from: Blocks<'_>,
     layers: Layers,
-    ticket: Ticket,
+    options: OpOptions,
     done: impl FnOnce(Results) + Send + 'static,
 ) -> Result<()> {
-    move_blocks(Verb::Put, link, keys, (from, layers), ticket, done)
+    move_blocks(Verb::Put, link, keys, (from, layers), options, done)
 }
 
 fn move_blocks(
@@ -56,7 +56,7 @@ fn move_blocks(
     link: &Link,
     keys: &[impl AsRef<[u8]>],
     (blocks, layers): (Blocks<'_>, Layers),
-    ticket: Ticket,
+    options: OpOptions,
     done: impl FnOnce(Results) + Send + 'static,
 ) -> Result<()> {
     Request::check_count(keys.len().max(blocks.ids.len()))?;
@@ -66,8 +66,8 @@ fn move_blocks(
     }
     let metadata = exposed_for(verb, blocks.layout, link)?;
     let request = Request::encode(verb, keys, Some((&metadata, layers, blocks.ids)))?;
-    let asked = Asked { verb, count: keys.len(), most_bytes: metadata.shape.bytes(layers.count) };
-    asked.send(link, request, ticket, done)
+    let (planes, max_bytes) = (metadata.planes.len(), metadata.shape.bytes(layers.count));
+    SentRequest { verb, count: keys.len(), planes, max_bytes }.send(link, request, options, done)
 }
 
 fn exposed_for(verb: Verb, layout: &Layout, link: &Link) -> Result<Metadata> {
@@ -83,27 +83,30 @@ fn exposed_for(verb: Verb, layout: &Layout, link: &Link) -> Result<Metadata> {
 }
 
 /// What a gateway's answer is checked against.
-struct Asked {
+struct SentRequest {
     verb: Verb,
     count: usize,
-    most_bytes: u64,
+    planes: usize,
+    max_bytes: u64,
 }
 
-impl Asked {
+impl SentRequest {
     fn send(
         self,
         link: &Link,
         request: Vec<u8>,
-        ticket: Ticket,
+        options: OpOptions,
         done: impl FnOnce(Results) + Send + 'static,
     ) -> Result<()> {
-        let most = self.count * KeyResult::BYTES;
-        link.call(request, most, ticket, Box::new(move |outcome| done(self.results(outcome))))
+        let cost = Request::serving_cost(self.count, self.planes);
+        let max_response = self.count * KeyResult::BYTES;
+        let callback = Box::new(move |outcome| done(self.results(outcome)));
+        link.call(request, cost, max_response, options, callback)
     }
 
     fn results(self, Outcome { response, mut failure, .. }: Outcome) -> Results {
         let keys =
-            KeyResult::parse_all(&response, self.count, self.most_bytes).unwrap_or_else(|bad| {
+            KeyResult::parse_all(&response, self.count, self.max_bytes).unwrap_or_else(|bad| {
                 failure = Some(error!(Wire, "the gateway's answer is malformed: {bad}").into());
                 vec![KeyResult::FAILED; self.count]
             });

@@ -34,6 +34,8 @@ pub struct DriverTraits {
     pub has_inline_sends: bool,
     /// It raises an asynchronous event when a peer's request fails a queue pair.
     pub reports_qp_faults: bool,
+    /// With a retry count of 7, it waits for a silent peer for ever.
+    pub outwaits_silence: bool,
     /// It has the Dynamically Connected transport.
     pub has_dc: bool,
 }
@@ -51,6 +53,7 @@ impl Driver {
             arms_in_kernel: false,
             has_inline_sends: false,
             reports_qp_faults: true,
+            outwaits_silence: false,
             has_dc: false,
         };
         let known = DriverTraits {
@@ -66,6 +69,7 @@ impl Driver {
                 caches_route: true,
                 arms_in_kernel: true,
                 reports_qp_faults: false,
+                outwaits_silence: true,
                 ..known
             },
             Self::Soft => DriverTraits {
@@ -74,6 +78,7 @@ impl Driver {
                 uses_verbs: false,
                 control_verbs_block: false,
                 reports_qp_faults: false,
+                outwaits_silence: true,
                 ..known
             },
             Self::Other => other,

@@ -5,6 +5,7 @@ use std::fmt;
 
 use arrayvec::ArrayVec;
 
+use super::Mtu;
 use crate::base::{Lkey, Rkey};
 
 /// A piece of registered local memory, laid out as `ibv_sge`.
@@ -181,6 +182,27 @@ impl WorkStatus {
             c"IBV_WC_TM_RNDV_INCOMPLETE",
         ];
         NAMES.get(self.0 as usize).copied().unwrap_or(c"unknown status")
+    }
+
+    /// The likely cause, on a queue pair that was paired at `mtu`.
+    pub fn hint(self, mtu: Mtu) -> Option<String> {
+        let same_mtu = format!("is the peer's MTU {}, as ours is", mtu.bytes());
+        Some(match self {
+            Self::RETRIES_EXCEEDED => {
+                format!("is the peer connected and reachable, and {same_mtu}?")
+            }
+            Self::RNR_RETRIES_EXCEEDED => "the peer posted no receive".into(),
+            Self::REMOTE_ACCESS => {
+                "the peer refused that address, length or rkey, or has revoked the region".into()
+            }
+            Self::REMOTE_INVALID_REQUEST => {
+                format!("{same_mtu}, and does its queue pair allow this?")
+            }
+            Self::FLUSHED | Self::LOCAL_ACCESS | Self::LOCAL_LENGTH => {
+                format!("{same_mtu}, and did it keep within bounds?")
+            }
+            _ => return None,
+        })
     }
 
     /// Whether the peer never took the message, so that it may be sent again.

@@ -17,7 +17,7 @@ pub use fabric::{
     WatchedCq,
 };
 pub use hit_counter::HitCounter;
-pub use queue::{Polled, Queue, Sink, Source};
+pub use queue::{Queue, Sink, Source};
 pub use runtime::{BackgroundJob, Runtime, Timer, Watch, block_on, block_until};
 pub use session_qp::{PooledQp, QpPool, QpRole, SessionQp, WriteFailure};
 pub use staging::{BufferKind, StagingBuffer, StagingPool};

@@ -239,7 +239,7 @@ pub unsafe extern "C" fn rc_client_finish_start(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let (handle, queue) = (input(transfer, "transfer")?, input(queue, "queue")?.postbox());
+        let (handle, queue) = (input(transfer, "transfer")?, input(queue, "queue")?.sink());
         let (receipt, deadline) = read_receipt(reply, checksum, timeout_ms, flags)?;
         handle.with(|transfer| transfer.check_connected())?;
         let mut transfer = handle.transfer.lock().take().ok_or_else(finished)?;

@@ -25,8 +25,9 @@ pub const RC_EVENT_APPLICANT: u32 = 4;
 pub const RC_EVENT_GREETING: u32 = 5;
 /// A link is ready for work, in `detail.opened`.
 pub const RC_EVENT_LINK_OPENED: u32 = 6;
-/// A link has ended, with RC_OK if gracefully. Its operations have completed, and it holds none of
-/// your memory.
+/// A link has ended, with RC_OK if both ends finished their work. Its operations have completed, it
+/// holds none of your memory, and no event of its follows. Its messages and batches come in earlier
+/// waits, so that you can still act on them.
 pub const RC_EVENT_LINK_CLOSED: u32 = 7;
 /// An operation has ended and its memory is free, in `detail.completion`.
 pub const RC_EVENT_COMPLETED: u32 = 8;

@@ -2,19 +2,19 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::event::{Detail, rc_event};
 use super::pointers::{free_handle, input, new_handle, output, outputs};
 use super::status::{RC_OK, c_string, guard};
 use crate::base::{Error, Mutex, Result, bail, error};
-use crate::engine::Queue;
+use crate::engine::{Queue, Sink};
 use crate::server::Uncollected;
 
 /// Tagged events behind one file descriptor. Give each event loop its own.
 pub struct rc_queue {
-    pub(super) queue: Arc<Queue<Delivery>>,
+    queue: Arc<Queue<Delivery>>,
     /// What the events from the latest wait point into.
     lent: Mutex<Vec<Delivery>>,
 }
@@ -28,21 +28,10 @@ pub(super) struct Delivery {
     uncollected: Option<Uncollected>,
 }
 
-/// A way to a queue that does not keep it alive, for events that hold handles of their own.
-#[derive(Clone)]
-pub(super) struct Postbox(Weak<Queue<Delivery>>);
-
 impl rc_queue {
-    pub(super) fn postbox(&self) -> Postbox {
-        Postbox(Arc::downgrade(&self.queue))
-    }
-}
-
-impl Postbox {
-    pub fn push(&self, delivery: Delivery) {
-        if let Some(queue) = self.0.upgrade() {
-            queue.push(delivery);
-        }
+    /// A way in for anything that becomes a delivery.
+    pub(super) fn sink<T: Into<Delivery>>(&self) -> Sink<T> {
+        self.queue.sink()
     }
 }
 
@@ -102,10 +91,12 @@ pub unsafe extern "C" fn rc_queue_fd(queue: *mut rc_queue, fd: *mut c_int) -> c_
 }
 
 /// Collects up to `capacity` events, waiting up to `timeout_ms` for the first: 0 does not wait and
-/// a negative time waits for ever. Running out of time gives RC_OK and a count of 0.
+/// a negative time waits for ever. Running out of time, or `rc_queue_wake`, gives RC_OK and a count
+/// of 0. A short batch does not mean that the queue is empty.
 ///
 /// While it waits, it drives the queue's busy links itself, and sleeps once spin_us has passed with
-/// no completion. That is fastest if `rc_queue_fd` has never been called.
+/// no completion, or at once if the process has no core to spare for spinning. That is fastest if
+/// `rc_queue_fd` has never been called.
 ///
 /// What the events point to lasts until the next wait, so only one thread at a time may wait;
 /// another gets RC_E_STATE.
@@ -136,6 +127,13 @@ pub unsafe extern "C" fn rc_queue_wait(
         count.write(lent.len());
         Ok(())
     })
+}
+
+/// Makes the `rc_queue_wait` that is under way return, or else the next one, even with no event.
+/// Until then the queue's descriptor is readable. Any thread may call it, but not a signal handler.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_queue_wake(queue: *mut rc_queue) -> c_int {
+    guard(|| input(queue, "queue").map(|queue| queue.queue.wake()))
 }
 
 /// Frees a queue. Operations that were started with it go on, and their events are dropped. A

@@ -1,5 +1,6 @@
 //! A message's data, as a list of pieces that is used from front to back.
 
+use std::ops;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -9,14 +10,14 @@ use crate::device::{Pd, Sge};
 use crate::memory::{Area, Range};
 
 /// The pieces of one work request.
-pub(super) type Sges = SmallVec<[Sge; 2]>;
+pub type Sges = SmallVec<[Sge; 2]>;
 
 /// One piece of a message's data.
 pub enum Buffer {
     /// Registered memory, which a rendezvous can use with no copy.
     Registered(Range),
-    /// Any host memory.
-    Plain(Arc<Area>),
+    /// Part of any host memory.
+    Plain(Arc<Area>, ops::Range<usize>),
     /// Bytes that the link keeps until they are sent. Nothing can be received into them.
     Owned(Vec<u8>),
 }
@@ -29,13 +30,21 @@ pub struct Buffers {
     used: u64,
     /// The piece that is next, and how much of it is used.
     cursor: (usize, u64),
+    /// Where the device has the start of each piece. Empty unless it has them all.
+    starts: SmallVec<[Sge; 1]>,
 }
 
 impl Buffer {
+    /// All of an area of host memory.
+    pub fn plain(area: Arc<Area>) -> Self {
+        let whole = 0..area.size();
+        Self::Plain(area, whole)
+    }
+
     fn size(&self) -> u64 {
         match self {
             Self::Registered(range) => range.size(),
-            Self::Plain(area) => area.size() as u64,
+            Self::Plain(_, part) => part.len() as u64,
             Self::Owned(bytes) => bytes.len() as u64,
         }
     }
@@ -44,7 +53,7 @@ impl Buffer {
     fn place(&self) -> Option<(&Area, usize)> {
         match self {
             Self::Registered(range) => Some((range.region().area(), range.offset() as usize)),
-            Self::Plain(area) => Some((area, 0)),
+            Self::Plain(area, part) => Some((area, part.start)),
             Self::Owned(_) => None,
         }
     }
@@ -68,8 +77,8 @@ impl Buffers {
         self.used
     }
 
-    pub(super) fn count(&self) -> usize {
-        self.pieces.len()
+    pub(super) fn left(&self) -> u64 {
+        self.size - self.used
     }
 
     /// Whether the CPU can reach every piece.
@@ -77,13 +86,27 @@ impl Buffers {
         self.pieces.iter().filter_map(Buffer::place).all(|(area, _)| area.is_on_host())
     }
 
-    /// Whether work requests in `pd` can.
-    pub(super) fn are_registered(&self, pd: &Arc<Pd>) -> bool {
-        let is_registered = |piece: &Buffer| match piece {
-            Buffer::Registered(range) => range.region().mr(pd).is_ok(),
-            _ => false,
-        };
-        self.pieces.iter().all(is_registered)
+    /// Notes where a device has each piece, if `start_of` knows them all. Then a rendezvous can use
+    /// them with no copy.
+    pub fn locate_with(&mut self, start_of: impl FnMut(&Buffer) -> Option<Sge>) {
+        self.starts = self.pieces.iter().map(start_of).collect::<Option<_>>().unwrap_or_default();
+    }
+
+    /// [`Self::locate_with`], for pieces that are registered in `pd`.
+    pub(super) fn locate(&mut self, pd: &Arc<Pd>) {
+        self.locate_with(|piece| match piece {
+            Buffer::Registered(range) => Some(range.region().mr(pd).ok()?.sge(range.offset(), 0)),
+            _ => None,
+        });
+    }
+
+    pub(super) fn are_located(&self) -> bool {
+        self.starts.len() == self.pieces.len()
+    }
+
+    /// Whether any part of them fits one work request of `max_pieces`.
+    pub(super) fn can_gather(&self, max_pieces: usize) -> bool {
+        self.are_located() && self.pieces.len() <= max_pieces
     }
 
     /// Checks that a message of `len` bytes can be received into them.
@@ -96,18 +119,27 @@ impl Buffers {
         }
         // Some drivers copy a short SEND to its receive's address with the CPU.
         if !self.are_on_host() {
-            bail!(Arg, "a message cannot be received into a dma-buf; read or write it instead");
+            bail!(
+                Arg,
+                "a message cannot be received into device memory, such as a dma-buf; read or \
+                 write it instead"
+            );
         }
         Ok(())
     }
 
-    /// Shows up to `most` of the next bytes to `reader`, from one piece.
-    pub(super) fn read_next(&mut self, most: usize, reader: impl FnOnce(&[u8])) -> Result<()> {
-        let Some((piece, offset, len)) = self.advance(most as u64) else { return Ok(()) };
-        match (piece, piece.place()) {
-            (_, Some((area, start))) => area.with_copy(start + offset, len, reader)?,
-            (Buffer::Owned(bytes), _) => reader(&bytes[offset..][..len]),
-            _ => unreachable!("any other piece has a place"),
+    /// Copies the next `count` bytes to the end of `out`.
+    #[inline]
+    pub(super) fn append_to(&mut self, mut count: usize, out: &mut Vec<u8>) -> Result<()> {
+        while count > 0
+            && let Some((piece, offset, len)) = self.advance(count as u64)
+        {
+            match (piece, piece.place()) {
+                (_, Some((area, start))) => area.append_to(start + offset, len, out)?,
+                (Buffer::Owned(bytes), _) => out.extend_from_slice(&bytes[offset..][..len]),
+                _ => unreachable!("any other piece has a place"),
+            }
+            count -= len;
         }
         Ok(())
     }
@@ -115,43 +147,35 @@ impl Buffers {
     /// Copies `bytes` in as the next ones.
     pub(super) fn fill(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let next = self.advance(bytes.len() as u64);
-            let Some((Some((area, start)), offset, len)) =
-                next.map(|(piece, offset, len)| (piece.place(), offset, len))
-            else {
+            let Some((piece, offset, len)) = self.advance(bytes.len() as u64) else {
                 bail!(Short, "the buffers are full");
             };
+            let Some((area, start)) = piece.place() else { bail!(Arg, "a buffer is read-only") };
             area.write(start + offset, &bytes[..len])?;
             bytes = &bytes[len..];
         }
         Ok(())
     }
 
-    /// The next bytes for a work request: `most` of them, or as many as `most_pieces` hold.
-    pub(super) fn next_sges(
-        &mut self,
-        pd: &Arc<Pd>,
-        most: u32,
-        most_pieces: usize,
-    ) -> Result<(Sges, u32)> {
+    /// The next bytes for a work request: `max` of them, or as many as `max_pieces` hold.
+    pub(super) fn next_sges(&mut self, max: u32, max_pieces: usize) -> (Sges, u32) {
         let (mut sges, mut total) = (Sges::new(), 0);
-        while total < most && sges.len() < most_pieces {
-            let Some((Buffer::Registered(range), offset, len)) =
-                self.advance((most - total).into())
-            else {
-                break;
-            };
-            sges.push(range.region().mr(pd)?.sge(range.offset() + offset as u64, len as u32));
+        while total < max
+            && sges.len() < max_pieces
+            && let Some(&start) = self.starts.get(self.cursor.0)
+            && let Some((_, offset, len)) = self.advance((max - total).into())
+        {
+            sges.push(Sge { addr: start.addr + offset as u64, len: len as u32, ..start });
             total += len as u32;
         }
-        Ok((sges, total))
+        (sges, total)
     }
 
-    /// Uses up to `most` bytes of the next piece, and gives it with their offset and count.
-    fn advance(&mut self, most: u64) -> Option<(&Buffer, usize, usize)> {
+    /// Uses up to `max` bytes of the next piece, and gives it with their offset and count.
+    fn advance(&mut self, max: u64) -> Option<(&Buffer, usize, usize)> {
         let (index, offset) = self.cursor;
         let piece = self.pieces.get(index)?;
-        let len = most.min(piece.size() - offset);
+        let len = max.min(piece.size() - offset);
         self.used += len;
         self.cursor =
             if offset + len == piece.size() { (index + 1, 0) } else { (index, offset + len) };

@@ -1,14 +1,12 @@
 //! What links and listeners report.
 
-use std::sync::Arc;
-
 use super::{Applicant, Message, Notice};
 use crate::base::{Error, Result, error};
 use crate::device::{Mtu, WorkStatus};
 use crate::engine::Sink;
 
-/// Where a link's or a listener's events go.
-pub type Events = Arc<dyn Sink<Event>>;
+/// Where a link's or a listener's events go, each with a tag.
+pub type EventSink = Sink<(u64, Event)>;
 
 /// Something that has happened. Its tag is the link's, unless it says otherwise.
 pub enum Event {
@@ -18,7 +16,7 @@ pub enum Event {
     Greeting(Vec<u8>),
     /// The link is ready for work.
     Opened(Terms),
-    /// The link has ended, gracefully or not. Its operations have completed and it holds no memory.
+    /// The link has ended, gracefully or not. It holds no memory, and this is its last event.
     Closed(Result<()>),
     /// An operation has ended, and its memory is free. The tag is the operation's.
     Done(Outcome),
@@ -76,7 +74,7 @@ pub struct Outcome {
     pub len: u64,
     /// What the peer was told with a batch of writes.
     pub immediate: Option<u32>,
-    /// The reply to a request.
+    /// The reply to a request that succeeded.
     pub reply: Option<Message>,
     /// As much of the answer to a call as came.
     pub response: Vec<u8>,

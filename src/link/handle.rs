@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::connection::{Expects, Sending, Task, Then, Work};
-use super::driver::Driver;
-use super::listener::Seat;
-use super::wire::Channel;
+use super::listener::Permit;
+use super::proto::{Callback, PendingOp};
+use super::shared::LinkShared;
 use super::{
-    Buffer, Descriptor, Direction, Events, LinkOptions, Mode, Outgoing, Plan, Reach, Rights,
-    Ticket, Transfer,
+    Descriptor, Direction, EventSink, LinkOptions, LinkStats, OpOptions, Outgoing, Plan, PlanScope,
+    Rights, Transfer,
 };
-use crate::base::{Moment, Result, bail, error};
+use crate::base::{Result, bail};
 use crate::engine::Engine;
 use crate::memory::Region;
 
@@ -18,7 +17,7 @@ use crate::memory::Region;
 /// once, with [`super::Event::Done`]. Dropping the link aborts it, and waits for its queue pairs
 /// to be destroyed.
 pub struct Link {
-    pub(super) driver: Arc<Driver>,
+    pub(super) shared: Arc<LinkShared>,
     _engine: Arc<Engine>,
 }
 
@@ -30,58 +29,56 @@ impl Link {
         engine: &Arc<Engine>,
         address: Option<&str>,
         options: LinkOptions,
-        events: Events,
+        events: EventSink,
         tag: u64,
     ) -> Result<Self> {
         options.check()?;
         let link = Self::new(engine, options, events, tag, None);
-        link.driver.say_hello(address.map(Into::into));
+        link.shared.send_hello(address.map(Into::into));
         Ok(link)
     }
 
     pub(super) fn new(
         engine: &Arc<Engine>,
         options: LinkOptions,
-        events: Events,
+        events: EventSink,
         tag: u64,
-        seat: Option<Seat>,
+        permit: Option<Permit>,
     ) -> Self {
-        let driver = Driver::new(engine.fabric(), options, events, tag, seat);
-        Self { driver, _engine: engine.clone() }
+        let shared = LinkShared::new(engine.fabric(), options, events, tag, permit);
+        Self { shared, _engine: engine.clone() }
     }
 
     /// Takes the answer to a hello that the application carried. An error changes nothing.
     pub fn take_answer(&self, answer: &[u8]) -> Result<()> {
-        self.driver.take_answer(answer)
+        self.shared.take_answer(answer)
     }
 
     /// Lets this link's peer, and no other, reach a region. It waits for a registration.
     pub fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
-        if !self.driver.options.exposes {
+        if !self.shared.options.exposes {
             bail!(State, "the link cannot expose regions: make it with RC_LINK_EXPOSES");
         }
         self.check_open()?;
-        self.driver.fabric.with_room(|| self.driver.exposures.expose(region, rights))
+        self.shared.fabric.with_room(|| self.shared.exposures.expose(region, rights))
     }
 
     /// What [`Self::expose`] gave for a region, if it is exposed now.
     pub fn exposed(&self, region: &Region) -> Option<Descriptor> {
-        self.driver.exposures.find(region)
+        self.shared.exposures.find(region)
     }
 
     /// After success the peer cannot touch the region, and trying to ends the link. It waits for a
     /// deregistration.
     pub fn revoke(&self, region: &Region) -> Result<()> {
-        match self.driver.exposures.revoke(region)? {
-            true => Ok(()),
-            false => self.driver.check_stopped_if_ended(),
-        }
+        let was_exposed = self.shared.exposures.revoke(region)?;
+        if was_exposed { Ok(()) } else { self.shared.check_stopped_if_ended() }
     }
 
     /// Reads a descriptor that the peer made for this link.
     pub fn import(&self, bytes: &[u8]) -> Result<Descriptor> {
         let descriptor = Descriptor::parse(bytes)?;
-        self.reach()?.own(&descriptor).map(|()| descriptor)
+        self.scope()?.check_owner(&descriptor).map(|()| descriptor)
     }
 
     /// Writes a batch. With an `immediate`, the peer is told when all of it has landed.
@@ -89,103 +86,98 @@ impl Link {
         &self,
         batch: &[Transfer<'_>],
         immediate: Option<u32>,
-        ticket: Ticket,
+        options: OpOptions,
     ) -> Result<()> {
-        self.transfer(Plan::of(self.reach()?, Direction::Write, batch)?, immediate, ticket)
+        self.transfer(Direction::Write, batch, immediate, options)
     }
 
     /// Reads a batch.
-    pub fn read(&self, batch: &[Transfer<'_>], ticket: Ticket) -> Result<()> {
-        self.transfer(Plan::of(self.reach()?, Direction::Read, batch)?, None, ticket)
+    pub fn read(&self, batch: &[Transfer<'_>], options: OpOptions) -> Result<()> {
+        self.transfer(Direction::Read, batch, None, options)
+    }
+
+    /// Writes or reads a batch. An `immediate` is refused for a read.
+    #[inline]
+    pub fn transfer(
+        &self,
+        direction: Direction,
+        batch: &[Transfer<'_>],
+        immediate: Option<u32>,
+        options: OpOptions,
+    ) -> Result<()> {
+        self.start_plan(Plan::of(self.scope()?, direction, batch)?, immediate, options)
     }
 
     /// Sends a message.
     #[inline]
-    pub fn send(&self, message: Outgoing<'_>, ticket: Ticket) -> Result<()> {
-        self.driver.start(&mut Some(task(Work::Send(Sending::new(message)?), ticket)))
+    pub fn send(&self, mut message: Outgoing<'_>, options: OpOptions) -> Result<()> {
+        self.shared.locate(&mut message)?;
+        self.shared.start(PendingOp::send(message, None, options)?)
     }
 
     /// Sends a message that is all header. It has no completion and no deadline: it arrives unless
-    /// the link ends first.
+    /// the link ends by force first.
     pub fn tell(&self, id: u16, header: &[u8]) -> Result<()> {
-        if self.driver.with(|connection| Ok(connection.try_tell(id, header)))? {
-            return Ok(());
-        }
-        let sending = Sending::new(Outgoing { id, header, ..Outgoing::default() })?;
-        let mut task = Task::new(Work::Send(sending), None, u64::MAX);
-        task.then = Some(Box::new(drop));
-        self.driver.start(&mut Some(task))
+        self.shared.with(|connection, now| connection.tell(now, id, header))
     }
 
     /// Asks the operations with this tag to end. Each still completes, with its true result.
     pub fn cancel(&self, tag: u64) -> Result<()> {
-        match self.driver.with(|connection| Ok(connection.cancel(tag)))? {
-            true => Ok(()),
-            false => bail!(Stale, "no operation with tag {tag} is outstanding"),
-        }
+        self.shared.with(|connection, now| connection.cancel(now, tag))
     }
 
     /// Ends the link once both ends have finished their work, or by force after `timeout_ms`.
     pub fn close(&self, timeout_ms: u64) -> Result<()> {
-        self.driver.with(|connection| {
-            connection.close(Moment::now().after(timeout_ms));
-            Ok(())
-        })
+        self.shared.with(|connection, now| connection.close(now, timeout_ms))
     }
 
     /// Ends the link at once, unless it has ended already.
     pub fn abort(&self) {
-        self.driver.abort(error!(Stale, "the link was aborted at this end"));
+        self.shared.with(|connection, _| connection.abort());
+    }
+
+    /// Its counters, in any state.
+    pub fn stats(&self) -> LinkStats {
+        self.shared.state.lock().connection.stats()
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {
-        self.driver.state.lock().phase.open().map(drop)
+        self.shared.check_open()
     }
 
-    pub(crate) fn reach(&self) -> Result<&Reach> {
-        self.driver.reach()
+    #[inline]
+    pub(crate) fn scope(&self) -> Result<&PlanScope> {
+        self.shared.scope()
     }
 
-    pub(crate) fn transfer(
+    #[inline]
+    pub(crate) fn start_plan(
         &self,
         plan: Plan,
         immediate: Option<u32>,
-        ticket: Ticket,
+        options: OpOptions,
     ) -> Result<()> {
-        if immediate.is_some() && plan.direction == Direction::Read {
-            bail!(Arg, "the peer can be told only of a write");
-        }
-        let mut task = task(Work::Transfer(plan), ticket);
-        task.immediate = immediate;
-        self.driver.start(&mut Some(task))
+        self.shared.start(PendingOp::transfer(plan, immediate, options)?)
     }
 
-    /// Calls the peer's service, for an answer of at most `most` bytes.
+    /// Calls the peer's service, which may take `extra_cost` bytes besides the request to serve it,
+    /// for an answer of at most `max_response`.
     pub(crate) fn call(
         &self,
         request: Vec<u8>,
-        most: usize,
-        ticket: Ticket,
-        then: Then,
+        extra_cost: u32,
+        max_response: usize,
+        options: OpOptions,
+        callback: Callback,
     ) -> Result<()> {
-        let data = Buffer::Owned(request).into();
-        let mut sending =
-            Sending::new(Outgoing { data, mode: Mode::Eager, ..Outgoing::default() })?;
-        sending.channel = Channel::Calls;
-        sending.expects = Expects::Response { bytes: Vec::new(), most, is_finished: false };
-        let mut task = task(Work::Send(sending), ticket);
-        task.then = Some(then);
-        self.driver.start(&mut Some(task))
+        let op = PendingOp::call(request, extra_cost, max_response, options);
+        self.shared.start(op.with_callback(callback))
     }
-}
-
-fn task(work: Work, ticket: Ticket) -> Box<Task> {
-    Task::new(work, Some(ticket.tag), ticket.timeout_ms)
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
         self.abort();
-        self.driver.dismantle();
+        self.shared.dismantle();
     }
 }

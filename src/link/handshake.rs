@@ -1,207 +1,179 @@
 //! From nothing to a paired link. The verbs that this takes run on a worker.
 //!
-//! The end that connects makes its queue pairs and says hello. The other makes and pairs its own
-//! only once its application has accepted, and says welcome. The first then pairs, and sends a
+//! The end that connects makes its queue pairs and sends a hello. The other makes and pairs its own
+//! only once its application has accepted, and sends a welcome. The first then pairs, and sends a
 //! packet.
 
 use std::net::SocketAddr;
 
-use super::connection::{Connection, Mail};
-use super::driver::{Driver, Phase};
-use super::line::{Line, resolve};
-use super::listener::Courier;
+use super::dial::Dial;
+use super::listener::ReplyPath;
+use super::shared::{LinkShared, State};
+use super::socket::resolve;
 use super::transport::Transport;
 use super::wire::{Endpoint, Greeting};
-use super::{Event, Reach};
+use super::{Event, PlanScope};
 use crate::base::{Error, Gid, Moment, Result, bail, error};
 use crate::engine::Route;
 
-/// The reactor watches only for reading, so a connection that is being made is tried this often.
-const REDIAL_MS: u64 = 2;
-
+#[derive(Default)]
 pub struct Handshake {
-    deadline: Moment,
     /// Set while the answer to our hello is awaited.
-    pub transport: Option<Transport>,
+    pub transport: Option<Box<Transport>>,
     dial: Option<Dial>,
     was_answered: bool,
 }
 
-/// A hello on its way to a listener, by the first of its addresses that takes it.
-struct Dial {
-    /// The one being tried is last.
-    addresses: Vec<SocketAddr>,
-    hello: Vec<u8>,
-    /// With what it has yet to take of the hello.
-    line: Option<(Line, Vec<u8>)>,
-}
-
-impl Dial {
-    /// The answer, once it has come.
-    fn step(&mut self, driver: &Driver) -> Result<Option<Vec<u8>>> {
-        loop {
-            let Some(&address) = self.addresses.last() else {
-                bail!(Wire, "the host has no address")
-            };
-            let said = match &mut self.line {
-                Some((line, unsaid)) if unsaid.is_empty() => return line.hear(),
-                Some((line, unsaid)) => line.say(unsaid).map(|()| unsaid.is_empty()),
-                None => match Line::dial(address) {
-                    Ok(stream) => {
-                        let ticker = Driver::ticker(driver.weak());
-                        let line = Line::new(stream, &driver.fabric.runtime, ticker)?;
-                        self.line = Some((line, self.hello.clone()));
-                        continue;
-                    }
-                    Err(cause) => Err(cause),
-                },
-            };
-            match said {
-                Ok(true) => {}
-                Ok(false) => {
-                    driver.timer.fire_by(Moment::precise().after(REDIAL_MS));
-                    return Ok(None);
-                }
-                Err(_) if self.addresses.len() > 1 => _ = (self.addresses.pop(), self.line.take()),
-                Err(cause) => bail!(Wire, "cannot connect to {address}: {cause}"),
-            }
-        }
-    }
-}
-
 impl Handshake {
-    pub fn new(deadline: Moment) -> Self {
-        Self { deadline, transport: None, dial: None, was_answered: false }
-    }
-
-    pub fn tick(&mut self, driver: &Driver, now: Moment) -> Result<()> {
-        if now >= self.deadline {
-            let ms = driver.options.connect_timeout_ms;
-            bail!(Wire, "the link was not answered within connect_timeout_ms ({ms})");
-        }
-        driver.timer.fire_by(self.deadline);
+    /// An error ends the link.
+    fn step(&mut self, link: &LinkShared, now: Moment, deadline: Moment) -> Result<()> {
         let Some(dial) = &mut self.dial else { return Ok(()) };
-        let Some(answer) = dial.step(driver)? else { return Ok(()) };
+        if now >= deadline {
+            return dial.refusal.take().map_or(Ok(()), |refusal| Err(refused(refusal)));
+        }
+        let Some(answer) = dial.step(link, now)? else { return Ok(()) };
         self.dial = None;
-        self.take_answer(driver, &answer)
-            .map_err(|bad| error!(Wire, "the listener's answer: {bad}"))?
+        let refusal = self.take_answer(link, &answer);
+        refusal.map_err(|bad| error!(Wire, "the listener's answer: {bad}"))?.map_or(Ok(()), Err)
     }
 
-    /// The outer error means that nothing has changed, and the inner that the link is refused.
-    fn take_answer(&mut self, driver: &Driver, answer: &[u8]) -> Result<Result<()>> {
+    /// Gives the peer's reason if it refuses. An error changes nothing.
+    fn take_answer(&mut self, link: &LinkShared, answer: &[u8]) -> Result<Option<Error>> {
+        if self.was_answered {
+            return Err(answered_already());
+        }
         let Some(transport) = &self.transport else {
-            return Err(match self.was_answered {
-                true => answered_already(),
-                false => error!(State, "the link has sent no hello that this could answer"),
-            });
+            bail!(State, "the link has sent no hello that this could answer");
         };
         match Greeting::parse(answer)? {
             Greeting::Welcome { from, to } if to == transport.ours.nonce => {
                 self.was_answered = true;
                 if let Some(transport) = self.transport.take() {
-                    driver.run(move |it| _ = it.on_worker(|| it.pair(transport, &from, true)));
+                    link.run(move |link| _ = link.set_up(|| link.pair(transport, &from, true)));
                 }
-                Ok(Ok(()))
+                Ok(None)
             }
             Greeting::Welcome { .. } => bail!(Arg, "this answers the hello of another link"),
             Greeting::Hello { .. } => bail!(Arg, "this is a hello, which only a listener takes"),
-            Greeting::Refusal(Error { status, message }) => {
-                Ok(Err(error!(Wire, "the peer refused the link: {message}").with_status(status)))
-            }
+            Greeting::Refusal(refusal) => Ok(Some(refused(refusal.error))),
         }
     }
+}
+
+fn refused(Error { status, message }: Error) -> Error {
+    Error::new(status, format_args!("the peer refused the link: {message}"))
 }
 
 fn answered_already() -> Error {
     error!(Double, "the link's hello has been answered already")
 }
 
-impl Driver {
+impl State {
+    /// Does what can be done on the socket to a listener, if there is one.
+    pub fn step_handshake(&mut self, link: &LinkShared, now: Moment) {
+        if let Some(handshake) = self.handshake.as_mut().filter(|_| !self.connection.has_ended())
+            && let Err(error) = handshake.step(link, now, self.connection.poll_timeout())
+        {
+            handshake.dial = None;
+            self.connection.handle_failure(error);
+        }
+    }
+}
+
+impl LinkShared {
     /// Makes a hello, and takes it to `listener` or gives it to the application.
-    pub fn say_hello(&self, listener: Option<String>) {
-        self.run(move |driver| match listener.as_deref().map(resolve).transpose() {
-            Ok(addresses) => _ = driver.on_worker(|| driver.make_hello(addresses)),
-            Err(failure) => driver.abort(failure),
+    pub fn send_hello(&self, listener: Option<String>) {
+        self.run(move |link| {
+            let addresses = match listener.as_deref().map(resolve).transpose() {
+                Ok(addresses) => addresses,
+                Err(failure) => return link.fail(failure),
+            };
+            if let Some(Some(hello)) = link.set_up(|| link.make_hello(addresses))
+                && let Ok(_reserved) = link.reserve_event()
+            {
+                link.events.push((link.tag, Event::Greeting(hello)));
+            }
         });
     }
 
     /// Takes the answer that the application has carried back.
     pub fn take_answer(&self, answer: &[u8]) -> Result<()> {
         let mut state = self.state.lock();
-        let step = match &mut state.phase {
-            Phase::Starting(it) if it.dial.is_some() => {
-                bail!(State, "the link has its own connection")
-            }
-            Phase::Starting(handshake) => handshake.take_answer(self, answer)?,
-            Phase::Running(_) => return Err(answered_already()),
-            ended => return ended.open().map(drop),
-        };
-        self.conclude(state, step);
+        if state.connection.has_ended() {
+            return state.connection.check_open();
+        }
+        let handshake = state.handshake.as_mut().ok_or_else(answered_already)?;
+        if handshake.dial.is_some() {
+            bail!(State, "the link has its own connection");
+        }
+        if let Some(refusal) = handshake.take_answer(self, answer)? {
+            state.connection.handle_failure(refusal);
+        }
+        self.finish_step(state);
         Ok(())
     }
 
-    /// Pairs with the end that said hello, and answers it.
-    pub fn say_welcome(&self, theirs: Endpoint, mut courier: Courier) {
-        self.run(move |driver| {
-            let route = || driver.fabric.route_to(Some(theirs.address));
-            let paired = driver.on_worker(|| driver.pair(driver.transport(route)?, &theirs, false));
-            let welcome = paired.map(|from| Greeting::Welcome { from, to: theirs.nonce });
-            if let Some(Err(failure)) = welcome.map(|welcome| courier.carry(&welcome)) {
-                driver.abort(failure);
+    /// Pairs with the end that sent a hello, and answers it.
+    pub fn send_welcome(&self, theirs: Endpoint, mut reply_path: ReplyPath) {
+        self.run(move |link| {
+            let route = || link.fabric.route_to(Some(theirs.address));
+            let paired = link.set_up(|| link.pair(link.new_transport(route)?, &theirs, false));
+            if let Some(from) = paired
+                && let Err(failure) = reply_path.send(&Greeting::Welcome { from, to: theirs.nonce })
+            {
+                link.fail(failure);
             }
         });
     }
 
-    /// Runs verbs for a link that is still starting, and ends it if they fail.
-    fn on_worker<T>(&self, job: impl FnOnce() -> Result<T>) -> Option<T> {
+    /// Runs verbs for a link that has not ended, and ends it if they fail.
+    fn set_up<T>(&self, job: impl FnOnce() -> Result<T>) -> Option<T> {
         self.with_verbs(|| {
-            let is_starting = matches!(self.state.lock().phase, Phase::Starting(_));
-            is_starting.then(job)?.map_err(|failure| self.abort(failure)).ok()
+            if self.state.lock().connection.has_ended() {
+                return None;
+            }
+            job().map_err(|failure| self.fail(failure)).ok()
         })
     }
 
-    fn transport(&self, route: impl Fn() -> Result<Route>) -> Result<Transport> {
-        self.fabric.with_room(|| Transport::new(route()?, &self.options))
+    fn new_transport(&self, route: impl Fn() -> Result<Route>) -> Result<Box<Transport>> {
+        self.fabric.with_room(|| Transport::new(route()?, &self.options)).map(Box::new)
     }
 
-    fn make_hello(&self, addresses: Option<Vec<SocketAddr>>) -> Result<()> {
+    /// Gives the hello if it is for the application to carry.
+    fn make_hello(&self, addresses: Option<Vec<SocketAddr>>) -> Result<Option<Vec<u8>>> {
         // The listener's address is the only hint of where its port is.
         let hint = addresses.iter().flatten().map(SocketAddr::ip).find(|ip| !ip.is_loopback());
         let route = || self.fabric.route(hint.map(Gid::from)).or_else(|_| self.fabric.route(None));
-        let transport = self.transport(route)?;
+        let transport = self.new_transport(route)?;
         let credentials = &self.options.credentials;
         let hello = Greeting::Hello { from: transport.ours, credentials }.encode();
         let mut state = self.state.lock();
-        let Phase::Starting(handshake) = &mut state.phase else { return Ok(()) };
+        let handshake = state.handshake.get_or_insert_default();
         handshake.transport = Some(transport);
-        let mut step = Ok(());
-        match addresses {
-            Some(mut addresses) => {
-                addresses.reverse();
-                handshake.dial = Some(Dial { addresses, hello, line: None });
-                step = handshake.tick(self, Moment::now());
-            }
-            None => state.mail.push_back(Mail::Event(Event::Greeting(hello))),
-        }
-        self.conclude(state, step);
-        Ok(())
+        let Some(addresses) = addresses else { return Ok(Some(hello)) };
+        handshake.dial = Some(Dial::new(addresses, hello));
+        state.step_handshake(self, Moment::now());
+        self.finish_step(state);
+        Ok(None)
     }
 
     /// Gives our own endpoint.
     fn pair(
         &self,
-        mut transport: Transport,
+        mut transport: Box<Transport>,
         theirs: &Endpoint,
-        said_hello: bool,
+        sent_hello: bool,
     ) -> Result<Endpoint> {
-        let (terms, ours) = (transport.pair(theirs)?, transport.ours);
+        let (pairing, ours) = (transport.pair(theirs, sent_hello)?, transport.ours);
         self.exposures.open(transport.domain.as_ref(), ours.nonce);
-        self.reach.get_or_init(|| Reach { rail: transport.rail().clone(), peer: theirs.nonce });
+        self.scope.get_or_init(|| PlanScope::new(transport.rail(), theirs));
         let mut state = self.state.lock();
-        let Phase::Starting(handshake) = &state.phase else { bail!(Stale, "the link has ended") };
-        let (options, deadline) = (self.options.clone(), handshake.deadline);
-        let connection = Connection::new(transport, terms, theirs, options, deadline, said_hello);
-        state.phase = Phase::Running(Box::new(connection));
+        (state.handshake, state.transport) = (None, Some(transport));
+        if state.connection.has_ended() {
+            bail!(Stale, "the link has ended");
+        }
+        state.connection.handle_paired(pairing);
         self.serve(state);
         Ok(ours)
     }

@@ -3,55 +3,45 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use super::connection::{Arrival, Finished, Mail, Receiving, Sending, Task, Work};
-use super::driver::Driver;
-use super::wire::{Channel, Reader};
-use super::{Buffers, Operation, Outcome, Outgoing, Ticket};
+use super::proto::{IncomingMessage, PendingOp};
+use super::shared::LinkShared;
+use super::wire::{Channel, NoticeHeader};
+use super::{Buffers, OpOptions, Outgoing};
 use crate::base::{Result, bail};
 
 /// Holds its sender's credit until it is dropped.
-pub(super) struct Held {
-    pub driver: Arc<Driver>,
-    pub arrival: Box<Arrival>,
-    was_received: AtomicBool,
-    pub was_answered: AtomicBool,
+pub(super) struct HeldMessage {
+    pub link: Arc<LinkShared>,
+    pub message: Box<IncomingMessage>,
 }
 
-impl Held {
-    pub fn new(driver: Arc<Driver>, arrival: Box<Arrival>) -> Self {
-        Self { driver, arrival, was_received: false.into(), was_answered: false.into() }
-    }
-}
-
-impl Drop for Held {
+impl Drop for HeldMessage {
     fn drop(&mut self) {
-        let (was_received, was_answered) =
-            (*self.was_received.get_mut(), *self.was_answered.get_mut());
-        // It fails only if the link has ended, when there is nobody to tell.
-        let _ = self.driver.with(|connection| {
-            connection.let_go(&self.arrival, was_received, was_answered);
-            Ok(())
-        });
+        self.link.release(&self.message);
     }
 }
 
 /// A message from the peer. Dropping it discards any data that was not received, tells a sender
 /// that wants a reply that none will come, and lets more messages with its id be sent.
-pub struct Message(Held);
+pub struct Message {
+    held: HeldMessage,
+    was_received: AtomicBool,
+    was_answered: AtomicBool,
+}
 
 impl Message {
-    pub(super) fn new(held: Held) -> Self {
-        Self(held)
+    pub(super) fn new(held: HeldMessage) -> Self {
+        Self { held, was_received: false.into(), was_answered: false.into() }
     }
 
     /// The tag of the link that it came on.
     pub fn link_tag(&self) -> u64 {
-        self.0.driver.tag
+        self.held.link.tag
     }
 
     /// The id that its sender gave it.
     pub fn id(&self) -> u16 {
-        match self.0.arrival.envelope.channel {
+        match self.held.message.envelope.channel {
             Channel::Id(id) => id,
             Channel::Notices | Channel::Calls => unreachable!("those are not made into messages"),
         }
@@ -59,51 +49,45 @@ impl Message {
 
     /// Its header.
     pub fn header(&self) -> &[u8] {
-        self.0.arrival.header()
+        self.held.message.header()
     }
 
     /// How many bytes of data it has.
     pub fn size(&self) -> u64 {
-        self.0.arrival.envelope.len
+        self.held.message.envelope.len
     }
 
     /// Its data, if that came eagerly.
     pub fn data(&self) -> Option<&[u8]> {
-        self.0.arrival.data()
+        self.held.message.data()
     }
 
     /// Whether its sender is waiting for a reply.
     pub fn wants_reply(&self) -> bool {
-        self.0.arrival.envelope.wants_reply
+        self.held.message.envelope.wants_reply
     }
 
     /// Starts to move its data into `buffers`. After a refusal it can be tried again.
-    pub fn receive(&self, mut buffers: Buffers, ticket: Ticket) -> Result<()> {
-        let (Held { driver, arrival, .. }, Ticket { tag, timeout_ms }) = (&self.0, ticket);
-        buffers.check_room(self.size())?;
-        once(&self.0.was_received, "received", || {
-            let Some(data) = self.data() else {
-                let receiving = Receiving::new(&arrival.envelope, buffers, driver.reach()?)?;
-                let task = Task::new(Work::Receive(receiving), Some(tag), timeout_ms);
-                return driver.start(&mut Some(task));
-            };
-            buffers.fill(data)?;
-            drop(buffers);
-            let outcome = Outcome::new(Operation::Receive, None, self.size());
-            driver.post(Mail::Finished(Finished { tag, then: None, outcome, reply: None }));
-            Ok(())
+    pub fn receive(&self, mut buffers: Buffers, options: OpOptions) -> Result<()> {
+        let HeldMessage { link, message } = &self.held;
+        once(&self.was_received, "received", || {
+            if self.data().is_none() {
+                if self.was_answered.load(SeqCst) {
+                    bail!(State, "the reply has discarded the message's data; receive it first");
+                }
+                buffers.locate(link.scope()?.pd());
+            }
+            link.with(|connection, now| connection.receive(now, message, buffers, options))
         })
     }
 
-    /// Starts to send the reply that it asks for.
-    pub fn reply(&self, reply: Outgoing<'_>, ticket: Ticket) -> Result<()> {
-        if !self.wants_reply() {
-            bail!(State, "the message does not ask for a reply");
-        }
-        let mut sending = Sending::new(reply)?;
-        sending.reply_to = self.0.arrival.envelope.send;
-        let task = Task::new(Work::Send(sending), Some(ticket.tag), ticket.timeout_ms);
-        once(&self.0.was_answered, "replied to", || self.0.driver.start(&mut Some(task)))
+    /// Starts to send the reply that it asks for. That discards data which is still with the
+    /// sender, unless its receive has been started.
+    pub fn reply(&self, mut reply: Outgoing<'_>, options: OpOptions) -> Result<()> {
+        let HeldMessage { link, message } = &self.held;
+        link.locate(&mut reply)?;
+        let op = PendingOp::send(reply, Some(message), options)?;
+        once(&self.was_answered, "replied to", || link.start(op))
     }
 }
 
@@ -115,30 +99,21 @@ fn once(done: &AtomicBool, what: &str, action: impl FnOnce() -> Result<()>) -> R
     action().inspect_err(|_| done.store(false, SeqCst))
 }
 
-/// Word that a batch of the peer's writes has landed. Like a message, it holds credit.
-pub struct Notice(Held);
+/// Says that a batch of the peer's writes has landed. Like a message, it holds credit.
+pub struct Notice(pub(super) HeldMessage);
 
 impl Notice {
-    pub(super) const BYTES: usize = 12;
-
-    pub(super) fn new(held: Held) -> Self {
-        Self(held)
-    }
-
-    pub(super) fn encode(immediate: u32, len: u64) -> [u8; Self::BYTES] {
-        let mut header = [0; Self::BYTES];
-        header[..4].copy_from_slice(&immediate.to_le_bytes());
-        header[4..].copy_from_slice(&len.to_le_bytes());
-        header
-    }
-
     /// What the writer gave with the batch.
     pub fn immediate(&self) -> u32 {
-        Reader::new(self.0.arrival.header(), "notice").u32().unwrap_or(0)
+        self.header().immediate
     }
 
     /// How many bytes the writer says that the batch had.
     pub fn size(&self) -> u64 {
-        Reader::new(&self.0.arrival.header()[4..], "notice").u64().unwrap_or(0)
+        self.header().len
+    }
+
+    fn header(&self) -> NoticeHeader {
+        NoticeHeader::parse(self.0.message.header()).expect("its size was checked on arrival")
     }
 }

@@ -9,6 +9,9 @@ use crate::base::{Result, bail};
 /// How long an operation may take, unless it says otherwise.
 pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 
+/// Up to here, copying costs less than a rendezvous's round trip.
+const MAX_AUTOMATIC_EAGER: u64 = 32 << 10;
+
 /// The settings of one end of a link.
 #[derive(Clone)]
 pub struct LinkOptions {
@@ -47,9 +50,9 @@ impl Default for LinkOptions {
 
 impl LinkOptions {
     pub(crate) fn check_credentials(credentials: &[u8]) -> Result<()> {
-        let (len, most) = (credentials.len(), Greeting::MAX_CREDENTIALS);
-        if len > most {
-            bail!(Arg, "the credentials have {len} bytes; the limit is {most}");
+        let (len, max) = (credentials.len(), Greeting::MAX_CREDENTIALS);
+        if len > max {
+            bail!(Arg, "the credentials have {len} bytes; the limit is {max}");
         }
         Ok(())
     }
@@ -71,14 +74,14 @@ impl LinkOptions {
 
 /// What every operation is given.
 #[derive(Clone, Copy, Debug)]
-pub struct Ticket {
+pub struct OpOptions {
     /// Comes back with its completion, and names it for a cancel.
     pub tag: u64,
     /// How long it may take. `u64::MAX` is for ever.
     pub timeout_ms: u64,
 }
 
-impl From<u64> for Ticket {
+impl From<u64> for OpOptions {
     /// This tag, with the default timeout.
     fn from(tag: u64) -> Self {
         Self { tag, timeout_ms: DEFAULT_TIMEOUT_MS }
@@ -91,7 +94,7 @@ pub enum Mode {
     /// Eager when small, and rendezvous when large.
     #[default]
     Automatic,
-    /// At once, to be held by the receiver's library.
+    /// As soon as there is credit, to be held by the receiver's library.
     Eager,
     /// When the receiver says where it goes.
     Rendezvous,
@@ -110,4 +113,15 @@ pub struct Outgoing<'a> {
     pub mode: Mode,
     /// Whether the operation completes only with the peer's reply.
     pub wants_reply: bool,
+}
+
+impl Outgoing<'_> {
+    #[inline]
+    pub(super) fn is_eager(&self) -> bool {
+        match self.mode {
+            Mode::Automatic => self.data.size() <= MAX_AUTOMATIC_EAGER && self.data.are_on_host(),
+            Mode::Eager => true,
+            Mode::Rendezvous => self.data.size() == 0,
+        }
+    }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::wire::{Descriptor, Rights};
-use crate::base::{Lkey, Result, bail};
-use crate::device::{LocalKey, Remote, Sge};
+use super::wire::{Descriptor, Endpoint, Rights};
+use crate::base::{Gid, Lkey, Result, bail};
+use crate::device::{LocalKey, Pd, Remote, Sge};
 use crate::engine::Rail;
 use crate::memory::{Range, Region};
 
@@ -33,7 +33,7 @@ pub struct Transfer<'a> {
 
 /// A run of our memory and a run of the peer's, of any one length.
 #[derive(Clone, Copy)]
-pub(crate) struct Step {
+pub struct Step {
     addr: u64,
     lkey: Lkey,
     len: u64,
@@ -41,29 +41,31 @@ pub(crate) struct Step {
 }
 
 /// Steps are made as they are posted, so a batch costs no memory for its length.
-pub(crate) struct Plan {
+pub struct Plan {
     pub(super) direction: Direction,
     steps: Peekable<Box<dyn Iterator<Item = Step> + Send>>,
+    taken: u64,
     _regions: Regions,
 }
 
 /// The regions that a plan uses, held so that they stay registered.
 #[derive(Default)]
-pub(crate) struct Regions(SmallVec<[Arc<Region>; 1]>);
+pub struct Regions(SmallVec<[Arc<Region>; 1]>);
 
 /// What a link needs of the memory in a plan.
-pub(crate) struct Reach {
+pub(crate) struct PlanScope {
     /// Our memory is registered in its adapter's shared domain.
     pub rail: Arc<Rail>,
     /// The nonce on the peer's descriptors.
-    pub(super) peer: u64,
+    peer_nonce: u64,
+    pub(super) peer_gid: Gid,
 }
 
 impl Step {
+    /// `len` bytes from where `local` starts, and as many at `remote`.
     #[inline]
-    pub fn new(local: LocalKey, offset: u64, len: u64, remote: Remote) -> Self {
-        let Sge { addr, lkey, .. } = local.sge(offset, 0);
-        Self { addr, lkey, len, remote }
+    pub fn new(local: Sge, len: u64, remote: Remote) -> Self {
+        Self { addr: local.addr, lkey: local.lkey, len, remote }
     }
 
     /// The `len` bytes that are `skip` bytes into our run, paired with another of the peer's.
@@ -73,12 +75,20 @@ impl Step {
     }
 }
 
-impl Reach {
+impl PlanScope {
+    pub(super) fn new(rail: &Arc<Rail>, peer: &Endpoint) -> Self {
+        Self { rail: rail.clone(), peer_nonce: peer.nonce, peer_gid: peer.address.gid }
+    }
+
+    pub(super) fn pd(&self) -> &Arc<Pd> {
+        &self.rail.adapter.pd
+    }
+
     /// Checks that `region` may be the local side, and holds it in `regions`.
     #[inline]
-    pub fn local<'a>(
+    pub fn local(
         &self,
-        region: &'a Arc<Region>,
+        region: &Arc<Region>,
         direction: Direction,
         regions: &mut Regions,
     ) -> Result<LocalKey> {
@@ -88,13 +98,13 @@ impl Reach {
         if regions.0.last().is_none_or(|last| !Arc::ptr_eq(last, region)) {
             regions.0.push(region.clone());
         }
-        region.mr(&self.rail.adapter.pd)
+        region.mr(self.pd())
     }
 
     /// Refuses what the peer's device would, since its refusal ends the link.
     #[inline]
-    pub fn remote(&self, remote: &Descriptor, direction: Direction) -> Result<()> {
-        self.own(remote)?;
+    pub fn check_remote(&self, remote: &Descriptor, direction: Direction) -> Result<()> {
+        self.check_owner(remote)?;
         let (wanted, name) = match direction {
             Direction::Write => (Rights::Write, "writing"),
             Direction::Read => (Rights::Read, "reading"),
@@ -106,8 +116,8 @@ impl Reach {
     }
 
     #[inline]
-    pub fn own(&self, remote: &Descriptor) -> Result<()> {
-        if remote.owner != self.peer {
+    pub fn check_owner(&self, remote: &Descriptor) -> Result<()> {
+        if remote.owner != self.peer_nonce {
             bail!(Arg, "the descriptor was not made by this link's peer, for this link");
         }
         Ok(())
@@ -123,27 +133,36 @@ impl Plan {
     ) -> Self {
         let steps: Box<dyn Iterator<Item = Step> + Send> =
             Box::new(steps.filter(|step| step.len > 0));
-        Self { direction, steps: steps.peekable(), _regions: regions }
+        Self { direction, steps: steps.peekable(), taken: 0, _regions: regions }
     }
 
-    pub(super) fn of(reach: &Reach, direction: Direction, batch: &[Transfer<'_>]) -> Result<Self> {
+    pub(super) fn of(
+        scope: &PlanScope,
+        direction: Direction,
+        batch: &[Transfer<'_>],
+    ) -> Result<Self> {
         let (mut steps, mut regions) = (SmallVec::<[Step; 1]>::new(), Regions::default());
         if steps.try_reserve(batch.iter().map(|transfer| transfer.local.len()).sum()).is_err() {
             bail!(Internal, "there is no memory for a batch of {}", batch.len());
         }
         for &Transfer { local, remote, mut offset } in batch {
-            reach.remote(remote, direction)?;
+            scope.check_remote(remote, direction)?;
             for range in local {
                 let (len, size) = (range.size(), remote.len);
                 if offset > size || len > size - offset {
                     bail!(Arg, "{len} bytes at offset {offset} do not fit in the peer's {size}");
                 }
-                let mr = reach.local(range.region(), direction, &mut regions)?;
-                steps.push(Step::new(mr, range.offset(), len, remote.at(offset)));
+                let mr = scope.local(range.region(), direction, &mut regions)?;
+                steps.push(Step::new(mr.sge(range.offset(), 0), len, remote.at(offset)));
                 offset += len;
             }
         }
         Ok(Self::new(direction, steps.into_iter(), regions))
+    }
+
+    /// How many bytes have been taken.
+    pub(super) fn taken(&self) -> u64 {
+        self.taken
     }
 
     /// Where the next bytes are in the peer's memory. `None` when all have been taken.
@@ -151,12 +170,13 @@ impl Plan {
         self.steps.peek().map(|step| step.remote)
     }
 
-    /// Takes up to `most` of the next bytes, if they are at `place`.
-    pub(super) fn take_at(&mut self, place: Remote, most: u32) -> Option<Sge> {
-        let step = self.steps.peek_mut().filter(|step| step.remote == place && most > 0)?;
-        let len = step.len.min(most.into());
+    /// Takes up to `max` of the next bytes, if they are at `place`.
+    pub(super) fn take_at(&mut self, place: Remote, max: u32) -> Option<Sge> {
+        let step = self.steps.peek_mut().filter(|step| step.remote == place && max > 0)?;
+        let len = step.len.min(max.into());
         let sge = Sge { addr: step.addr, len: len as u32, lkey: step.lkey };
         *step = step.part(len, step.len - len, Remote { addr: place.addr + len, ..place });
+        self.taken += len;
         self.steps.next_if(|step| step.len == 0);
         Some(sge)
     }

@@ -15,13 +15,16 @@ use crate::support::{pattern, refused};
 fn has_gives_each_keys_verdict_and_size() {
     let rig = Rig::new(shape(4, false));
     let batch = rig.ask(Verb::Has, &[0; 5]);
-    assert_eq!((batch.verb(), batch.principal(), batch.target()), (Verb::Has, ALICE, None));
+    assert_eq!(
+        (batch.verb(), batch.principal(), batch.extent()),
+        (Verb::Has, ALICE, Extent::default())
+    );
     assert!(batch.keys().eq(keys(5).iter().map(String::as_bytes)));
     let answers = vec![
-        says(3, Failed),
-        Answer { size: 1 << 40, ..says(0, Done) },
-        says(2, Denied),
-        says(1, Missing),
+        verdict_only(3, Failed),
+        Answer { size: 1 << 40, ..verdict_only(0, Done) },
+        verdict_only(2, Denied),
+        verdict_only(1, Missing),
     ];
     rig.answer(&batch, answers).unwrap();
     assert!(rig.results.within(50).is_none());
@@ -39,17 +42,17 @@ fn get_is_answered_from_regions_and_staging_and_the_gateway_exposes_nothing() {
         rig.answer(
             &batch,
             vec![
-                serves(3, range(&cache, 0, 1500)),
-                says(2, Missing),
-                serves(4, range(&cache, 0, 0)),
+                from_source(3, range(&cache, 0, 1500)),
+                verdict_only(2, Missing),
+                from_source(4, range(&cache, 0, 0)),
             ],
         )
         .unwrap();
         rig.answer(
             &batch,
             vec![
-                Answer { size: BLOCK as u64, ..says(1, Done) },
-                serves(0, range(&cache, 0, BLOCK)),
+                Answer { size: BLOCK as u64, ..verdict_only(1, Done) },
+                from_source(0, range(&cache, 0, BLOCK)),
             ],
         )
         .unwrap();
@@ -72,7 +75,7 @@ fn a_puts_bytes_are_seen_only_once_they_are_whole() {
         (0..8).for_each(|block| rig.memory.fill(block, block as u64));
         let (store, batch) = (rig.gateway_host.region(BLOCK), rig.ask(Verb::Put, &[5, 2, 2]));
         refused(batch.staging(0), Status::State, "not been fetched");
-        refused(rig.answer(&batch, vec![says(0, Done)]), Status::State, "not been fetched");
+        refused(rig.answer(&batch, vec![verdict_only(0, Done)]), Status::State, "not been fetched");
         let into = |len| Fetch { index: 1, into: Some(range(&store, 0, len)) };
         refused(rig.fetch(&batch, vec![staged(0), into(BLOCK - 1)]), Status::Short, "3000 bytes");
         assert_eq!(rig.gateway.staged_bytes(), 0);
@@ -81,7 +84,11 @@ fn a_puts_bytes_are_seen_only_once_they_are_whole() {
         assert!(contents(&batch.staging(0).unwrap(), 0, BLOCK) == pattern(BLOCK, 5));
         assert!(contents(store.area(), 0, BLOCK) == pattern(BLOCK, 2));
         assert!(rig.results.within(0).is_none());
-        rig.answer(&batch, vec![says(0, Done), says(1, Failed), says(2, Denied)]).unwrap();
+        rig.answer(
+            &batch,
+            vec![verdict_only(0, Done), verdict_only(1, Failed), verdict_only(2, Denied)],
+        )
+        .unwrap();
         rig.ends_with(&[(Done, BLOCK), (Failed, 0), (Denied, 0)]).unwrap();
     }
 }
@@ -94,10 +101,10 @@ fn a_layer_range_moves_only_those_layers() {
         rig.try_ask(Verb::Get, &[1], middle, 1.into()).unwrap();
         let batch = rig.batches.take();
         assert_eq!(
-            (batch.target(), batch.bytes_for_each()),
-            (Some((shape(2, is_layered), middle)), 1000)
+            batch.extent(),
+            Extent { block_bytes: 3000, offset: 1000, len: 1000, layer_bytes: 1000, format: 7 }
         );
-        rig.answer(&batch, vec![serves(0, range(&cache, 0, LAYER))]).unwrap();
+        rig.answer(&batch, vec![from_source(0, range(&cache, 0, LAYER))]).unwrap();
         rig.ends_with(&[(Done, LAYER)]).unwrap();
         assert!(
             rig.memory.block(1) == [vec![0; LAYER], pattern(LAYER, 3), vec![0; LAYER]].concat()
@@ -122,7 +129,7 @@ fn the_largest_batch_is_answered_in_any_order_from_many_threads() {
     thread::scope(|scope| {
         for share in order.rchunks(count as usize / 4) {
             let answer = |indices: &[u32]| {
-                let serve = |&index: &u32| serves(index, range(&cache, 4 * index as usize, 4));
+                let serve = |&index: &u32| from_source(index, range(&cache, 4 * index as usize, 4));
                 batch.answer(indices.iter().map(serve).collect(), Result::unwrap).unwrap();
             };
             scope.spawn(move || share.rchunks(37).for_each(answer));
@@ -162,17 +169,17 @@ fn a_bad_batch_is_refused_at_once_naming_the_cause() {
 fn a_bad_answer_changes_nothing() {
     let rig = Rig::new(shape(4, false));
     let (cache, batch) = (rig.gateway_host.region(BLOCK + 1), rig.ask(Verb::Get, &[0, 1]));
-    let after_a_good_one = |bad| rig.answer(&batch, vec![says(0, Missing), bad]);
-    refused(after_a_good_one(says(2, Missing)), Status::Arg, "no key 2");
-    refused(after_a_good_one(says(0, Denied)), Status::Double, "answered already");
+    let after_a_good_one = |bad| rig.answer(&batch, vec![verdict_only(0, Missing), bad]);
+    refused(after_a_good_one(verdict_only(2, Missing)), Status::Arg, "no key 2");
+    refused(after_a_good_one(verdict_only(0, Denied)), Status::Double, "answered already");
     refused(
-        after_a_good_one(serves(1, range(&cache, 0, BLOCK + 1))),
+        after_a_good_one(from_source(1, range(&cache, 0, BLOCK + 1))),
         Status::Arg,
         "room for 3000 bytes",
     );
-    refused(after_a_good_one(says(1, Done)), Status::State, "neither a range nor");
+    refused(after_a_good_one(verdict_only(1, Done)), Status::State, "neither a range nor");
     refused(rig.fetch(&batch, vec![staged(0)]), Status::State, "only a put");
-    after_a_good_one(says(1, Denied)).unwrap();
+    after_a_good_one(verdict_only(1, Denied)).unwrap();
     rig.ends_with(&[(Missing, 0), (Denied, 0)]).unwrap();
 }
 
@@ -198,9 +205,20 @@ fn staging_keeps_to_each_principals_limit_and_shows_no_one_elses_bytes() {
 
 #[test]
 fn a_peer_that_serves_no_blocks_says_so() {
-    let ((near, _far), results) = (pair(), Tray::new());
-    has(&near.link, &keys(1), 1.into(), results.slot()).unwrap();
+    let ((near, _far), results) = (pair(), Collector::new());
+    has(&near.link, &keys(1), 1.into(), results.callback()).unwrap();
     let Results { keys, failure, .. } = results.take();
     assert_eq!(keys, [KeyResult::FAILED]);
     refused(Err::<(), _>(failure.unwrap().error), Status::State, "does not serve blocks");
+}
+
+#[test]
+fn a_workers_requests_are_charged_for_what_serving_them_takes() {
+    let (rig, count) = (Rig::new(shape(1, false)), 16_384);
+    let keys = vec![[1u8]; count];
+    (0..10).for_each(|_| has(&rig.link, &keys, 1.into(), rig.results.callback()).unwrap());
+    let held = [(); 3].map(|()| rig.batches.take());
+    assert!(rig.batches.within(100).is_none());
+    drop(held);
+    (3..10).for_each(|_| drop(rig.batches.take()));
 }

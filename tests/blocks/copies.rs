@@ -11,8 +11,8 @@ const ARRANGEMENTS: [(bool, bool); 4] =
     [(false, false), (false, true), (true, false), (true, true)];
 
 fn copy(host: &Host, from: Blocks<'_>, to: Blocks<'_>, layers: Layers) -> Result<u64> {
-    let tray = Tray::new();
-    copy_locally(&host.engine, from, to, layers, tray.slot()).and_then(|()| tray.take())
+    let tray = Collector::new();
+    copy_locally(&host.engine, from, to, layers, tray.callback()).and_then(|()| tray.take())
 }
 
 #[test]

@@ -15,19 +15,20 @@ use crate::support::{eventually, pattern, refused};
 fn after_a_cancel_or_a_deadline_the_gateway_touches_nothing() {
     let rig = Rig::new(shape(4, true));
     let cache = rig.gateway_host.filled(BLOCK, 1);
-    for (ticket, status, naming) in
+    for (op_options, status, naming) in
         [(1.into(), Status::Stale, "cancelled"), (within(700, 1), Status::Wire, "deadline")]
     {
-        rig.try_ask(Verb::Get, &[0, 1, 2], ALL, ticket).unwrap();
+        rig.try_ask(Verb::Get, &[0, 1, 2], ALL, op_options).unwrap();
         let batch = rig.batches.take();
-        rig.answer(&batch, vec![serves(0, range(&cache, 0, BLOCK)), says(1, Missing)]).unwrap();
+        rig.answer(&batch, vec![from_source(0, range(&cache, 0, BLOCK)), verdict_only(1, Missing)])
+            .unwrap();
         if status == Status::Stale {
             rig.link.cancel(1).unwrap();
         }
         refused(rig.ends_with(&[(Done, BLOCK), (Missing, 0), (Failed, 0)]), status, naming);
         refused(batch.staging(2), Status::Stale, "given up");
         refused(
-            rig.answer(&batch, vec![serves(2, range(&cache, 0, BLOCK))]),
+            rig.answer(&batch, vec![from_source(2, range(&cache, 0, BLOCK))]),
             Status::Stale,
             "given up",
         );
@@ -43,7 +44,9 @@ fn a_cancel_in_the_middle_of_a_get_reports_just_the_blocks_that_landed() {
     let rig = Rig::new(Shape { layers: 1, layer_bytes: size as u64, ..shape(count, false) });
     let (cache, ids) = (rig.gateway_host.filled(size, 2), Vec::from_iter(0..count));
     let batch = rig.ask(Verb::Get, &ids);
-    batch.answer(ids.iter().map(|&index| serves(index, whole(&cache))).collect(), drop).unwrap();
+    batch
+        .answer(ids.iter().map(|&index| from_source(index, whole(&cache))).collect(), drop)
+        .unwrap();
     // It may have finished already, on a fast device.
     let _ = rig.link.cancel(1);
     let (results, expected) = (rig.results.take(), pattern(size, 2));
@@ -62,37 +65,61 @@ fn a_put_that_is_being_stored_is_waited_for() {
     rig.link.cancel(1).unwrap();
     eventually("the gateway hears", || rig.fetch(&batch, vec![]).is_err());
     assert!(rig.results.within(50).is_none());
-    rig.answer(&batch, vec![says(0, Done)]).unwrap();
+    rig.answer(&batch, vec![verdict_only(0, Done)]).unwrap();
     refused(rig.ends_with(&[(Done, BLOCK), (Failed, 0)]), Status::Stale, "cancelled");
 }
 
 #[test]
-fn with_no_word_from_the_gateway_it_ends_only_once_the_workers_qp_has_stopped() {
-    let options = LinkOptions { grace_ms: 50, ..exposing() };
+fn a_put_whose_store_outlasts_the_grace_fails_and_leaves_the_link_open() {
+    let options = LinkOptions { grace_ms: 1000, ..exposing() };
     let rig =
         Rig::open((Host::client(), Host::server()), shape(4, false), options, Default::default());
     let batch = rig.ask(Verb::Put, &[0]);
     rig.fetch(&batch, vec![staged(0)]).unwrap();
-    rig.worker_host.faults.fail(|verb| verb == DeviceVerb::Destroy(Kind::Qp));
     rig.link.cancel(1).unwrap();
+    refused(rig.ends_with(&[(Failed, 0)]), Status::Stale, "cancelled");
+    rig.answer(&batch, vec![verdict_only(0, Done)]).unwrap();
+    rig.answer(&rig.ask(Verb::Has, &[0]), vec![verdict_only(0, Missing)]).unwrap();
+    rig.ends_with(&[(Missing, 0)]).unwrap();
+    let GatewayStats { batches, batches_abandoned, keys, put_bytes, .. } = rig.gateway.stats();
+    assert_eq!((batches, batches_abandoned, keys, put_bytes), (2, 1, [1, 1, 0, 0], BLOCK as u64));
+}
+
+#[test]
+fn a_batch_on_a_failed_link_ends_only_once_the_workers_qp_has_stopped() {
+    let rig = Rig::new(shape(4, false));
+    let _batch = rig.ask(Verb::Put, &[0]);
+    rig.worker_host.faults.fail(|verb| verb == DeviceVerb::Destroy(Kind::Qp));
+    rig.link.abort();
     assert!(rig.results.within(200).is_none());
     rig.worker_host.faults.heal();
-    refused(rig.ends_with(&[(Failed, 0)]), Status::Stale, "cancelled");
+    refused(rig.ends_with(&[(Failed, 0)]), Status::Wire, "aborted");
     assert_eq!(rig.worker_host.faults.live(Kind::Qp), 0);
-    refused(rig.worker_host.closed(), Status::Wire, "grace_ms");
+}
+
+#[test]
+fn a_batch_completes_nothing_after_its_links_last_event() {
+    let rig = Rig::new(shape(4, false));
+    let batch = rig.ask(Verb::Put, &[0]);
+    rig.gateway_link.abort();
+    refused(rig.gateway_host.closed(), Status::Stale, "aborted");
+    refused(batch.fetch(vec![staged(0)], rig.steps.callback()), Status::Stale, "has ended");
+    let answers = vec![verdict_only(0, Missing)];
+    refused(batch.answer(answers, rig.steps.callback()), Status::Stale, "has ended");
+    assert!(rig.steps.within(50).is_none());
 }
 
 #[test]
 fn a_lost_link_keeps_the_results_that_came_and_reports_nothing_as_missing() {
     let rig = Rig::new(shape(4, false));
     let (cache, batch) = (rig.gateway_host.filled(BLOCK, 3), rig.ask(Verb::Get, &[0, 1, 2]));
-    rig.answer(&batch, vec![serves(1, range(&cache, 0, BLOCK))]).unwrap();
+    rig.answer(&batch, vec![from_source(1, range(&cache, 0, BLOCK))]).unwrap();
     let held = batch.staging(2).unwrap();
     rig.gateway_link.abort();
     refused(rig.ends_with(&[(Failed, 0), (Done, BLOCK), (Failed, 0)]), Status::Wire, "has ended");
     held.write(0, &[1; BLOCK]).unwrap();
     refused(
-        rig.answer(&batch, vec![serves(0, range(&cache, 0, BLOCK))]),
+        rig.answer(&batch, vec![from_source(0, range(&cache, 0, BLOCK))]),
         Status::Stale,
         "has ended",
     );
@@ -105,7 +132,7 @@ fn a_graceful_close_lets_a_batch_finish() {
     let rig = Rig::new(shape(4, false));
     let (cache, batch) = (rig.gateway_host.filled(BLOCK, 4), rig.ask(Verb::Get, &[3]));
     rig.gateway_link.close(30_000).unwrap();
-    rig.answer(&batch, vec![serves(0, range(&cache, 0, BLOCK))]).unwrap();
+    rig.answer(&batch, vec![from_source(0, range(&cache, 0, BLOCK))]).unwrap();
     rig.ends_with(&[(Done, BLOCK)]).unwrap();
     assert_eq!((rig.worker_host.closed(), rig.gateway_host.closed()), (Ok(()), Ok(())));
 }
@@ -124,12 +151,12 @@ fn put_then_get(faults: &Faults, at_worker: bool) {
         asked += 1;
         let batch = next_unless_failed(&rig.batches.0, has_failed)?;
         if verb == Verb::Put {
-            batch.fetch(vec![staged(0)], rig.steps.slot()).ok()?;
+            batch.fetch(vec![staged(0)], rig.steps.callback()).ok()?;
             next_unless_failed(&rig.steps.0, has_failed)?.ok()?;
             assert!(contents(&batch.staging(0).unwrap(), 0, BLOCK) == pattern(BLOCK, 5));
         }
         batch.staging(0).ok()?.write(0, &pattern(BLOCK, 5)).unwrap();
-        batch.answer(vec![Answer { size: BLOCK as u64, ..says(0, Done) }], drop).ok()?;
+        batch.answer(vec![Answer { size: BLOCK as u64, ..verdict_only(0, Done) }], drop).ok()?;
         let results = next_unless_failed(&rig.results.0, has_failed)?;
         asked -= 1;
         assert_ne!(results.keys[0].verdict, Missing);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rcgate::base::{Principal, Result};
 use rcgate::blocks::*;
 use rcgate::engine::Queue;
-use rcgate::link::{Link, LinkOptions, Rights, Ticket};
+use rcgate::link::{Link, LinkOptions, OpOptions, Rights};
 use rcgate::memory::Range;
 
 pub use crate::link_rig::*;
@@ -61,14 +61,14 @@ impl Memory {
 }
 
 /// Takes what a closure is given.
-pub struct Tray<T>(pub Arc<Queue<T>>);
+pub struct Collector<T>(pub Arc<Queue<T>>);
 
-impl<T: Send + 'static> Tray<T> {
+impl<T: Send + 'static> Collector<T> {
     pub fn new() -> Self {
         Self(Arc::new(Queue::new().unwrap()))
     }
 
-    pub fn slot(&self) -> impl Fn(T) + Send + Sync + use<T> {
+    pub fn callback(&self) -> impl Fn(T) + Send + Sync + use<T> {
         let queue = Arc::downgrade(&self.0);
         move |item| _ = queue.upgrade().map(|queue| queue.push(item))
     }
@@ -86,27 +86,27 @@ impl<T: Send + 'static> Tray<T> {
 }
 
 /// One link, from both ends.
-pub struct Desk {
+pub struct LinkedPair {
     pub link: Link,
     pub gateway_link: Link,
     pub memory: Memory,
-    pub batches: Tray<Batch>,
-    pub results: Tray<Results>,
-    pub steps: Tray<Result<()>>,
+    pub batches: Collector<Batch>,
+    pub results: Collector<Results>,
+    pub steps: Collector<Result<()>>,
 }
 
 pub struct Rig {
-    pub desk: Desk,
+    pub pair: LinkedPair,
     pub gateway: Gateway,
     pub worker_host: Host,
     pub gateway_host: Host,
 }
 
 impl std::ops::Deref for Rig {
-    type Target = Desk;
+    type Target = LinkedPair;
 
-    fn deref(&self) -> &Desk {
-        &self.desk
+    fn deref(&self) -> &LinkedPair {
+        &self.pair
     }
 }
 
@@ -122,13 +122,13 @@ impl Rig {
         limits: GatewayOptions,
     ) -> Self {
         let gateway = Gateway::new(&hosts.1.engine, limits);
-        let desk = Desk::open((&hosts.0, &hosts.1), &gateway, ALICE, shape, options);
-        Self { desk, gateway, worker_host: hosts.0, gateway_host: hosts.1 }
+        let pair = LinkedPair::open((&hosts.0, &hosts.1), &gateway, ALICE, shape, options);
+        Self { pair, gateway, worker_host: hosts.0, gateway_host: hosts.1 }
     }
 
-    pub fn another(&self, who: Principal) -> Desk {
+    pub fn another(&self, who: Principal) -> LinkedPair {
         let hosts = (&self.worker_host, &self.gateway_host);
-        Desk::open(hosts, &self.gateway, who, self.memory.layout.shape(), exposing())
+        LinkedPair::open(hosts, &self.gateway, who, self.memory.layout.shape(), exposing())
     }
 }
 
@@ -136,19 +136,19 @@ pub fn keys(count: usize) -> Vec<String> {
     (0..count).map(|n| format!("key\0{n}")).collect()
 }
 
-pub fn says(index: u32, verdict: Verdict) -> Answer {
+pub fn verdict_only(index: u32, verdict: Verdict) -> Answer {
     Answer { index, verdict, size: 0, source: None }
 }
 
-pub fn serves(index: u32, source: Range) -> Answer {
-    Answer { source: Some(source), ..says(index, Verdict::Done) }
+pub fn from_source(index: u32, source: Range) -> Answer {
+    Answer { source: Some(source), ..verdict_only(index, Verdict::Done) }
 }
 
 pub fn staged(index: u32) -> Fetch {
     Fetch { index, into: None }
 }
 
-impl Desk {
+impl LinkedPair {
     fn open(
         hosts: (&Host, &Host),
         gateway: &Gateway,
@@ -156,23 +156,37 @@ impl Desk {
         shape: Shape,
         options: LinkOptions,
     ) -> Self {
-        let batches = Tray::new();
+        let batches = Collector::new();
         let serving = LinkOptions {
-            service: Some(gateway.service(who, batches.slot())),
+            service: Some(gateway.service(who, batches.callback())),
             ..LinkOptions::default()
         };
         let ((link, gateway_link), memory) =
             (join(hosts, (options, serving)), Memory::new(hosts.0, shape));
         memory.layout.expose(&link, Rights::ReadWrite).unwrap();
-        Self { link, gateway_link, memory, batches, results: Tray::new(), steps: Tray::new() }
+        Self {
+            link,
+            gateway_link,
+            memory,
+            batches,
+            results: Collector::new(),
+            steps: Collector::new(),
+        }
     }
 
-    pub fn try_ask(&self, verb: Verb, ids: &[u32], layers: Layers, ticket: Ticket) -> Result<()> {
-        let (keys, blocks, done) = (keys(ids.len()), self.memory.blocks(ids), self.results.slot());
+    pub fn try_ask(
+        &self,
+        verb: Verb,
+        ids: &[u32],
+        layers: Layers,
+        op_options: OpOptions,
+    ) -> Result<()> {
+        let (keys, blocks, done) =
+            (keys(ids.len()), self.memory.blocks(ids), self.results.callback());
         match verb {
-            Verb::Has => has(&self.link, &keys, ticket, done),
-            Verb::Get => get(&self.link, &keys, blocks, layers, ticket, done),
-            Verb::Put => put(&self.link, &keys, blocks, layers, ticket, done),
+            Verb::Has => has(&self.link, &keys, op_options, done),
+            Verb::Get => get(&self.link, &keys, blocks, layers, op_options, done),
+            Verb::Put => put(&self.link, &keys, blocks, layers, op_options, done),
         }
     }
 
@@ -184,12 +198,12 @@ impl Desk {
 
     #[track_caller]
     pub fn answer(&self, batch: &Batch, answers: Vec<Answer>) -> Result<()> {
-        batch.answer(answers, self.steps.slot()).and_then(|()| self.steps.take())
+        batch.answer(answers, self.steps.callback()).and_then(|()| self.steps.take())
     }
 
     #[track_caller]
     pub fn fetch(&self, batch: &Batch, fetches: Vec<Fetch>) -> Result<()> {
-        batch.fetch(fetches, self.steps.slot()).and_then(|()| self.steps.take())
+        batch.fetch(fetches, self.steps.callback()).and_then(|()| self.steps.take())
     }
 
     /// Checks each key's result, and gives the batch's own.

@@ -44,8 +44,8 @@ fn a_request_that_reaches_outside_its_layout_is_refused() {
     refused(parse(&whole, 3, 0), Status::Arg, "from layer 3");
     refused(parse(&bare, 0, 0), Status::Arg, "not exposed");
     refused(parse(&overgrown, 0, 0), Status::Arg, "plane size");
-    refused(Request::parse(b"\x01\x01\xff\xff\xff\xff"), Status::Limit, "16384");
-    refused(Request::parse(b"\x02\x01"), Status::Arg, "version 2");
+    refused(Request::parse(b"\x02\x01\xff\xff\xff\xff"), Status::Limit, "16384");
+    refused(Request::parse(b"\x01\x01"), Status::Arg, "version 1");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rcgate::link::*;
 
 use crate::rig::*;
 use crate::support::faulty::Verb;
-use crate::support::{client_device, refused};
+use crate::support::{client_device, eventually, refused};
 
 fn request() -> Outgoing<'static> {
     Outgoing { wants_reply: true, ..Outgoing::default() }
@@ -37,6 +37,53 @@ fn a_graceful_close_lets_both_ends_finish() {
     refused(near.link.send(request(), 2.into()), Status::Stale, "closed");
     near.assert_bare(0);
     far.assert_bare(2);
+}
+
+#[test]
+fn a_message_can_be_received_until_the_last_event_and_not_after() {
+    let (near, far) = pair();
+    let target = far.region(5);
+    (1..3).for_each(|tag| {
+        near.link.send(owned(1, b"hello".into(), Mode::Eager), tag.into()).unwrap()
+    });
+    near.link.close(30_000).unwrap();
+    eventually("the link stops", || far.faults.live(Kind::Qp) == 0);
+    let mut events = Vec::new();
+    far.queue.collect(16, None, &mut events);
+    let [(_, Event::Message(first)), (_, Event::Message(second))] = &events[..] else {
+        panic!("the messages should have come by themselves");
+    };
+    let into = || Buffer::Registered(whole(&target)).into();
+    first.receive(into(), 3.into()).unwrap();
+    far.done(3);
+    far.closed().unwrap();
+    refused(second.receive(into(), 4.into()), Status::Stale, "closed");
+    assert_eq!(second.data(), Some(&b"hello"[..]));
+    far.assert_quiet();
+}
+
+#[test]
+fn a_link_counts_its_work_and_logs_its_opening_and_its_end() {
+    let (near, far) = (Host::client(), Host::server());
+    let lines = far.capture_log();
+    let (link, far_link) = join((&near, &far), (exposing(), exposing()));
+    let (ours, theirs) = (near.region(4096), far.region(4096));
+    let remote = &far_link.expose(&theirs, Rights::Write).unwrap();
+    link.write(&[Transfer { local: &[whole(&ours)], remote, offset: 0 }], None, 1.into()).unwrap();
+    near.done(1);
+    link.send(owned(1, vec![0; 100], Mode::Eager), 2.into()).unwrap();
+    near.done(2);
+    link.send(request(), within(20, 3)).unwrap();
+    let _held = [far.message(), far.message()];
+    refused(near.failed(3), Status::Wire, "deadline");
+    let (sent, received) = (link.stats(), far_link.stats());
+    assert_eq!((sent.operations_done, sent.operations_failed, sent.deadlines_passed), (2, 1, 1));
+    assert_eq!((sent.bytes_written, sent.messages_sent, sent.message_bytes_sent), (4096, 2, 100));
+    assert_eq!((received.messages_received, received.held_bytes), (2, 2 * 256 + 100));
+    link.abort();
+    let cause = far.closed().unwrap_err().message;
+    let lines = lines.lock();
+    assert!(lines[0].ends_with("is open") && lines[1].ends_with(&cause), "{lines:?}");
 }
 
 #[test]

@@ -10,15 +10,15 @@ use rcgate::link::*;
 
 use crate::rig::*;
 use crate::support::faulty::Verb;
-use crate::support::{pattern, refused};
+use crate::support::{eventually, pattern, refused};
 
-/// What a listener says to these bytes, before it hangs up.
+/// What a listener answers to these bytes, before it hangs up.
 fn answer_to(stream: &mut TcpStream, bytes: &[u8]) -> Result<()> {
     stream.write_all(bytes).unwrap();
     let mut answer = vec![0; Greeting::MAX_BYTES];
     let count = stream.read(&mut answer).unwrap();
     match Greeting::parse(&answer[..count]).unwrap() {
-        Greeting::Refusal(reason) => Err(reason),
+        Greeting::Refusal(refusal) => Err(refusal.error),
         _ => Ok(()),
     }
 }
@@ -120,7 +120,11 @@ fn silence_garbage_and_a_second_hello_are_turned_away_while_a_link_carries_on() 
     let visit = |bytes: &[u8]| answer_to(&mut TcpStream::connect(&address).unwrap(), bytes);
     refused(visit(b"GET / HT"), Status::Arg, "not an rcgate greeting");
     refused(visit(b"rcgL\x01\x01\xff\xff"), Status::Arg, "the limit is");
-    refused(visit(&[b"rcgL\x02", &hello[5..]].concat()), Status::Arg, "version 2");
+    refused(
+        visit(&[b"rcgL\x01", &hello[5..]].concat()),
+        Status::Arg,
+        "version 1, that of rcgate 0.1",
+    );
     refused(visit(&hello[..20]), Status::Wire, "connect_timeout_ms");
     refused(visit(b""), Status::Wire, "connect_timeout_ms");
 
@@ -137,7 +141,7 @@ fn silence_garbage_and_a_second_hello_are_turned_away_while_a_link_carries_on() 
 }
 
 #[test]
-fn a_flood_of_silent_connections_does_not_shut_the_door() {
+fn a_flood_of_silent_connections_keeps_nobody_out() {
     let (near, far) = pair();
     let (_listener, address) =
         far.listen(ListenerOptions { max_pending: 8, ..ListenerOptions::default() });
@@ -153,13 +157,14 @@ fn a_flood_of_silent_connections_does_not_shut_the_door() {
 #[test]
 fn pending_and_open_links_are_limited() {
     let (near, far) = (Host::client(), Host::server());
-    let (_listener, address) =
+    let (listener, address) =
         far.listen(ListenerOptions { max_pending: 2, max_links: 1, ..ListenerOptions::default() });
     let connect = || near.connect(Some(&address), LinkOptions::default());
     let accept =
         |applicant: &Applicant| applicant.accept(LinkOptions::default(), far.queue.sink(), 0);
     let (_links, applicants) = ([connect(), connect()], [far.applicant(), far.applicant()]);
-    let _third = connect();
+    let hasty = LinkOptions { connect_timeout_ms: 700, ..LinkOptions::default() };
+    let _third = near.connect(Some(&address), hasty);
     refused(near.closed(), Status::Limit, "max_pending is 2");
     let first = accept(&applicants[0]).unwrap();
     refused(accept(&applicants[1]), Status::Limit, "max_links is 1");
@@ -171,6 +176,49 @@ fn pending_and_open_links_are_limited() {
     assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
     let _second = accept(&applicants[1]).unwrap();
     near.opened();
+    let ListenerStats { applicants, accepted, refused, deferred, failed, pending, links } =
+        listener.stats();
+    assert_eq!([applicants, accepted, refused, pending, links], [2, 2, 0, 0, 1]);
+    assert!(deferred > 0 && failed > 0);
+}
+
+#[test]
+fn a_burst_of_more_hellos_than_may_be_pending_all_open() {
+    let (near, far) = (Host::client(), Host::server());
+    let (listener, address) =
+        far.listen(ListenerOptions { max_pending: 2, ..ListenerOptions::default() });
+    let patient = || LinkOptions { connect_timeout_ms: 30_000, ..LinkOptions::default() };
+    let links: Vec<_> = (0..10).map(|_| near.connect(Some(&address), patient())).collect();
+    eventually("some are told to come back", || listener.stats().deferred > 0);
+    let mut accepted = Vec::new();
+    while accepted.len() < links.len() {
+        if let Event::Applicant(applicant) = far.next().1 {
+            accepted.push(applicant.accept(patient(), far.queue.sink(), 0).unwrap());
+        }
+    }
+    links.iter().for_each(|_| _ = near.opened());
+}
+
+#[test]
+fn a_bad_hello_is_logged_and_a_health_check_is_not() {
+    let host = Host::server();
+    let lines = host.capture_log();
+    let (listener, address) = host.listen(ListenerOptions::default());
+    drop(TcpStream::connect(&address).unwrap());
+    answer_to(&mut TcpStream::connect(&address).unwrap(), b"GET / HT").unwrap_err();
+    assert_eq!(listener.stats().failed, 1);
+    assert!(matches!(&lines.lock()[..], [line] if line.ends_with("not an rcgate greeting")));
+}
+
+#[test]
+fn an_address_with_no_port_is_refused() {
+    let host = Host::server();
+    let listen =
+        |at| Listener::new(&host.engine, Some(at), Default::default(), host.queue.sink(), 0);
+    for address in ["::1", " :: ", "fe80::1%lo", "::1:80", "127.0.0.1"] {
+        refused(listen(address), Status::Arg, "has no port");
+    }
+    assert!(listen(":0").unwrap().address().unwrap().ip().is_loopback());
 }
 
 #[test]

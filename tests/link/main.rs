@@ -8,6 +8,7 @@ mod faults;
 mod listener;
 mod messages;
 mod process;
+mod queue;
 mod rig;
 mod transfers;
 mod wire;

@@ -20,8 +20,9 @@ fn request(id: u16) -> Outgoing<'static> {
 
 #[test]
 fn every_power_of_two_goes_in_each_mode_and_comes_back_as_a_reply() {
-    let ((near, far), most) = (pair(), 2 << 20);
-    let (source, inbox, echo) = (near.filled(most, 1), far.region(most), near.region(most));
+    let ((near, far), largest) = (pair(), 2 << 20);
+    let (source, inbox, echo) =
+        (near.filled(largest, 1), far.region(largest), near.region(largest));
     for (mode, len) in MODES.into_iter().flat_map(|mode| (2..=21).map(move |n| (mode, 1 << n))) {
         let data = |region| Buffer::Registered(range(region, 0, len)).into();
         let ask = Outgoing { header: b"ask", data: data(&source), mode, ..request(7) };
@@ -63,7 +64,7 @@ fn pieces_of_any_kind_and_number_meet_pieces_of_any_other() {
             if ours == 0 { Buffer::Owned(pattern(len, 2)).into() } else { split(&source, ours) };
         near.link.send(Outgoing { data, ..Outgoing::default() }, 1.into()).unwrap();
         let into = if theirs == 0 {
-            Buffer::Plain(target.area().clone()).into()
+            Buffer::plain(target.area().clone()).into()
         } else {
             split(&target, theirs)
         };
@@ -106,7 +107,7 @@ fn a_discarded_message_moves_no_data_and_an_unanswered_one_says_so() {
 fn a_request_that_gets_no_reply_is_still_received_whole() {
     let (near, far) = pair();
     let (source, target) = (near.filled(3 << 20, 5), far.region(3 << 20));
-    for into in [Buffer::Registered(whole(&target)), Buffer::Plain(target.area().clone())] {
+    for into in [Buffer::Registered(whole(&target)), Buffer::plain(target.area().clone())] {
         let data = Buffer::Registered(whole(&source)).into();
         near.link.send(Outgoing { data, ..request(1) }, 1.into()).unwrap();
         target.area().clear(3 << 20).unwrap();
@@ -115,6 +116,32 @@ fn a_request_that_gets_no_reply_is_still_received_whole() {
         refused(near.failed(1), Status::Stale, "no reply");
         assert!(contents(target.area(), 0, 3 << 20) == pattern(3 << 20, 5));
     }
+}
+
+#[test]
+fn a_reply_does_not_wait_for_its_request_to_be_received() {
+    let (near, far) = pair();
+    let ask = Outgoing { wants_reply: true, ..owned(1, vec![1; 100], Mode::Rendezvous) };
+    near.link.send(ask, 1.into()).unwrap();
+    let held = far.message();
+    held.reply(Outgoing::default(), 2.into()).unwrap();
+    let asked = near.done(1);
+    assert!(asked.reply.is_some() && asked.len == 0);
+    let into = Buffer::Registered(whole(&far.region(100))).into();
+    refused(held.receive(into, 3.into()), Status::State, "receive it first");
+}
+
+#[test]
+fn a_reply_that_fails_unsent_ends_its_request() {
+    let (near, far) = pair_with(small_window(), exposing());
+    far.link.send(owned(2, vec![0; 65_000], Mode::Eager), 1.into()).unwrap();
+    let _fills_the_window = near.message();
+    far.done(1);
+    near.link.send(request(1), 2.into()).unwrap();
+    let held = far.message();
+    held.reply(owned(2, vec![0; 1000], Mode::Eager), within(10, 3)).unwrap();
+    refused(far.failed(3), Status::Wire, "deadline");
+    refused(near.failed(2), Status::Stale, "no reply");
 }
 
 #[test]
@@ -149,7 +176,7 @@ fn a_withdrawn_message_fails_its_receive_and_leaves_the_link_in_order() {
         near.link.send(Outgoing { data, ..Outgoing::default() }, 1.into()).unwrap();
         far.message()
     };
-    for into in [Buffer::Registered(whole(&target)), Buffer::Plain(target.area().clone())] {
+    for into in [Buffer::Registered(whole(&target)), Buffer::plain(target.area().clone())] {
         let message = send();
         near.link.cancel(1).unwrap();
         refused(near.failed(1), Status::Stale, "cancelled");
@@ -171,7 +198,9 @@ fn a_cancelled_receive_ends_at_both_ends() {
     message.receive(endless(&target), 2.into()).unwrap();
     far.link.cancel(2).unwrap();
     refused(far.failed(2), Status::Stale, "cancelled");
-    assert!(near.done(1).len < message.size());
+    // The discard may come before any data has gone.
+    let sent = near.outcome(1);
+    assert!(sent.failure.map_or(sent.len == 0, |it| it.error.message.contains("part way")));
 }
 
 #[test]
@@ -194,7 +223,7 @@ fn a_slow_receiver_holds_only_its_window_and_gets_the_rest_in_order() {
 }
 
 #[test]
-fn ids_that_nobody_reads_never_block_another() {
+fn ids_that_nobody_reads_never_block_an_automatic_message() {
     let (near, far) = pair_with(LinkOptions { max_operations: 64, ..exposing() }, small_window());
     let send =
         |id, len| near.link.send(owned(id, pattern(len, 6), Mode::Eager), u64::from(id).into());
@@ -208,9 +237,9 @@ fn ids_that_nobody_reads_never_block_another() {
     refused(send(0, 10), Status::Limit, "waiting for the peer to read");
     refused(send(9, 64 << 10), Status::Limit, "message_window");
     for _ in 0..5 {
-        send(9, 20_000).unwrap();
+        near.link.send(owned(9, pattern(20_000, 6), Mode::Automatic), 9.into()).unwrap();
         let (message, area) = (far.message(), Area::map(20_000, None, None).unwrap());
-        message.receive(Buffer::Plain(area.clone()).into(), 1.into()).unwrap();
+        message.receive(Buffer::plain(area.clone()).into(), 1.into()).unwrap();
         far.done(1);
         near.done(9);
         assert!(message.id() == 9 && contents(&area, 0, 20_000) == pattern(20_000, 6));

@@ -4,11 +4,14 @@ use std::env;
 use std::process::{Child, Command, Stdio};
 
 use rcgate::base::Status;
+use rcgate::device::Driver;
+use rcgate::engine::LinkQp;
 use rcgate::link::*;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::rig::*;
-use crate::support::refused;
+use crate::support::faulty::Faults;
+use crate::support::{refused, server_device};
 
 const ADDRESS: &str = "LINK_TEST_ADDRESS";
 
@@ -120,9 +123,36 @@ fn a_peer_killed_or_stopped_once_open_is_found_while_another_link_carries_on() {
 }
 
 #[test]
+fn a_peer_that_pauses_for_longer_than_the_devices_retries_keeps_its_link() {
+    let hasty = [("ack_timeout", "12"), ("retry_count", "1")];
+    let host = Host::open(&server_device(), &hasty, Default::default());
+    let (_listener, address) = host.listen(ListenerOptions::default());
+    let peer = Peer::start(&address);
+    let link = host.accept(LinkOptions { connect_timeout_ms: 30_000, ..LinkOptions::default() });
+    host.opened();
+    let _offer = host.message();
+    peer.signal(Signal::STOP);
+    link.send(Outgoing::default(), 1.into()).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(700));
+    peer.signal(Signal::CONT);
+    host.done(1);
+}
+
+#[test]
+fn a_nics_seven_retries_outlast_the_peer_timeout() {
+    let faults = Faults::default();
+    faults.script().edit_device = Some(|info| info.driver = Driver::Mlx5);
+    let host = Host::open(&server_device(), &[("ack_timeout", "14")], faults);
+    let adapter = &host.engine.rails()[0].adapter;
+    for (silence_ms, exponent) in [(40, 14), (1000, 16), (10_000, 19), (u32::MAX, 31)] {
+        let retries = LinkQp::retries(adapter, silence_ms);
+        assert_eq!((retries.ack_timeout, retries.count), (exponent, 7));
+    }
+}
+
+#[test]
 fn a_cancel_that_cannot_drain_ends_the_link_after_its_grace() {
-    let host =
-        Host::open(&crate::support::server_device(), &[("ack_timeout", "22")], Default::default());
+    let host = Host::open(&server_device(), &[("ack_timeout", "22")], Default::default());
     let (_listener, address) = host.listen(ListenerOptions::default());
     let (peer, region) = (Peer::start(&address), host.region(1 << 20));
     let link = host.accept(LinkOptions { grace_ms: 200, ..LinkOptions::default() });

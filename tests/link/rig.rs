@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use rcgate::base::{Error, Result};
+use rcgate::base::{Error, LogLine, Mutex, Result};
 use rcgate::device::Kind;
 use rcgate::engine::{Engine, Queue};
 use rcgate::link::*;
@@ -32,8 +32,8 @@ pub fn exposing() -> LinkOptions {
     LinkOptions { exposes: true, ..LinkOptions::default() }
 }
 
-pub fn within(timeout_ms: u64, tag: u64) -> Ticket {
-    Ticket { tag, timeout_ms }
+pub fn within(timeout_ms: u64, tag: u64) -> OpOptions {
+    OpOptions { tag, timeout_ms }
 }
 
 pub fn range(region: &Arc<Region>, offset: usize, len: usize) -> Range {
@@ -89,8 +89,7 @@ pub fn next_unless_failed<E>(queue: &Queue<E>, has_failed: &AtomicBool) -> Optio
 
 impl Host {
     pub fn open(device: &str, settings: &[(&str, &str)], faults: Faults) -> Self {
-        // About 2 s of retries, so that a crowded host does not look like a dead peer.
-        let quick = [("pool_warm", "0"), ("ack_timeout", "16")];
+        let quick = [("pool_warm", "0")];
         let engine = faults.open(config(device, &[&quick, settings].concat())).unwrap();
         engine.runtime.logger.set_sink(Some(Arc::new(|_| ())));
         Self { queue: Arc::new(Queue::new().unwrap()), engine, faults }
@@ -98,9 +97,10 @@ impl Host {
 
     /// A client and a server, of which one is scripted by `faults`.
     pub fn pair_with_faults(faults: &Faults, at_client: bool) -> (Self, Self) {
-        match at_client {
-            true => (Self::open(&client_device(), &[], faults.clone()), Self::server()),
-            false => (Self::client(), Self::open(&server_device(), &[], faults.clone())),
+        if at_client {
+            (Self::open(&client_device(), &[], faults.clone()), Self::server())
+        } else {
+            (Self::client(), Self::open(&server_device(), &[], faults.clone()))
         }
     }
 
@@ -110,6 +110,14 @@ impl Host {
 
     pub fn client() -> Self {
         Self::open(&client_device(), &[], Faults::default())
+    }
+
+    pub fn capture_log(&self) -> Arc<Mutex<Vec<String>>> {
+        let lines = Arc::<Mutex<Vec<_>>>::default();
+        let logged = lines.clone();
+        let sink = move |line: &LogLine<'_>| logged.lock().push(line.message.to_string());
+        self.engine.runtime.logger.set_sink(Some(Arc::new(sink)));
+        lines
     }
 
     pub fn listen(&self, options: ListenerOptions) -> (Listener, String) {

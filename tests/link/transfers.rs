@@ -15,12 +15,13 @@ use crate::support::{client_device, eventually, pattern, refused, server_device}
 
 #[test]
 fn any_size_is_written_and_read_back() {
-    let ((near, far), most) = (pair(), (9 << 20) + 5);
-    let (source, target, copy) = (near.filled(most, 1), far.region(most), near.region(most));
+    let ((near, far), largest) = (pair(), (9 << 20) + 5);
+    let (source, target, copy) =
+        (near.filled(largest, 1), far.region(largest), near.region(largest));
     let mut exported = Vec::new();
     far.link.expose(&target, Rights::ReadWrite).unwrap().encode(&mut exported);
     let remote = &near.link.import(&exported).unwrap();
-    for len in [0, 1, 4095, 4097, (1 << 20) - 1, (1 << 20) + 1, most] {
+    for len in [0, 1, 4095, 4097, (1 << 20) - 1, (1 << 20) + 1, largest] {
         let local = &[range(&source, 0, len)];
         near.link.write(&[Transfer { local, remote, offset: 0 }], None, 7.into()).unwrap();
         let written = near.done(7);
@@ -170,10 +171,10 @@ fn a_cancelled_batch_drains_and_then_its_memory_is_left_alone() {
     let (source, target) = (far.filled(size, 7), near.region(size));
     let (remote, local) = (&far.link.expose(&source, Rights::Read).unwrap(), &[whole(&target)]);
     let endless = vec![Transfer { local, remote, offset: 0 }; 100_000];
-    for (ticket, status, naming) in
+    for (op_options, status, naming) in
         [(1.into(), Status::Stale, "cancelled"), (within(20, 1), Status::Wire, "deadline")]
     {
-        near.link.read(&endless, ticket).unwrap();
+        near.link.read(&endless, op_options).unwrap();
         if status == Status::Stale {
             near.link.cancel(1).unwrap();
         }
@@ -244,7 +245,7 @@ fn a_dma_buf_moves_on_soft_and_is_refused_by_soft_roce() {
     near.link.send(from_gpu(Mode::Automatic), 2.into()).unwrap();
     let (message, copy) = (far.message(), far.region(100));
     refused(
-        message.receive(Buffer::Plain(copy.area().clone()).into(), 3.into()),
+        message.receive(Buffer::plain(copy.area().clone()).into(), 3.into()),
         Status::Arg,
         "dma-buf",
     );

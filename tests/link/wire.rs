@@ -20,6 +20,7 @@ fn endpoint() -> Endpoint {
         max_request: 1 << 20,
         message_window: 4 << 20,
         peer_timeout_ms: 10_000,
+        features: 1 << 40,
     }
 }
 
@@ -28,7 +29,10 @@ fn greetings_come_back_as_they_were() {
     for greeting in [
         Greeting::Hello { from: endpoint(), credentials: b"secret" },
         Greeting::Welcome { from: endpoint(), to: 77 },
-        Greeting::Refusal(Error { status: Status::Limit, message: "it's \"full\"".into() }),
+        Greeting::Refusal(Refusal {
+            error: Error { status: Status::Limit, message: "it's \"full\"".into() },
+            is_temporary: true,
+        }),
     ] {
         let bytes = greeting.encode();
         assert_eq!(Greeting::parse(&bytes), Ok(greeting));
@@ -36,6 +40,20 @@ fn greetings_come_back_as_they_were() {
         refused(Greeting::parse(&[&bytes[..], &[0]].concat()), Status::Arg, "too many");
         mangle(&bytes, |bytes| Greeting::parse(bytes).is_ok(), false);
     }
+}
+
+#[test]
+fn an_unknown_extension_is_skipped_unless_it_is_required() {
+    let welcome = Greeting::Welcome { from: endpoint(), to: 77 };
+    let with_extension = |kind: u8| {
+        let mut bytes = welcome.encode();
+        let list = bytes.len() - 10;
+        bytes.splice(list..list + 2, [5, 0, kind, 2, 0, 0xaa, 0xbb]);
+        bytes[6] += 5;
+        bytes
+    };
+    assert_eq!(Greeting::parse(&with_extension(1)), Ok(welcome.clone()));
+    refused(Greeting::parse(&with_extension(0x81)), Status::Arg, "needs extension 129");
 }
 
 #[test]
@@ -57,7 +75,7 @@ fn a_descriptor_has_the_documented_bytes() {
     descriptor.encode(&mut bytes);
     assert_eq!(
         bytes,
-        b"rcgD\x01\x02\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\0\0\0\0"
+        b"rcgD\x02\x02\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\0\0\0\0"
     );
     assert_eq!((Descriptor::parse(&bytes), bytes.len()), (Ok(descriptor), Descriptor::BYTES));
     mangle(&bytes, |bytes| Descriptor::parse(bytes).is_ok(), false);
@@ -65,10 +83,10 @@ fn a_descriptor_has_the_documented_bytes() {
 
 #[test]
 fn every_frame_comes_back_as_it_was() {
-    let manner = Manner::Offered { direct: true, copied: false };
+    let mode = DataMode::Offered { direct: true, copied: false };
     let envelope = Envelope {
         channel: Channel::Id(65535),
-        manner,
+        mode,
         wants_reply: true,
         send: 1,
         reply_to: 2,
@@ -80,13 +98,16 @@ fn every_frame_comes_back_as_it_was() {
         Frame::Credit { channel: Channel::Calls, bytes: 9 },
         Frame::Starved,
         Frame::Clear { send: 1, len: 2 },
-        Frame::Pull { send: 1, receive: 2 },
-        Frame::Pulled { receive: 2, data: b"data" },
-        Frame::Withdrawn { receive: 2 },
+        Frame::Pull { send: 1 },
+        Frame::Pulled { send: 2, data: b"data" },
+        Frame::Withdrawn { send: 2 },
         Frame::Discard { send: 1 },
         Frame::Finished { send: 1 },
         Frame::Response { send: 1, data: b"" },
         Frame::Abandon { send: 1 },
+        Frame::Received { send: 1 },
+        Frame::Released { send: 1 },
+        Frame::Closing,
         Frame::Goodbye,
         Frame::Abort,
     ];

@@ -61,8 +61,10 @@ static void count_end(void *world, const char *id, int outcome, uint64_t bytes) 
 static void read_line(void *ctx, int level, const char *text, const char *file, int line) {
     (void)ctx;
     CHECK(*text && *file && line > 0);
-    /* Clients and a gateway that misbehave cause these, and no other error. */
-    const char *const expected[] = {"rcgate ", "GET ", "PUT ", "PREPARE refused", "rc_server_destroy"};
+    /* Clients, gateways and links' peers that misbehave cause these, and no other error. */
+    const char *const expected[] = {"rcgate ", "GET ", "PUT ", "PREPARE refused",
+                                    "rc_server_destroy", "the link from ", "a new link ",
+                                    "a hello from "};
     int is_expected = 0;
     for (size_t i = 0; i < sizeof expected / sizeof *expected; i++) {
         is_expected |= strncmp(text, expected[i], strlen(expected[i])) == 0;

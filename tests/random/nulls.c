@@ -33,6 +33,7 @@ static void on_devices(struct actor *actor, void *some) {
     REFUSED(rc_client_finish(NULL, some, NULL, 0));
     REFUSED(rc_queue_create(NULL));
     REFUSED(rc_queue_fd(NULL, some));
+    REFUSED(rc_queue_wake(NULL));
     REFUSED(rc_queue_wait(NULL, 0, some, 1, some));
 }
 
@@ -125,6 +126,8 @@ static void on_links(rc_device *device, void *some) {
     REFUSED(rc_remote_size(NULL, some));
     REFUSED(rc_listener_create(device, NULL, NULL, NULL, 0, some));
     REFUSED(rc_listener_address(NULL, some));
+    REFUSED(rc_listener_get_stats(NULL, some));
+    REFUSED(rc_link_get_stats(NULL, some));
     REFUSED(rc_listener_take_hello(NULL, bytes, 0));
     REFUSED(rc_applicant_accept(NULL, NULL, NULL, 0, some));
     REFUSED(rc_applicant_refuse(NULL, NULL));
@@ -143,6 +146,7 @@ static void on_links(rc_device *device, void *some) {
     REFUSED(rc_blocks_copy_peer(NULL, NULL, some, NULL, some, 1, NULL, 0));
     REFUSED(rc_block_server_create(device, NULL, NULL));
     REFUSED(rc_block_server_set_limit(NULL, who, NULL));
+    REFUSED(rc_block_server_get_stats(NULL, some));
     REFUSED(rc_block_server_staged_bytes(NULL, some));
     REFUSED(rc_batch_staging(NULL, 0, some));
     REFUSED(rc_batch_fetch(NULL, some, 1, 0));

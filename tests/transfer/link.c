@@ -1,5 +1,7 @@
 /* The C API of links: what each struct carries, what is refused, and who frees what. */
 #include "links.h"
+#include <poll.h>
+#include <sys/wait.h>
 
 static struct link_end near, far;
 
@@ -20,6 +22,9 @@ static void credentials_and_refusals_cross_a_socket(void) {
     rc_applicant_destroy(peer->applicant);
     CHECK(strstr(expect_event(&near, RC_EVENT_LINK_CLOSED, 1, RC_E_SESSION).message, "not today"));
     rc_link_destroy(link);
+    rc_listener_stats stats = {.struct_size = sizeof stats};
+    OK(rc_listener_get_stats(listener, &stats));
+    CHECK(stats.applicants == 1 && stats.refused == 1 && stats.accepted == 0 && stats.pending == 0);
 
     REFUSED(rc_listener_create(far.device, far.queue, address, NULL, 0, &listener), RC_E_INTERNAL,
             "in use");
@@ -31,6 +36,44 @@ static void credentials_and_refusals_cross_a_socket(void) {
     REFUSED(rc_link_create(near.device, near.queue, address, &opts, 1, &link), RC_E_ARG, "window");
     REFUSED(rc_link_create(near.device, NULL, address, NULL, 1, &link), RC_E_ARG, "queue");
     rc_listener_destroy(listener);
+}
+
+static void a_forked_child_does_not_keep_a_destroyed_listeners_port(void) {
+    rc_listener *listener;
+    const char *text;
+    char address[64];
+    int lifeline[2];
+    OK(rc_listener_create(far.device, far.queue, NULL, NULL, 0, &listener));
+    OK(rc_listener_address(listener, &text));
+    snprintf(address, sizeof address, "%s", text);
+    CHECK(pipe(lifeline) == 0);
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+        close(lifeline[1]);
+        _exit(read(lifeline[0], address, 1) != 0);
+    }
+    rc_listener_destroy(listener);
+    OK(rc_listener_create(far.device, far.queue, address, NULL, 0, &listener));
+    rc_listener_destroy(listener);
+    close(lifeline[0]);
+    close(lifeline[1]);
+    EXPECT(waitpid(child, NULL, 0), child);
+}
+
+static void a_wake_ends_one_wait_and_shows_on_the_descriptor(void) {
+    rc_queue *queue;
+    rc_event event;
+    size_t count;
+    struct pollfd watched = {.events = POLLIN};
+    OK(rc_queue_create(&queue));
+    OK(rc_queue_fd(queue, &watched.fd));
+    OK(rc_queue_wake(queue));
+    EXPECT(poll(&watched, 1, 0), 1);
+    OK(rc_queue_wait(queue, -1, &event, 1, &count));
+    EXPECT(count, 0);
+    EXPECT(poll(&watched, 1, 0), 0);
+    rc_queue_destroy(queue);
 }
 
 static void a_completion_carries_tag_operation_length_and_immediate(void) {
@@ -63,6 +106,9 @@ static void a_completion_carries_tag_operation_length_and_immediate(void) {
     REFUSED(rc_link_read(far.link, NULL, 1, NULL, 2), RC_E_ARG, "null");
     OK(rc_link_read(far.link, NULL, 0, NULL, 2));
     EXPECT(completed(&far, 2, RC_OPERATION_READ).len, 0);
+    rc_link_stats stats = {.struct_size = sizeof stats};
+    OK(rc_link_get_stats(far.link, &stats));
+    CHECK(stats.operations_done == 2 && stats.bytes_written == 11 && stats.bytes_read == 0);
     OK(rc_link_revoke(near.link, near.region));
     rc_remote_destroy(remote);
     CHECK(strcmp(rc_work_status_name(RC_WC_TM_RNDV_INCOMPLETE), "IBV_WC_TM_RNDV_INCOMPLETE") == 0);
@@ -126,6 +172,8 @@ int main(void) {
     near = open_link_end(client_device());
     far = open_link_end(server_device());
     credentials_and_refusals_cross_a_socket();
+    a_forked_child_does_not_keep_a_destroyed_listeners_port();
+    a_wake_ends_one_wait_and_shows_on_the_descriptor();
     join(&near, &far, NULL);
     a_completion_carries_tag_operation_length_and_immediate();
     for (uint8_t mode = RC_MODE_AUTOMATIC; mode <= RC_MODE_RENDEZVOUS; mode++) {

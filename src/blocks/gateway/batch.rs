@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::moves::Moves;
-use super::progress::{Progress, Report, Slot, Stage, out_of_turn};
+use super::state::{BatchState, KeyStage, KeyState, ResultRecords, out_of_turn};
+use super::transfers::KeyTransfers;
 use crate::base::{Principal, Result, bail};
-use crate::blocks::wire::{KeyResult, Layers, Shape, Verb, Verdict};
+use crate::blocks::wire::{KeyResult, Metadata, Verb, Verdict};
 use crate::memory::{Area, Range};
 
 /// A batch of keys, to be answered in any order and from any thread. Dropping it fails the keys
 /// that have no answer.
-pub struct Batch(Arc<Progress>);
+pub struct Batch(Arc<BatchState>);
 
-/// What the application says of one key.
+/// The application's answer for one key.
 #[derive(Clone)]
 pub struct Answer {
     /// The key's place in the batch.
@@ -34,9 +34,24 @@ pub struct Fetch {
     pub into: Option<Range>,
 }
 
+/// Which bytes of each of the worker's blocks move. All zeros for a has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    /// Bytes in a whole block.
+    pub block_bytes: u64,
+    /// Where in it the layers that move start.
+    pub offset: u64,
+    /// How many bytes they have.
+    pub len: u64,
+    /// Bytes in one layer.
+    pub layer_bytes: u64,
+    /// The `format` of the worker's layout.
+    pub format: u64,
+}
+
 impl Batch {
-    pub(super) fn new(progress: Arc<Progress>) -> Self {
-        Self(progress)
+    pub(super) fn new(state: Arc<BatchState>) -> Self {
+        Self(state)
     }
 
     /// What is asked.
@@ -46,7 +61,7 @@ impl Batch {
 
     /// Who asks: the principal of the link.
     pub fn principal(&self) -> Principal {
-        self.0.desk.principal
+        self.0.service.principal
     }
 
     /// Its keys, in order.
@@ -55,14 +70,27 @@ impl Batch {
         keys.map(|key| &bytes[key.place.start as usize..key.place.end as usize])
     }
 
-    /// The shape of the worker's layout, and the layers that move. `None` for a has.
-    pub fn target(&self) -> Option<(Shape, Layers)> {
-        self.0.request.target.as_ref().map(|(metadata, layers)| (metadata.shape, *layers))
+    /// What moves for each key.
+    pub fn extent(&self) -> Extent {
+        let Some((Metadata { shape, .. }, layers)) = &self.0.request.target else {
+            return Extent::default();
+        };
+        Extent {
+            block_bytes: shape.bytes(shape.layers),
+            offset: shape.bytes(layers.first),
+            len: shape.bytes(layers.count),
+            layer_bytes: shape.layer_bytes,
+            format: shape.format,
+        }
     }
 
-    /// Bytes that move for each key: those of its layers.
-    pub fn bytes_for_each(&self) -> u64 {
-        self.0.len()
+    /// Refuses more answers or fetches than it has keys.
+    pub fn check_count(&self, count: usize, what: &str) -> Result<()> {
+        let keys = self.0.request.keys.len();
+        if count > keys {
+            bail!(Arg, "there are {count} {what} for {keys} keys");
+        }
+        Ok(())
     }
 
     /// A key's staging buffer, which is the caller's until the key is answered. For a get it is
@@ -72,23 +100,23 @@ impl Batch {
         let (batch, verb) = (&self.0, self.verb());
         let mut fresh = None;
         loop {
-            let mut slots = batch.slots.lock();
-            let slot = batch.slot(&mut slots, index)?;
-            match (verb, slot.stage) {
+            let mut keys = batch.keys.lock();
+            let key = batch.key(&mut keys, index)?;
+            match (verb, key.stage) {
                 (Verb::Has, _) => bail!(Arg, "a has moves no bytes"),
-                (Verb::Get, Stage::Open) | (Verb::Put, Stage::Whole) => {}
+                (Verb::Get, KeyStage::Open) | (Verb::Put, KeyStage::Whole) => {}
                 (_, stage) => return Err(out_of_turn(index, stage)),
             }
-            if slot.buffer.is_none() {
-                slot.buffer = fresh.take();
+            if key.buffer.is_none() {
+                key.buffer = fresh.take();
             }
-            match &slot.buffer {
+            match &key.buffer {
                 Some(buffer) => return Ok(buffer.staging.area().clone()),
                 None if verb == Verb::Put => bail!(State, "key {index} was not fetched to staging"),
-                None => drop(slots),
+                None => drop(keys),
             }
             batch.check_wanted()?;
-            fresh = Some(batch.desk.take_buffer(&batch.call.reach()?.rail, batch.len())?);
+            fresh = Some(batch.service.take_buffer(&batch.call.scope()?.rail, batch.len())?);
         }
     }
 
@@ -104,31 +132,35 @@ impl Batch {
             bail!(State, "only a put has bytes to fetch");
         }
         batch.check_wanted()?;
+        let reserved = batch.call.reserve_event()?;
         let staged = fetches.iter().filter(|fetch| fetch.into.is_none());
-        let buffers = staged.map(|_| batch.desk.take_buffer(&batch.call.reach()?.rail, len));
-        let (mut buffers, mut moves) = (buffers.collect::<Result<Vec<_>>>()?, Moves::default());
-        let mut slots = batch.slots.lock();
+        let buffers = staged.map(|_| batch.service.take_buffer(&batch.call.scope()?.rail, len));
+        let (mut buffers, mut transfers) =
+            (buffers.collect::<Result<Vec<_>>>()?, KeyTransfers::default());
+        let mut keys = batch.keys.lock();
         let claimed =
-            self.claim(&mut slots, fetches.iter().map(|it| (it.index, it)), |fetch, slot| {
+            self.claim(&mut keys, fetches.iter().map(|it| (it.index, it)), |fetch, key| {
                 let (index, size) = (fetch.index, fetch.into.as_ref().map_or(len, Range::size));
-                if slot.stage != Stage::Open {
-                    return Err(out_of_turn(index, slot.stage));
+                if key.stage != KeyStage::Open {
+                    return Err(out_of_turn(index, key.stage));
                 }
-                if slot.is_reported {
+                if key.is_reported {
                     bail!(Stale, "key {index} has failed already");
                 }
                 if size < len {
                     bail!(Short, "key {index} has {len} bytes, and its range only {size}");
                 }
-                slot.buffer = fetch.into.is_none().then(|| buffers.pop()).flatten();
-                moves.add(batch, (index, slot), fetch.into.as_ref(), len).map(|()| Stage::Moving)
+                key.buffer = fetch.into.is_none().then(|| buffers.pop()).flatten();
+                transfers
+                    .add(batch, (index, key), fetch.into.as_ref(), len)
+                    .map(|()| KeyStage::Moving)
             });
         if claimed.is_err() {
-            let open = slots.iter_mut().filter(|slot| slot.stage == Stage::Open);
-            open.for_each(|slot| slot.buffer = None);
+            let open = keys.iter_mut().filter(|key| key.stage == KeyStage::Open);
+            open.for_each(|key| key.buffer = None);
         }
-        drop((slots, fetches));
-        claimed.map(|()| moves.start(batch, done))
+        drop((keys, fetches));
+        claimed.map(|()| transfers.start(batch, &reserved, done))
     }
 
     /// Answers some keys. Once `done` is called their sources are free, and an error says that the
@@ -139,39 +171,44 @@ impl Batch {
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
         let (batch, verb, len) = (&self.0, self.verb(), self.0.len());
-        let (mut slots, mut moves, mut report) =
-            (batch.slots.lock(), Moves::default(), Report::default());
-        self.claim(&mut slots, answers.iter().map(|it| (it.index, it)), |answer, slot| {
+        let reserved = batch.call.reserve_event()?;
+        let (mut keys, mut transfers, mut records) =
+            (batch.keys.lock(), KeyTransfers::default(), ResultRecords::default());
+        self.claim(&mut keys, answers.iter().map(|it| (it.index, it)), |answer, key| {
             let (index, source) = (answer.index, answer.source.as_ref());
-            match (verb, answer.verdict, slot.stage) {
-                (Verb::Put, Verdict::Done, Stage::Open)
-                | (_, _, Stage::Moving | Stage::Answered) => Err(out_of_turn(index, slot.stage)),
-                (Verb::Get, Verdict::Done, _) if !slot.is_reported => {
+            match (verb, answer.verdict, key.stage) {
+                (Verb::Put, Verdict::Done, KeyStage::Open)
+                | (_, _, KeyStage::Moving | KeyStage::Answered) => {
+                    Err(out_of_turn(index, key.stage))
+                }
+                (Verb::Get, Verdict::Done, _) if !key.is_reported => {
                     let size = source.map_or(answer.size, Range::size);
                     if size > len {
                         bail!(Arg, "key {index} has room for {len} bytes, not {size}");
                     }
-                    moves.add(batch, (index, slot), source, size).map(|()| Stage::Moving)
+                    transfers.add(batch, (index, key), source, size).map(|()| KeyStage::Moving)
                 }
-                _ => Ok(Stage::Answered),
+                _ => Ok(KeyStage::Answered),
             }
         })?;
         let mut was_too_late = false;
         for Answer { index, verdict, size, .. } in answers {
-            let slot = &mut slots[index as usize];
-            if slot.stage == Stage::Answered {
+            let key = &mut keys[index as usize];
+            if key.stage == KeyStage::Answered {
                 let size = if verb == Verb::Has { size } else { len };
                 let size = if verdict == Verdict::Done { size } else { 0 };
-                was_too_late |= slot.is_reported;
-                slot.buffer = None;
-                report.add(index, slot, KeyResult { verdict, size });
+                was_too_late |= key.is_reported;
+                key.buffer = None;
+                records.add(index, key, KeyResult { verdict, size });
             }
         }
-        drop(slots);
-        let sent = batch.send(report).and(if was_too_late { batch.check_wanted() } else { Ok(()) });
-        match moves.is_empty() {
-            true => done(sent),
-            false => moves.start(batch, |moved| done(sent.and(moved))),
+        drop(keys);
+        let sent =
+            batch.send(records).and(if was_too_late { batch.check_wanted() } else { Ok(()) });
+        if transfers.is_empty() {
+            done(sent);
+        } else {
+            transfers.start(batch, &reserved, |moved| done(sent.and(moved)));
         }
         Ok(())
     }
@@ -179,19 +216,19 @@ impl Batch {
     /// Moves each item's key to the stage that `next` gives, or after an error, none of them.
     fn claim<T>(
         &self,
-        slots: &mut [Slot],
+        keys: &mut [KeyState],
         items: impl ExactSizeIterator<Item = (u32, T)>,
-        mut next: impl FnMut(T, &mut Slot) -> Result<Stage>,
+        mut next: impl FnMut(T, &mut KeyState) -> Result<KeyStage>,
     ) -> Result<()> {
-        let mut before = Vec::with_capacity(items.len().min(slots.len()));
+        let mut before = Vec::with_capacity(items.len().min(keys.len()));
         let claimed = items.into_iter().try_for_each(|(index, item)| {
-            let slot = self.0.slot(slots, index)?;
-            let stage = next(item, slot)?;
-            before.push((index, std::mem::replace(&mut slot.stage, stage)));
+            let key = self.0.key(keys, index)?;
+            let stage = next(item, key)?;
+            before.push((index, std::mem::replace(&mut key.stage, stage)));
             Ok(())
         });
         if claimed.is_err() {
-            before.into_iter().rev().for_each(|(index, stage)| slots[index as usize].stage = stage);
+            before.into_iter().rev().for_each(|(index, stage)| keys[index as usize].stage = stage);
         }
         claimed
     }

@@ -1,17 +1,17 @@
 //! The gateway's end: turning a link's calls into batches, with staging that keeps to limits.
 
 mod batch;
-mod moves;
-mod progress;
+mod state;
+mod transfers;
 
 use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
 
-pub use batch::{Answer, Batch, Fetch};
-use progress::Progress;
+pub use batch::{Answer, Batch, Extent, Fetch};
+use state::BatchState;
 
-use crate::base::{Mutex, Principal, Result, bail, report};
+use crate::base::{Mutex, Principal, RateLimit, Result, bail};
 use crate::engine::{BufferKind, Engine, Fabric, Rail, StagingBuffer, StagingPool};
 use crate::link::{Call, Service};
 use crate::memory::{Grant, QuotaLimits, Quotas, Usage, size_class};
@@ -31,31 +31,52 @@ impl Default for GatewayOptions {
     }
 }
 
+/// What a gateway has done on all its links.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GatewayStats {
+    /// Batches that were given to the application.
+    pub batches: u64,
+    /// Those that their worker gave up.
+    pub batches_abandoned: u64,
+    /// Requests that were malformed.
+    pub bad_requests: u64,
+    /// Keys by their verdict's number.
+    pub keys: [u64; 4],
+    /// Bytes of the keys of gets that were done.
+    pub get_bytes: u64,
+    /// Bytes of the keys of puts that were done.
+    pub put_bytes: u64,
+    /// Times that staging was refused at a limit.
+    pub staging_refusals: u64,
+}
+
 /// Serves blocks on any number of links.
 pub struct Gateway {
-    stock: Arc<Stock>,
+    shared: Arc<GatewayShared>,
     _engine: Arc<Engine>,
 }
 
-/// The staging that a gateway's links share.
-struct Stock {
+/// What a gateway's links share.
+struct GatewayShared {
     fabric: Arc<Fabric>,
     pool: Arc<StagingPool>,
     quotas: Arc<Quotas<()>>,
+    stats: Mutex<GatewayStats>,
+    bad_request_lines: RateLimit,
 }
 
 /// A staging buffer, which goes back before its quota does.
-struct Buffer {
+struct ChargedBuffer {
     staging: StagingBuffer,
     _grant: Grant<()>,
 }
 
 /// Serves one link.
-struct Desk {
-    stock: Arc<Stock>,
+struct LinkService {
+    gateway: Arc<GatewayShared>,
     principal: Principal,
     /// By the number of their call.
-    batches: Mutex<HashMap<u64, Weak<Progress>>>,
+    batches: Mutex<HashMap<u64, Weak<BatchState>>>,
     on_batch: Box<dyn Fn(Batch) + Send + Sync>,
     this: Weak<Self>,
 }
@@ -65,8 +86,14 @@ impl Gateway {
     pub fn new(engine: &Arc<Engine>, options: GatewayOptions) -> Self {
         let [total, each] = [options.max_staging_bytes, options.max_user_staging_bytes].map(bytes);
         let (fabric, quotas) = (engine.fabric().clone(), Quotas::new(QuotaLimits { total, each }));
-        let stock = Stock { pool: StagingPool::new(&fabric, total), fabric, quotas };
-        Self { stock: Arc::new(stock), _engine: engine.clone() }
+        let shared = GatewayShared {
+            pool: StagingPool::new(&fabric, total),
+            fabric,
+            quotas,
+            stats: Mutex::default(),
+            bad_request_lines: RateLimit::default(),
+        };
+        Self { shared: Arc::new(shared), _engine: engine.clone() }
     }
 
     /// The service for one link, whose peer is `principal`. `on_batch` is called with no lock held,
@@ -76,9 +103,9 @@ impl Gateway {
         principal: Principal,
         on_batch: impl Fn(Batch) + Send + Sync + 'static,
     ) -> Arc<dyn Service> {
-        let (stock, on_batch) = (self.stock.clone(), Box::new(on_batch));
-        Arc::new_cyclic(|this| Desk {
-            stock,
+        let (gateway, on_batch) = (self.shared.clone(), Box::new(on_batch));
+        Arc::new_cyclic(|this| LinkService {
+            gateway,
             principal,
             batches: Mutex::default(),
             on_batch,
@@ -88,12 +115,17 @@ impl Gateway {
 
     /// Gives a principal a limit of its own, or the common one again.
     pub fn set_limit(&self, principal: Principal, staging_bytes: Option<u64>) {
-        self.stock.quotas.set_limits(principal, staging_bytes.map(bytes));
+        self.shared.quotas.set_limits(principal, staging_bytes.map(bytes));
+    }
+
+    /// Its counters.
+    pub fn stats(&self) -> GatewayStats {
+        *self.shared.stats.lock()
     }
 
     /// Bytes of staging in use.
     pub fn staged_bytes(&self) -> u64 {
-        self.stock.quotas.used().bytes
+        self.shared.quotas.used().bytes
     }
 }
 
@@ -101,37 +133,45 @@ fn bytes(bytes: u64) -> Usage {
     Usage { bytes, ..Usage::default() }
 }
 
-impl Desk {
-    fn take_buffer(&self, rail: &Arc<Rail>, len: u64) -> Result<Box<Buffer>> {
-        let Stock { fabric, pool, quotas } = &*self.stock;
+impl LinkService {
+    fn take_buffer(&self, rail: &Arc<Rail>, len: u64) -> Result<Box<ChargedBuffer>> {
+        let GatewayShared { fabric, pool, quotas, stats, .. } = &*self.gateway;
         if !fabric.owns(rail) {
             bail!(Arg, "the link and its block server are on different devices");
         }
         // A peer chose `len`, so rounding it must not overflow.
         let rounded = if len <= 1 << 46 { size_class(len as usize) as u64 } else { u64::MAX };
-        let grant = quotas.admit(self.principal, bytes(rounded), ())?;
+        let grant = quotas.admit(self.principal, bytes(rounded), ());
+        let grant = grant.inspect_err(|_| stats.lock().staging_refusals += 1)?;
         let staging = fabric
             .with_room(|| pool.take(rail, BufferKind::Private, len as usize, grant.tenant()))?;
-        Ok(Box::new(Buffer { staging, _grant: grant }))
+        Ok(Box::new(ChargedBuffer { staging, _grant: grant }))
     }
 }
 
-impl Service for Desk {
+impl Service for LinkService {
     fn answer(&self, call: Call) {
-        let (Some(desk), number) = (self.this.upgrade(), call.number()) else { return };
-        match Progress::new(desk, call) {
-            Ok(progress) => {
-                self.batches.lock().insert(number, Arc::downgrade(&progress));
-                (self.on_batch)(Batch::new(progress));
+        let (Some(service), number) = (self.this.upgrade(), call.number()) else { return };
+        match BatchState::new(service, call) {
+            Ok(state) => {
+                self.gateway.stats.lock().batches += 1;
+                self.batches.lock().insert(number, Arc::downgrade(&state));
+                (self.on_batch)(Batch::new(state));
             }
             Err(cause) => {
-                report!(self.stock.fabric.runtime.logger, Warn, "a block request: {cause}")
+                let GatewayShared { fabric, stats, bad_request_lines, .. } = &*self.gateway;
+                stats.lock().bad_requests += 1;
+                let line = format_args!("a block request was refused: {cause}");
+                fabric.runtime.logger.error_within(bad_request_lines, line);
             }
         }
     }
 
     fn abandon(&self, number: u64) {
         let batch = self.batches.lock().get(&number).cloned();
-        batch.and_then(|batch| batch.upgrade()).inspect(|batch| batch.abandon());
+        if let Some(batch) = batch.and_then(|batch| batch.upgrade()) {
+            self.gateway.stats.lock().batches_abandoned += 1;
+            batch.abandon();
+        }
     }
 }

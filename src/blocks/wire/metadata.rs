@@ -3,7 +3,7 @@
 use super::VERSION;
 use crate::base::{Result, bail};
 use crate::link::Descriptor;
-use crate::link::wire::{Reader, put};
+use crate::link::wire::{NO_EXTENSIONS, Reader, put};
 
 const MAGIC: &[u8] = b"rcgB";
 
@@ -44,6 +44,12 @@ impl Shape {
     /// The most layers that a block has.
     pub const MAX_LAYERS: u32 = 4096;
 
+    /// The shape of a layout that is given `ranges` ranges: one, or one for each layer.
+    pub fn in_ranges(self, ranges: usize) -> Result<Self> {
+        let shape = Self { is_layered: ranges > 1, ..self };
+        shape.check_planes(ranges).map(|()| shape)
+    }
+
     /// Refuses a shape with no bytes, or with too many to count.
     pub fn check(&self) -> Result<()> {
         let Self { blocks, layers, layer_bytes, .. } = *self;
@@ -58,7 +64,7 @@ impl Shape {
     }
 
     /// As [`Self::check`], for a layout that is given this many ranges.
-    pub fn check_planes(&self, count: usize) -> Result<()> {
+    pub(crate) fn check_planes(&self, count: usize) -> Result<()> {
         self.check()?;
         if count != self.planes() {
             let layers = self.layers;
@@ -127,9 +133,10 @@ impl Shape {
     /// The plane that holds a layer of a block, and where.
     #[inline]
     pub fn locate(&self, block: u32, layer: u32) -> (usize, u64) {
-        match self.is_layered {
-            true => (layer as usize, self.layer_bytes * u64::from(block)),
-            false => (0, self.bytes(self.layers) * u64::from(block) + self.bytes(layer)),
+        if self.is_layered {
+            (layer as usize, self.layer_bytes * u64::from(block))
+        } else {
+            (0, self.bytes(self.layers) * u64::from(block) + self.bytes(layer))
         }
     }
 }
@@ -150,7 +157,7 @@ impl Metadata {
         let Shape { blocks, layers, layer_bytes, format, is_layered } = self.shape;
         out.extend_from_slice(MAGIC);
         put!(out, VERSION, u8::from(is_layered), u8::from(!self.planes.is_empty()));
-        put!(out, blocks, layers, layer_bytes, format);
+        put!(out, blocks, layers, layer_bytes, format, NO_EXTENSIONS);
         self.planes.iter().for_each(|plane| plane.encode(out));
     }
 
@@ -168,6 +175,7 @@ impl Metadata {
         let (blocks, layers) = (reader.u32()?, reader.u32()?);
         let shape =
             Shape { blocks, layers, layer_bytes: reader.u64()?, format: reader.u64()?, is_layered };
+        reader.extensions()?;
         shape.check()?;
         let planes = (0..if is_exposed { shape.planes() } else { 0 }).map(|_| {
             let plane = Descriptor::parse(reader.bytes(Descriptor::BYTES)?)?;

@@ -1,4 +1,4 @@
-//! What workers and gateways say to each other. Pure functions; numbers are little-endian.
+//! What workers and gateways send each other. Pure functions; numbers are little-endian.
 
 mod metadata;
 mod request;
@@ -9,4 +9,4 @@ pub use request::{Key, Request, Verb};
 pub use results::{KeyResult, Verdict};
 
 /// The version of every format here. A request's version is also that of its results.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;

@@ -54,6 +54,11 @@ impl Request {
         }
     }
 
+    /// The memory that a gateway takes to serve a request, besides the request's own bytes.
+    pub fn serving_cost(keys: usize, planes: usize) -> u32 {
+        (1024 + 64 * keys + 64 * planes) as u32
+    }
+
     /// `target` has a block for each key, unless the verb is has.
     pub fn encode(
         verb: Verb,
@@ -62,13 +67,13 @@ impl Request {
     ) -> Result<Vec<u8>> {
         Self::check_count(keys.len())?;
         let lens = || keys.iter().map(|key| key.as_ref().len());
-        let (most, most_in_all) = (Self::MAX_KEY_BYTES, Self::MAX_BYTES_OF_KEYS);
-        if let Some((index, len)) = lens().enumerate().find(|(_, len)| !(1..=most).contains(len)) {
-            bail!(Arg, "key {index} has {len} bytes; a key has from 1 to {most}");
+        let (max, max_in_all) = (Self::MAX_KEY_BYTES, Self::MAX_BYTES_OF_KEYS);
+        if let Some((index, len)) = lens().enumerate().find(|(_, len)| !(1..=max).contains(len)) {
+            bail!(Arg, "key {index} has {len} bytes; a key has from 1 to {max}");
         }
         let bytes: usize = lens().sum();
-        if bytes > most_in_all {
-            bail!(Limit, "a batch's keys have at most {most_in_all} bytes together, not {bytes}");
+        if bytes > max_in_all {
+            bail!(Limit, "a batch's keys have at most {max_in_all} bytes together, not {bytes}");
         }
         let mut out = Vec::with_capacity(128 + bytes + 6 * keys.len());
         put!(out, VERSION, verb as u8, keys.len() as u32);

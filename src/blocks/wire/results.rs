@@ -1,4 +1,4 @@
-//! A gateway's word on each key: records of one size, in any order.
+//! A gateway's result for each key: records of one size, in any order.
 
 use crate::base::Result;
 use crate::link::wire::{Reader, put};
@@ -12,7 +12,7 @@ pub enum Verdict {
     Missing = 1,
     /// The gateway does not allow it.
     Denied = 2,
-    /// Anything else, including that no word came.
+    /// Anything else, including that no result came.
     Failed = 3,
 }
 
@@ -43,15 +43,15 @@ impl KeyResult {
         put!(out, index, self.verdict as u8, self.size);
     }
 
-    /// The results of `count` keys, of which none that is done may have more than `most_bytes`. The
+    /// The results of `count` keys, of which none that is done may have more than `max_bytes`. The
     /// last record may be cut short, as it is when a link ends.
-    pub fn parse_all(bytes: &[u8], count: usize, most_bytes: u64) -> Result<Vec<Self>> {
+    pub fn parse_all(bytes: &[u8], count: usize, max_bytes: u64) -> Result<Vec<Self>> {
         let (mut results, reader) = (vec![Self::FAILED; count], &mut Reader::new(bytes, "result"));
         while reader.left() >= Self::BYTES {
             let (index, code, size) = (reader.u32()?, reader.u8()?, reader.u64()?);
             let verdict =
                 Verdict::new(code.into()).ok_or_else(|| reader.invalid("verdict", code))?;
-            if size > if verdict == Verdict::Done { most_bytes } else { 0 } {
+            if size > if verdict == Verdict::Done { max_bytes } else { 0 } {
                 return Err(reader.invalid("size", size));
             }
             let result = results.get_mut(index as usize);

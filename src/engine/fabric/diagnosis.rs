@@ -50,30 +50,17 @@ impl Adapter {
 
     /// A failed completion's status and likely cause, for a queue pair that was paired at `mtu`.
     pub fn explain(&self, done: &Completion, mtu: Mtu) -> String {
-        let same_mtu = format!("is the peer's MTU {}, as ours is", mtu.bytes());
-        let cause = match (self.qp_faults.take(done.qp_number), done.status) {
-            (Some(QpFault::InvalidRequest), _) => {
-                format!(" after IBV_EVENT_QP_REQ_ERR: {same_mtu}?")
-            }
-            (Some(QpFault::Access), _) => {
+        let cause = match self.qp_faults.take(done.qp_number) {
+            Some(QpFault::InvalidRequest) => format!(
+                " after IBV_EVENT_QP_REQ_ERR: is the peer's MTU {}, as ours is?",
+                mtu.bytes()
+            ),
+            Some(QpFault::Access) => {
                 " after IBV_EVENT_QP_ACCESS_ERR: the peer's address, length or rkey was wrong"
                     .into()
             }
-            (Some(QpFault::Fatal), _) => " after IBV_EVENT_QP_FATAL: see the kernel's log".into(),
-            (None, WorkStatus::RETRIES_EXCEEDED) => {
-                format!(": is the peer connected and reachable, and {same_mtu}?")
-            }
-            (None, WorkStatus::RNR_RETRIES_EXCEEDED) => ": the peer posted no receive".into(),
-            (None, WorkStatus::REMOTE_ACCESS) => {
-                ": the peer refused that address, length or rkey".into()
-            }
-            (None, WorkStatus::REMOTE_INVALID_REQUEST) => {
-                format!(": {same_mtu}, and does its queue pair allow this?")
-            }
-            (None, WorkStatus::FLUSHED | WorkStatus::LOCAL_ACCESS | WorkStatus::LOCAL_LENGTH) => {
-                format!(": {same_mtu}, and did it keep within bounds?")
-            }
-            _ => String::new(),
+            Some(QpFault::Fatal) => " after IBV_EVENT_QP_FATAL: see the kernel's log".into(),
+            None => done.status.hint(mtu).map(|hint| format!(": {hint}")).unwrap_or_default(),
         };
         match done.vendor_error {
             0 => format!("{}{cause}", done.status),

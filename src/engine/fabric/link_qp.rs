@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::retired::RetiredRing;
 use super::{Adapter, ReservedRuns};
 use crate::base::{Psn, Result, bail};
-use crate::device::{Cq, Pd, Qp, QpShape};
+use crate::device::{Cq, Pd, Qp, QpShape, Retries};
 use crate::session::Run;
 
 /// A driver that gives out its lowest free number may have this many retired ones to get past.
 const REPLACEMENTS: usize = 4096;
+const MAX_RETRIES: u8 = 7;
 
 /// A queue pair whose number has no run in the retired ring, and is retired whole when it goes.
 pub struct LinkQp {
@@ -32,6 +33,18 @@ impl LinkQp {
             retired.hold_qp(qp);
         }
         bail!(Limit, "{} keeps giving QP numbers that are retired", adapter.name())
+    }
+
+    /// Retries that outlast a silence of `silence_ms`, so that the link decides when its peer is
+    /// dead. A NIC tries at most eight times, so it must wait longer before each.
+    pub fn retries(adapter: &Adapter, silence_ms: u32) -> Retries {
+        let configured = Retries { count: MAX_RETRIES, ..adapter.config.retries };
+        if adapter.traits.outwaits_silence {
+            return configured;
+        }
+        let lasts_ms = |exponent: u8| u64::from(MAX_RETRIES) * (4096 << exponent) / 1_000_000;
+        let enough = (configured.ack_timeout..31).find(|&it| lasts_ms(it) >= silence_ms.into());
+        Retries { ack_timeout: enough.unwrap_or(31), ..configured }
     }
 }
 

@@ -23,12 +23,11 @@ use reopen::DeviceSlot;
 pub(super) use reopen::OpenedDevices;
 pub(super) use retired::ReservedRuns;
 pub use route::{Address, Route};
-pub(super) use spin::POLLS_BETWEEN_CLOCK_READS;
 pub use spin::Spinner;
 pub use watched_cq::{Interrupt, WaitMode, WatchedCq};
 
 use super::{BackgroundJob, Config, HitCounter, QpPool, Runtime};
-use crate::base::{Mutex, Result, RwLock, Status};
+use crate::base::{Mutex, RateLimit, Result, RwLock, Status};
 use crate::memory::{Area, Region, Registrations};
 
 /// Something that keeps a device's objects between transfers.
@@ -55,6 +54,8 @@ pub struct Fabric {
     pub runtime: Arc<Runtime>,
     /// How often a queue pair for sending was ready.
     pub sender_hits: Arc<HitCounter>,
+    /// Bounds the log lines of links that fail.
+    pub failed_links: RateLimit,
     slots: Vec<DeviceSlot>,
     /// In the order of the `devices` setting. Those of a lost device leave until it is back.
     open: RwLock<Vec<OpenRail>>,
@@ -84,6 +85,7 @@ impl Fabric {
             sender_hits: Arc::default(),
             slots,
             open: RwLock::default(),
+            failed_links: RateLimit::default(),
             has_server: AtomicBool::new(false),
             pools: Mutex::default(),
             regions: Mutex::default(),

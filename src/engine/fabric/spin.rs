@@ -1,44 +1,68 @@
 //! Waiting without sleeping, for things that are about to happen.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::{hint, process, thread};
 
 /// The precise clock is slow in some virtual machines, so a spin seldom reads it.
-pub const POLLS_BETWEEN_CLOCK_READS: usize = 16;
+const POLLS_BETWEEN_CLOCK_READS: usize = 16;
 
-/// Rations spinning by time and by core.
+/// Cores that the process may still spin on. One is always left for the threads that a spinner is
+/// waiting on.
+static FREE_CORES: AtomicUsize = AtomicUsize::new(0);
+/// The process that counted them. A forked child inherits the count but none of the spinners.
+static COUNTED_BY: AtomicU32 = AtomicU32::new(0);
+
+/// Limits a spin in time, and the whole process's spins in cores. The default never spins.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spinner {
     limit: Duration,
-    /// One core is always left for the threads that a spinner is waiting on.
-    free_cores: AtomicUsize,
+}
+
+/// Leave to spin, until it is dropped.
+struct Core;
+
+impl Core {
+    fn take() -> Option<Self> {
+        FREE_CORES.fetch_update(SeqCst, SeqCst, |cores| cores.checked_sub(1)).ok().map(|_| Self)
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        FREE_CORES.fetch_add(1, SeqCst);
+    }
 }
 
 impl Spinner {
-    pub(super) fn new(spin_us: u32) -> Self {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let free_cores = if spin_us == 0 { 0 } else { cores - 1 };
-        Self { limit: Duration::from_micros(spin_us.into()), free_cores: free_cores.into() }
+    /// One that spins for up to `spin_us` at a time.
+    pub fn new(spin_us: u32) -> Self {
+        if COUNTED_BY.swap(process::id(), SeqCst) != process::id() {
+            FREE_CORES.store(thread::available_parallelism().map_or(1, usize::from) - 1, SeqCst);
+        }
+        Self { limit: Duration::from_micros(spin_us.into()) }
+    }
+
+    /// The same, for no longer than `limit`.
+    #[must_use]
+    pub fn at_most(self, limit: Duration) -> Self {
+        Self { limit: self.limit.min(limit) }
     }
 
     /// Calls `poll` once, and then for as long as spinning is allowed, until it gives something.
     #[inline]
     pub fn poll<T>(&self, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
-        if let Some(found) = poll() {
-            return Some(found);
+        let found = poll();
+        if found.is_some() || self.limit.is_zero() {
+            return found;
         }
-        self.free_cores.fetch_update(SeqCst, SeqCst, |cores| cores.checked_sub(1)).ok()?;
-        let mut started = None;
-        let found = loop {
-            let found = (0..POLLS_BETWEEN_CLOCK_READS).find_map(|_| {
-                hint::spin_loop();
-                poll()
-            });
+        let (_core, mut started) = (Core::take()?, None);
+        loop {
+            hint::spin_loop();
+            let found = (0..POLLS_BETWEEN_CLOCK_READS).find_map(|_| poll());
             if found.is_some() || started.get_or_insert_with(Instant::now).elapsed() >= self.limit {
-                break found;
+                return found;
             }
-        };
-        self.free_cores.fetch_add(1, SeqCst);
-        found
+        }
     }
 }

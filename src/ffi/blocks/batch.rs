@@ -3,13 +3,14 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use crate::base::{Result, bail, error};
-use crate::blocks::{Answer, Batch, Fetch, Verdict};
+use crate::base::{Result, error};
+use crate::blocks::{Answer, Batch, Extent, Fetch, Verdict};
+use crate::engine::Sink;
 use crate::ffi::contract::rc_principal_id;
 use crate::ffi::link::completion::{RC_OPERATION_ANSWER, RC_OPERATION_FETCH};
 use crate::ffi::link::rc_bytes;
 use crate::ffi::pointers::{Gift, free_handle, input, inputs, output};
-use crate::ffi::queue::{Delivery, Postbox};
+use crate::ffi::queue::Delivery;
 use crate::ffi::region::rc_range;
 use crate::ffi::status::guard;
 use crate::memory::Range;
@@ -18,7 +19,7 @@ use crate::memory::Range;
 pub struct rc_batch {
     pub(in crate::ffi) info: rc_batch_info,
     batch: Batch,
-    postbox: Postbox,
+    sink: Sink<Delivery>,
     _keys: Vec<rc_bytes>,
 }
 
@@ -29,17 +30,17 @@ pub struct rc_batch_info {
     pub batch: *mut rc_batch,
     /// An `RC_BLOCKS_*` value.
     pub verb: u32,
-    /// That of its link.
+    /// The `principal` of its link's `rc_link_opts`.
     pub principal: rc_principal_id,
     /// A key's index is its place here.
     pub keys: *const rc_bytes,
-    /// How many.
+    /// How many keys.
     pub count: usize,
     /// Bytes in a whole block of the worker's.
     pub block_bytes: u64,
     /// Where in each block the layers that move start.
     pub offset: u64,
-    /// How many bytes they have.
+    /// Bytes in the layers that move.
     pub len: u64,
     /// Bytes in one layer.
     pub layer_bytes: u64,
@@ -47,11 +48,11 @@ pub struct rc_batch_info {
     pub format: u64,
 }
 
-/// What you say of one key.
+/// Your answer for one key.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_answer {
-    /// Which key.
+    /// The key's place in the batch.
     pub index: u32,
     /// An `RC_KEY_*` value.
     pub verdict: u32,
@@ -67,41 +68,40 @@ pub struct rc_answer {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_fetch {
-    /// Which key.
+    /// The key's place in the batch.
     pub index: u32,
     /// Room for the batch's `len` bytes. With a NULL region they go to a staging buffer.
     pub into: rc_range,
 }
 
 impl rc_batch {
-    pub(super) fn gift(batch: Batch, postbox: Postbox) -> Gift<Self> {
-        let (keys, target) = (batch.keys().map(rc_bytes::of).collect::<Vec<_>>(), batch.target());
+    pub(super) fn gift(batch: Batch, sink: Sink<Delivery>) -> Gift<Self> {
+        let keys: Vec<_> = batch.keys().map(rc_bytes::of).collect();
+        let Extent { block_bytes, offset, len, layer_bytes, format } = batch.extent();
         let info = rc_batch_info {
             batch: ptr::null_mut(),
             verb: batch.verb() as u32,
             principal: rc_principal_id { id: batch.principal().0 },
             keys: keys.as_ptr(),
             count: keys.len(),
-            block_bytes: target.map_or(0, |(shape, _)| shape.bytes(shape.layers)),
-            offset: target.map_or(0, |(shape, layers)| shape.bytes(layers.first)),
-            len: batch.bytes_for_each(),
-            layer_bytes: target.map_or(0, |(shape, _)| shape.layer_bytes),
-            format: target.map_or(0, |(shape, _)| shape.format),
+            block_bytes,
+            offset,
+            len,
+            layer_bytes,
+            format,
         };
-        Gift::new(Self { info, batch, postbox, _keys: keys }, |it| &mut it.info.batch)
+        Gift::new(Self { info, batch, sink, _keys: keys }, |it| &mut it.info.batch)
     }
 
-    /// A list of things to say about its keys.
+    /// A list of answers or fetches.
     unsafe fn list<'a, T>(&self, first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
-        if count > self.info.count {
-            bail!(Arg, "there are {count} {name} for {} keys", self.info.count);
-        }
+        self.batch.check_count(count, name)?;
         inputs(first, count, name)
     }
 
     fn done(&self, tag: u64, operation: u32) -> impl FnOnce(Result<()>) + Send + 'static {
-        let postbox = self.postbox.clone();
-        move |result| postbox.push(Delivery::completion(tag, operation, result.map(|()| 0)))
+        let sink = self.sink.clone();
+        move |result| sink.push(Delivery::completion(tag, operation, result.map(|()| 0)))
     }
 }
 
@@ -127,7 +127,9 @@ pub unsafe extern "C" fn rc_batch_staging(
 
 /// Starts to read the bytes of some of a put's keys. If it completes with RC_OK they are whole:
 /// store them, then answer. Otherwise those keys have failed, and what was read must not be used.
-/// Staging is taken as by `rc_batch_staging`. A refusal changes nothing.
+/// A range shorter than the batch's `len` gives RC_E_SHORT. Staging gives RC_E_LIMIT at a limit,
+/// and waits for a registration if the pool has no buffer ready. After the link's
+/// `RC_EVENT_LINK_CLOSED` it gives RC_E_STALE. A refusal changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_batch_fetch(
     batch: *mut rc_batch,
@@ -145,7 +147,8 @@ pub unsafe extern "C" fn rc_batch_fetch(
 }
 
 /// Answers some keys, each once. It completes on the link's queue when their sources are free; a
-/// failure there means that the worker did not get every answer. A refusal changes nothing.
+/// failure there means that the worker did not get every answer. After the link's
+/// `RC_EVENT_LINK_CLOSED` it gives RC_E_STALE. A refusal changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_batch_answer(
     batch: *mut rc_batch,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::{Result, bail};
 use crate::blocks::{Layout, Shape};
 use crate::ffi::link::transfer::rights;
-use crate::ffi::link::{rc_bytes, rc_link};
+use crate::ffi::link::{or_default, rc_bytes, rc_link};
 use crate::ffi::pointers::{
     Growable, free_handle, input, inputs, new_handle, output, outputs, read_growable,
     write_growable,
@@ -40,7 +40,7 @@ unsafe impl Growable for rc_layout_shape {
 
 /// Describes your memory. With one range, each block is contiguous and holds its layers in order.
 /// With one for each layer, each range holds that layer of every block. The regions are in use
-/// until the layout is destroyed.
+/// until the layout is destroyed. A range that is too short gives RC_E_SHORT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_create(
     shape: *const rc_layout_shape,
@@ -52,9 +52,9 @@ pub unsafe extern "C" fn rc_layout_create(
         input(shape.cast::<usize>(), "shape")?;
         let rc_layout_shape { blocks, layers, layer_bytes, format, .. } =
             read_growable(shape, "shape")?;
+        let layers = or_default(layers, 1);
         let shape =
-            Shape { blocks, layers: layers.max(1), layer_bytes, format, is_layered: count > 1 };
-        shape.check_planes(count)?;
+            Shape { blocks, layers, layer_bytes, format, is_layered: false }.in_ranges(count)?;
         let planes = inputs(ranges, count, "ranges")?.iter().map(|range| range.checked());
         new_handle(out, || Layout::new(shape, planes.collect::<Result<_>>()?).map(rc_layout))
     })
@@ -74,8 +74,10 @@ pub unsafe extern "C" fn rc_layout_get_shape(
     })
 }
 
-/// `rc_link_expose` for each of the layout's regions. The peer can reach all of those regions, not
-/// only the layout's ranges.
+/// Lets the peer of an open link reach all of each of a layout's regions, not only the layout's
+/// ranges, until they are revoked or the link ends. `access` is `RC_ACCESS_READ`, `RC_ACCESS_WRITE`
+/// or both, and the link needs `RC_LINK_EXPOSES`. It waits for each registration, and a failure
+/// exposes nothing new.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_expose(
     layout: *const rc_layout,
@@ -85,7 +87,8 @@ pub unsafe extern "C" fn rc_layout_expose(
     guard(|| input(layout, "layout")?.0.expose(&input(link, "link")?.link, rights(access)?))
 }
 
-/// `rc_link_revoke` for each of the layout's regions.
+/// Takes each of a layout's regions back from a link's peer. After RC_OK the peer cannot touch
+/// them, and the link ends if it tries. It waits for each deregistration.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_revoke(layout: *const rc_layout, link: *mut rc_link) -> c_int {
     guard(|| input(layout, "layout")?.0.revoke(&input(link, "link")?.link))
@@ -93,7 +96,7 @@ pub unsafe extern "C" fn rc_layout_revoke(layout: *const rc_layout, link: *mut r
 
 /// Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer
 /// can copy to and from it; with NULL there is only its shape. A `capacity` of 0 only gives the
-/// length.
+/// length. Any other that is too short gives RC_E_SHORT, and changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_export(
     layout: *const rc_layout,
@@ -128,7 +131,7 @@ pub unsafe extern "C" fn rc_layout_import(
     })
 }
 
-/// Frees the handle. Operations that were started with it go on, and what is exposed stays so.
+/// Frees a layout. Operations that were started with it go on, and what is exposed stays so.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_destroy(layout: *mut rc_layout) {
     free_handle(layout);

@@ -11,7 +11,7 @@ use layout::rc_layout;
 use super::device::rc_device;
 use super::event::Detail;
 use super::link::completion::RC_OPERATION_COPY;
-use super::link::{rc_bytes, rc_link, ticket};
+use super::link::{op_options, rc_bytes, rc_link};
 use super::pointers::{Growable, input, inputs, read_growable};
 use super::queue::{Delivery, rc_queue};
 use super::status::guard;
@@ -20,20 +20,21 @@ use crate::blocks::wire::Request;
 use crate::blocks::{self, Blocks, Layers, Results, Verb};
 use crate::device::WorkStatus;
 
-/// Whether the gateway has each key.
+/// A batch asks whether the gateway has each key.
 pub const RC_BLOCKS_HAS: u32 = 1;
-/// Each key's bytes, into a block.
+/// A batch asks for each key's bytes, into a block.
 pub const RC_BLOCKS_GET: u32 = 2;
-/// A block, to be stored under each key.
+/// A batch asks that a block be stored under each key.
 pub const RC_BLOCKS_PUT: u32 = 3;
 
 /// The key is there, its bytes have landed, or it is stored.
 pub const RC_KEY_DONE: u32 = 0;
 /// The gateway says that it has no such key.
 pub const RC_KEY_MISSING: u32 = 1;
-/// The gateway does not allow it.
+/// The gateway does not allow the key.
 pub const RC_KEY_DENIED: u32 = 2;
-/// Anything else. A get's block may hold anything, and a put may or may not be stored.
+/// The key has no other verdict. A get's block may hold anything, and a put may or may not be
+/// stored.
 pub const RC_KEY_FAILED: u32 = 3;
 
 /// The most keys in a batch, and the most blocks in a copy.
@@ -53,11 +54,11 @@ pub struct rc_blocks_opts {
     pub timeout_ms: u64,
     /// The first layer that moves.
     pub first_layer: u32,
-    /// How many move; 0 is all from the first on.
+    /// How many layers move; 0 is all from the first on.
     pub layer_count: u32,
     /// If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it has landed.
     pub notify: u32,
-    /// Shown in that event.
+    /// Shown in the peer's `RC_EVENT_LANDED`.
     pub immediate: u32,
 }
 
@@ -82,11 +83,12 @@ pub struct rc_key_result {
 pub struct rc_blocks_result {
     /// An `RC_BLOCKS_*` value.
     pub verb: u32,
-    /// As in `rc_completion`.
+    /// An `RC_WC_*` value. A deadline shows as `RC_WC_RESP_TIMEOUT_ERR`, and any other failure that
+    /// the device had no part in as `RC_WC_WR_FLUSH_ERR`.
     pub work_status: u32,
     /// One for each key, in order. They are true whatever the event's status.
     pub keys: *const rc_key_result,
-    /// How many.
+    /// How many keys.
     pub count: usize,
 }
 
@@ -132,20 +134,20 @@ unsafe fn ask(
     (opts, tag): (*const rc_blocks_opts, u64),
 ) -> c_int {
     guard(|| {
-        let (rc_link { link, postbox }, opts) =
+        let (rc_link { link, sink }, opts) =
             (input(link, "link")?, rc_blocks_opts::without_notice(opts)?);
         Request::check_count(count)?;
         let keys = inputs(keys, count, "keys")?.iter().map(|key| key.get("a key"));
-        let (keys, postbox) = (keys.collect::<Result<Vec<_>>>()?, postbox.clone());
-        let (ticket, done) =
-            (ticket(tag, opts.timeout_ms), move |it| postbox.push(delivery(tag, it)));
+        let (keys, sink) = (keys.collect::<Result<Vec<_>>>()?, sink.clone());
+        let (options, done) =
+            (op_options(tag, opts.timeout_ms), move |it| sink.push(delivery(tag, it)));
         match verb {
-            Verb::Has => blocks::has(link, &keys, ticket, done),
+            Verb::Has => blocks::has(link, &keys, options, done),
             Verb::Get => {
-                blocks::get(link, &keys, blocks(layout, ids, count)?, opts.layers(), ticket, done)
+                blocks::get(link, &keys, blocks(layout, ids, count)?, opts.layers(), options, done)
             }
             Verb::Put => {
-                blocks::put(link, &keys, blocks(layout, ids, count)?, opts.layers(), ticket, done)
+                blocks::put(link, &keys, blocks(layout, ids, count)?, opts.layers(), options, done)
             }
         }
     })
@@ -164,8 +166,11 @@ pub unsafe extern "C" fn rc_blocks_has(
     ask(Verb::Has, link, (keys, count), (std::ptr::null(), std::ptr::null()), (opts, tag))
 }
 
-/// As `rc_blocks_has`, and the gateway writes each key's bytes to the block whose id has the same
-/// place. The layout must be exposed to the link with `RC_ACCESS_WRITE`.
+/// Has the link's gateway write each key's bytes to the block whose id has the same place. The
+/// layout must be exposed to the link with `RC_ACCESS_WRITE`.
+///
+/// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.
+/// More than `RC_MAX_KEYS` gives RC_E_LIMIT. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_blocks_get(
     link: *mut rc_link,
@@ -179,8 +184,11 @@ pub unsafe extern "C" fn rc_blocks_get(
     ask(Verb::Get, link, (keys, count), (layout, ids), (opts, tag))
 }
 
-/// As `rc_blocks_has`, and the gateway reads each block and stores it under the key that has the
-/// same place. The layout must be exposed to the link with `RC_ACCESS_READ`.
+/// Has the link's gateway read each block, and store it under the key that has the same place. The
+/// layout must be exposed to the link with `RC_ACCESS_READ`.
+///
+/// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.
+/// More than `RC_MAX_KEYS` gives RC_E_LIMIT. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_blocks_put(
     link: *mut rc_link,
@@ -209,15 +217,16 @@ pub unsafe extern "C" fn rc_blocks_copy(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let (engine, postbox) = (&input(device, "device")?.0, input(queue, "queue")?.postbox());
+        let (engine, sink) = (&input(device, "device")?.0, input(queue, "queue")?.sink());
         let (from, to) = (blocks(from, from_ids, count)?, blocks(to, to_ids, count)?);
-        let done = move |len| postbox.push(Delivery::completion(tag, RC_OPERATION_COPY, len));
+        let done = move |len| sink.push(Delivery::completion(tag, RC_OPERATION_COPY, len));
         blocks::copy_locally(engine, from, to, rc_blocks_opts::without_notice(opts)?.layers(), done)
     })
 }
 
-/// As `rc_blocks_copy`, when one of the layouts was imported from the link's peer. It completes as
-/// a write or a read on the link.
+/// Starts to copy blocks, in either direction, between a layout of yours and one that was imported
+/// from the link's peer. It completes once, as a write or a read on the link. The layouts must
+/// match, and `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_blocks_copy_peer(
     link: *mut rc_link,
@@ -239,7 +248,7 @@ pub unsafe extern "C" fn rc_blocks_copy_peer(
             to,
             opts.layers(),
             immediate,
-            ticket(tag, opts.timeout_ms),
+            op_options(tag, opts.timeout_ms),
         )
     })
 }

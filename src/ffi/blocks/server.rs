@@ -5,20 +5,24 @@ use std::sync::Arc;
 
 use super::batch::rc_batch;
 use crate::base::Principal;
-use crate::blocks::{Gateway, GatewayOptions};
+use crate::blocks::{Gateway, GatewayOptions, GatewayStats};
+use crate::engine::Sink;
 use crate::ffi::contract::rc_principal_id;
 use crate::ffi::device::rc_device;
 use crate::ffi::event::Detail;
 use crate::ffi::link::or_default;
-use crate::ffi::pointers::{Growable, free_handle, input, new_handle, output, read_growable};
-use crate::ffi::queue::{Delivery, Postbox};
+use crate::ffi::pointers::{
+    Growable, free_handle, input, new_handle, output, read_growable, write_growable,
+};
+use crate::ffi::queue::Delivery;
 use crate::ffi::status::guard;
 use crate::link::Service;
 
 /// Serves blocks on each link whose `rc_link_opts` name it, and keeps their staging within limits.
 pub struct rc_block_server(Gateway);
 
-/// A block server's limits. A buffer counts as whole pages, rounded up by at most a quarter.
+/// A block server's limits on staging. A field that is 0 takes its default. A buffer counts as
+/// whole pages, rounded up by at most a quarter.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_block_server_opts {
@@ -35,19 +39,42 @@ unsafe impl Growable for rc_block_server_opts {
     const FIRST_SIZE: usize = 24;
 }
 
+/// What a block server has done on all its links.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rc_block_server_stats {
+    /// sizeof(rc_block_server_stats).
+    pub struct_size: usize,
+    /// Batches that came as `RC_EVENT_BATCH`.
+    pub batches: u64,
+    /// Batches that their worker gave up, at a cancel or a deadline.
+    pub batches_abandoned: u64,
+    /// Requests that were malformed.
+    pub bad_requests: u64,
+    /// Keys by verdict, indexed by `RC_KEY_*`.
+    pub keys: [u64; 4],
+    /// Bytes of the keys of gets that were done.
+    pub get_bytes: u64,
+    /// Bytes of the keys of puts that were done.
+    pub put_bytes: u64,
+    /// Times that staging gave RC_E_LIMIT.
+    pub staging_refusals: u64,
+}
+
+// SAFETY: it starts with its size, and zeros are valid in every field.
+unsafe impl Growable for rc_block_server_stats {
+    const FIRST_SIZE: usize = 88;
+}
+
 impl rc_block_server {
     pub(in crate::ffi) fn service(
         &self,
         principal: Principal,
-        postbox: Postbox,
+        sink: Sink<Delivery>,
         tag: u64,
     ) -> Arc<dyn Service> {
         self.0.service(principal, move |batch| {
-            postbox.push(Delivery::new(
-                tag,
-                None,
-                Detail::Batch(rc_batch::gift(batch, postbox.clone())),
-            ));
+            sink.push(Delivery::new(tag, None, Detail::Batch(rc_batch::gift(batch, sink.clone()))));
         })
     }
 }
@@ -101,7 +128,38 @@ pub unsafe extern "C" fn rc_block_server_staged_bytes(
     })
 }
 
-/// Gives up the handle. Links that use the server go on being served.
+/// Gives a block server's counters. Set `stats->struct_size` first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_block_server_get_stats(
+    server: *mut rc_block_server,
+    stats: *mut rc_block_server_stats,
+) -> c_int {
+    guard(|| {
+        let GatewayStats {
+            batches,
+            batches_abandoned,
+            bad_requests,
+            keys,
+            get_bytes,
+            put_bytes,
+            staging_refusals,
+        } = input(server, "server")?.0.stats();
+        write_growable(stats, "stats", || {
+            Ok(rc_block_server_stats {
+                struct_size: 0,
+                batches,
+                batches_abandoned,
+                bad_requests,
+                keys,
+                get_bytes,
+                put_bytes,
+                staging_refusals,
+            })
+        })
+    })
+}
+
+/// Gives up the handle on a block server. Links that use it go on being served.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_block_server_destroy(server: *mut rc_block_server) {
     free_handle(server);

@@ -11,21 +11,21 @@ use crate::ffi::event::Detail;
 use crate::ffi::queue::Delivery;
 use crate::link::{Event, Outcome};
 
-/// `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
+/// The operation was `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
 pub const RC_OPERATION_WRITE: u32 = 1;
-/// `rc_link_read`, or `rc_blocks_copy_peer` from the peer.
+/// The operation was `rc_link_read`, or `rc_blocks_copy_peer` from the peer.
 pub const RC_OPERATION_READ: u32 = 2;
-/// A message or a reply that wanted no reply.
+/// The operation was a message or a reply that wanted no reply.
 pub const RC_OPERATION_SEND: u32 = 3;
-/// One that wanted a reply.
+/// The operation was a message or a reply that wanted a reply.
 pub const RC_OPERATION_REQUEST: u32 = 4;
-/// `rc_message_receive`.
+/// The operation was `rc_message_receive`.
 pub const RC_OPERATION_RECEIVE: u32 = 5;
-/// `rc_blocks_copy`.
+/// The operation was `rc_blocks_copy`.
 pub const RC_OPERATION_COPY: u32 = 6;
-/// `rc_batch_fetch`.
+/// The operation was `rc_batch_fetch`.
 pub const RC_OPERATION_FETCH: u32 = 7;
-/// `rc_batch_answer`.
+/// The operation was `rc_batch_answer`.
 pub const RC_OPERATION_ANSWER: u32 = 8;
 
 /// How an operation ended.
@@ -50,7 +50,7 @@ pub struct rc_completion {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_link_terms {
-    /// The smaller of their MTUs.
+    /// The smaller of the two ends' MTUs.
     pub mtu: u32,
     /// How many of our reads are outstanding at once: 0 if the peer exposes nothing.
     pub read_depth: u32,
@@ -81,7 +81,7 @@ impl Delivery {
         let status = failure.as_ref().map_or(WorkStatus::SUCCESS, |failure| failure.work_status);
         let mut completion =
             rc_completion::new(operation as u32, status, len, immediate.unwrap_or(0));
-        let reply = reply.filter(|_| failure.is_none()).map(rc_message::gift);
+        let reply = reply.map(rc_message::gift);
         completion.reply = reply.as_ref().map_or(ptr::null(), |reply| &reply.peek().info);
         Self::new(tag, failure.map(|failure| failure.error), Detail::Completed(completion, reply))
     }

@@ -17,7 +17,7 @@ pub const RC_LISTENER_NO_SOCKET: u32 = 1;
 
 /// Turns peers' hellos into `RC_EVENT_APPLICANT`, within limits.
 pub struct rc_listener {
-    listener: Listener,
+    pub(super) listener: Listener,
     address: Option<CString>,
 }
 
@@ -28,7 +28,7 @@ pub struct rc_applicant {
     _texts: [CString; 2],
 }
 
-/// A listener's limits.
+/// A listener's limits. A field that is 0 takes its default.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_listener_opts {
@@ -37,11 +37,11 @@ pub struct rc_listener_opts {
     /// `RC_LISTENER_NO_SOCKET`, or 0.
     pub flags: u32,
     /// Applicants that await your answer, and as many connections that await a hello; 128 by
-    /// default.
+    /// default. More peers are told to come back, which they do until their own connect_timeout_ms.
     pub max_pending: u32,
     /// Links that you accepted and that have not ended; 1,024 by default.
     pub max_links: u32,
-    /// How long a connection may take to say hello and be answered; 5,000 by default.
+    /// How long a connection may take to send a hello and be answered; 5,000 by default.
     pub connect_timeout_ms: u32,
 }
 
@@ -55,7 +55,7 @@ unsafe impl Growable for rc_listener_opts {
 pub struct rc_applicant_info {
     /// Yours, to answer and destroy.
     pub applicant: *mut rc_applicant,
-    /// As the peer gave them.
+    /// The `credentials` of the peer's `rc_link_opts`.
     pub credentials: rc_bytes,
     /// The "HOST:PORT" that the hello came from, or "" if you carried it.
     pub address: *const c_char,
@@ -77,9 +77,9 @@ impl rc_applicant {
     }
 }
 
-/// Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. Port 0 is any free port, and
-/// NULL is any free port on loopback. Applicants come on `queue` with `tag`. A HOST that is a name
-/// is looked up before this returns. `opts` may be NULL.
+/// Listens on TCP at `address`: "HOST:PORT", or "PORT" for loopback. An IPv6 HOST goes in brackets.
+/// Port 0 is any free port, and NULL is any free port on loopback. Applicants come on `queue` with
+/// `tag`. A HOST that is a name is looked up before this returns. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_listener_create(
     device: *mut rc_device,
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn rc_listener_create(
     out: *mut *mut rc_listener,
 ) -> c_int {
     guard(|| {
-        let (engine, events) = (&input(device, "device")?.0, input(queue, "queue")?.queue.sink());
+        let (engine, events) = (&input(device, "device")?.0, input(queue, "queue")?.sink());
         let (opts, default) = (read_growable(opts, "opts")?, ListenerOptions::default());
         let address = match (opts.flags, c_text(address)) {
             (0, address) => Some(or_default(address, "0".into())),
@@ -113,7 +113,8 @@ pub unsafe extern "C" fn rc_listener_create(
     })
 }
 
-/// Gives the "HOST:PORT" that it listens at. The text is ours, and lasts as long as the listener.
+/// Gives the "HOST:PORT" that a listener is at, or RC_E_STATE if it has no socket. The text is
+/// ours, and lasts as long as the listener.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_listener_address(
     listener: *mut rc_listener,
@@ -128,7 +129,8 @@ pub unsafe extern "C" fn rc_listener_address(
 }
 
 /// Takes a hello that you carried. `RC_EVENT_APPLICANT` follows with `tag`, and once you have
-/// answered it, so does `RC_EVENT_GREETING` with the bytes to carry back.
+/// answered it, so does `RC_EVENT_GREETING` with the bytes to carry back. At the listener's
+/// max_pending or max_links it gives RC_E_LIMIT, and can be called again later.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_listener_take_hello(
     listener: *mut rc_listener,
@@ -138,14 +140,15 @@ pub unsafe extern "C" fn rc_listener_take_hello(
     guard(|| input(listener, "listener")?.listener.take_hello(hello.get("hello")?, tag))
 }
 
-/// Closes the socket, and hangs up on peers that have no answer yet. Open links carry on.
+/// Frees a listener and its port, even if a forked child has the socket, and hangs up on peers that
+/// have no answer yet. Open links carry on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_listener_destroy(listener: *mut rc_listener) {
     free_handle(listener);
 }
 
-/// Starts to open the link, on the listener's device, with its events on `queue`. After a failure
-/// the applicant can still be refused. `opts` may be NULL.
+/// Starts to open an applicant's link, on the listener's device, with its events on `queue`. After
+/// a failure the applicant can still be refused. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_applicant_accept(
     applicant: *mut rc_applicant,
@@ -160,7 +163,8 @@ pub unsafe extern "C" fn rc_applicant_accept(
     })
 }
 
-/// Ends the peer's link with RC_E_SESSION and the first 512 bytes of `reason`, which may be NULL.
+/// Refuses an applicant. Its link ends with RC_E_SESSION and the first 512 bytes of `reason`, which
+/// may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_applicant_refuse(
     applicant: *mut rc_applicant,

@@ -3,20 +3,22 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use super::{rc_bytes, rc_link, ticket};
+use super::{op_options, rc_bytes, rc_link};
 use crate::base::{Result, bail};
 use crate::ffi::pointers::{Gift, Growable, free_handle, input, inputs, read_growable};
 use crate::ffi::region::{rc_range, rc_region};
 use crate::ffi::status::guard;
 use crate::link::wire::Frame;
-use crate::link::{Buffer, Buffers, Message, Mode, Outgoing, Ticket};
+use crate::link::{Buffer, Buffers, Message, Mode, OpOptions, Outgoing};
 use crate::memory::Area;
 
-/// Eager up to 32 KiB, and rendezvous above that.
+/// A message is eager up to 32 KiB, and goes by rendezvous above that. So does a smaller one if ids
+/// that nobody reads have kept the peer's windows full for 250 ms.
 pub const RC_MODE_AUTOMATIC: u8 = 0;
-/// The data goes at once, and the receiver's library holds it.
+/// A message's data goes as soon as the peer's window has room, and the receiver's library holds
+/// it.
 pub const RC_MODE_EAGER: u8 = 1;
-/// The data goes when the receiver says where, with no copy if both ends use regions.
+/// A message's data goes when the receiver says where, with no copy if both ends use regions.
 pub const RC_MODE_RENDEZVOUS: u8 = 2;
 /// The most bytes in a message's header.
 pub const RC_MAX_HEADER: usize = 1024;
@@ -77,11 +79,11 @@ pub struct rc_message_info {
     pub message: *mut rc_message,
     /// The tag of its link.
     pub link_tag: u64,
-    /// As its sender gave it.
+    /// The id that its sender gave it.
     pub id: u16,
     /// 1 if its sender is waiting for a reply.
     pub wants_reply: u8,
-    /// As its sender gave it.
+    /// The header that its sender gave it.
     pub header: rc_bytes,
     /// Bytes of data.
     pub len: u64,
@@ -112,7 +114,7 @@ unsafe fn buffers(list: *const rc_buffer, count: usize, writable: bool) -> Resul
             _ if len == 0 => continue,
             (true, false) => Buffer::Registered(rc_range { region, offset, len }.checked()?),
             (false, true) if offset == 0 => {
-                Buffer::Plain(Area::of_caller(start, len as usize, writable)?)
+                Buffer::plain(Area::of_caller(start, len as usize, writable)?)
             }
             _ => bail!(Arg, "a buffer needs either a start, or a region and an offset"),
         });
@@ -121,7 +123,7 @@ unsafe fn buffers(list: *const rc_buffer, count: usize, writable: bool) -> Resul
 }
 
 #[inline(always)]
-unsafe fn outgoing<'a>(message: *const rc_outgoing, tag: u64) -> Result<(Outgoing<'a>, Ticket)> {
+unsafe fn outgoing<'a>(message: *const rc_outgoing, tag: u64) -> Result<(Outgoing<'a>, OpOptions)> {
     input(message.cast::<usize>(), "message")?;
     let message = read_growable(message, "message")?;
     let mode = match message.mode {
@@ -134,11 +136,12 @@ unsafe fn outgoing<'a>(message: *const rc_outgoing, tag: u64) -> Result<(Outgoin
         (message.header.get("header")?, buffers(message.data, message.data_count, false)?);
     let outgoing =
         Outgoing { id: message.id, header, data, mode, wants_reply: message.wants_reply != 0 };
-    Ok((outgoing, ticket(tag, message.timeout_ms)))
+    Ok((outgoing, op_options(tag, message.timeout_ms)))
 }
 
 /// Starts to send a message. It completes when the peer's library has it (eager), when the peer has
-/// received or discarded it (rendezvous), or with the reply if it wants one.
+/// received it (rendezvous), or with the reply if it wants one. Data that the peer discards gives a
+/// `len` of 0, and a receive that it ends part way gives RC_E_STALE, unless a reply is wanted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_send(
     link: *mut rc_link,
@@ -146,22 +149,26 @@ pub unsafe extern "C" fn rc_link_send(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let (link, (message, ticket)) = (&input(link, "link")?.link, outgoing(message, tag)?);
-        link.send(message, ticket)
+        let (link, (message, options)) = (&input(link, "link")?.link, outgoing(message, tag)?);
+        link.send(message, options)
     })
 }
 
 /// Sends a message that is all header, in order with the others of its id. It is not an operation:
 /// it has no completion and no deadline, and arrives unless the link ends by force first. This is
-/// the quickest way to send a few bytes.
+/// the quickest way to send a few bytes. If too many are waiting for the peer it gives RC_E_LIMIT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_tell(link: *mut rc_link, id: u16, header: rc_bytes) -> c_int {
     guard(|| input(link, "link")?.link.tell(id, header.get("header")?))
 }
 
 /// Starts to move a message's data into host buffers, in order. If they are too short it gives
-/// RC_E_SHORT, and can be tried again. A `timeout_ms` of 0 is 30 s. The message may be destroyed at
-/// once.
+/// RC_E_SHORT, changes nothing, and can be tried again. `timeout_ms` is its deadline: 0 is 30 s,
+/// and `RC_NEVER` is none. The message may be destroyed at once.
+///
+/// Data that is still with the sender gives RC_E_STATE once you have replied, and RC_E_STALE once
+/// the link has ended. Eager data gives RC_E_STALE only after `RC_EVENT_LINK_CLOSED`, and can still
+/// be read in place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_message_receive(
     message: *mut rc_message,
@@ -173,11 +180,13 @@ pub unsafe extern "C" fn rc_message_receive(
     guard(|| {
         input(message, "message")?
             .message
-            .receive(buffers(into, count, true)?, ticket(tag, timeout_ms))
+            .receive(buffers(into, count, true)?, op_options(tag, timeout_ms))
     })
 }
 
-/// As `rc_link_send`, for the one reply that a message asks for. If the link has ended it gives
+/// Starts to send the one reply that a message asks for, which completes as any message does. If
+/// the message's data is still with its sender, call `rc_message_receive` first, or it is
+/// discarded. If the reply fails unsent, so does the request. If the link has ended it gives
 /// RC_E_STALE.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_message_reply(
@@ -186,9 +195,9 @@ pub unsafe extern "C" fn rc_message_reply(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let (message, (reply, ticket)) =
+        let (message, (reply, options)) =
             (&input(message, "message")?.message, outgoing(reply, tag)?);
-        message.reply(reply, ticket)
+        message.reply(reply, options)
     })
 }
 

@@ -3,6 +3,7 @@
 pub mod completion;
 pub mod listener;
 pub mod message;
+pub mod stats;
 pub mod transfer;
 pub mod work_status;
 
@@ -12,15 +13,16 @@ use super::blocks::server::rc_block_server;
 use super::contract::rc_principal_id;
 use super::device::rc_device;
 use super::pointers::{Growable, c_text, free_handle, input, inputs, new_handle, read_growable};
-use super::queue::{Postbox, rc_queue};
+use super::queue::{Delivery, rc_queue};
 use super::status::guard;
 use crate::base::{Principal, Result, bail};
+use crate::engine::Sink;
 use crate::link::wire::Greeting;
-use crate::link::{DEFAULT_TIMEOUT_MS, Events, Link, LinkOptions, Ticket};
+use crate::link::{DEFAULT_TIMEOUT_MS, EventSink, Link, LinkOptions, OpOptions};
 
 /// The link may expose regions to its peer. It costs a protection domain.
 pub const RC_LINK_EXPOSES: u32 = 1;
-/// The most credentials that a hello carries.
+/// The most bytes of credentials that a hello carries.
 pub const RC_MAX_CREDENTIALS: usize = 8192;
 const _: () = assert!(RC_MAX_CREDENTIALS == Greeting::MAX_CREDENTIALS);
 
@@ -29,20 +31,20 @@ const _: () = assert!(RC_MAX_CREDENTIALS == Greeting::MAX_CREDENTIALS);
 /// event has the link's tag.
 pub struct rc_link {
     pub(super) link: Link,
-    pub(super) postbox: Postbox,
+    pub(super) sink: Sink<Delivery>,
 }
 
 /// Any bytes. It may be (NULL, 0).
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_bytes {
-    /// The first.
+    /// The first byte.
     pub start: *const c_void,
-    /// How many.
+    /// How many bytes.
     pub len: usize,
 }
 
-/// The settings of one end of a link.
+/// The settings of one end of a link. A field that is 0 takes its default.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_link_opts {
@@ -52,7 +54,8 @@ pub struct rc_link_opts {
     pub flags: u32,
     /// How long opening may take; 5,000 by default.
     pub connect_timeout_ms: u32,
-    /// How long a silence means that the peer is dead; 10,000 by default, and at least 40.
+    /// The link outlives any shorter pause of the peer's, and ends within a quarter more of this
+    /// once the peer is dead; 10,000 by default, and at least 40.
     pub peer_timeout_ms: u32,
     /// How long posted work may take to drain after a cancel or a deadline, before the link is
     /// ended; 2,000 by default.
@@ -66,7 +69,7 @@ pub struct rc_link_opts {
     pub credentials: rc_bytes,
     /// If set, the peer's has, get and put come to the link's queue as `RC_EVENT_BATCH`.
     pub block_server: *mut rc_block_server,
-    /// Who those batches are for.
+    /// Who the peer's batches are for, if there is a `block_server`.
     pub principal: rc_principal_id,
 }
 
@@ -91,15 +94,15 @@ pub(super) fn or_default<T: Default + PartialEq>(value: T, default: T) -> T {
     if value == T::default() { default } else { value }
 }
 
-pub(super) fn ticket(tag: u64, timeout_ms: u64) -> Ticket {
-    Ticket { tag, timeout_ms: or_default(timeout_ms, DEFAULT_TIMEOUT_MS) }
+pub(super) fn op_options(tag: u64, timeout_ms: u64) -> OpOptions {
+    OpOptions { tag, timeout_ms: or_default(timeout_ms, DEFAULT_TIMEOUT_MS) }
 }
 
 /// Makes a handle on the link that `start` gives.
 unsafe fn new_link(
     (queue, opts, tag): (*mut rc_queue, *const rc_link_opts, u64),
     out: *mut *mut rc_link,
-    start: impl FnOnce(LinkOptions, Events) -> Result<Link>,
+    start: impl FnOnce(LinkOptions, EventSink) -> Result<Link>,
 ) -> Result<()> {
     let (queue, opts, default) =
         (input(queue, "queue")?, read_growable(opts, "opts")?, LinkOptions::default());
@@ -117,14 +120,13 @@ unsafe fn new_link(
         grace_ms: or_default(opts.grace_ms, default.grace_ms),
         message_window: or_default(opts.message_window, default.message_window),
         max_operations: or_default(opts.max_operations, default.max_operations),
-        service: opts.block_server.as_ref().map(|it| it.service(principal, queue.postbox(), tag)),
+        service: opts.block_server.as_ref().map(|it| it.service(principal, queue.sink(), tag)),
     };
-    new_handle(out, || {
-        Ok(rc_link { link: start(options, queue.queue.sink())?, postbox: queue.postbox() })
-    })
+    new_handle(out, || Ok(rc_link { link: start(options, queue.sink())?, sink: queue.sink() }))
 }
 
 /// Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
+/// An IPv6 HOST goes in brackets. A listener that is busy is asked again until connect_timeout_ms.
 /// `RC_EVENT_LINK_OPENED` follows if that works, and `RC_EVENT_LINK_CLOSED` whenever it ends.
 ///
 /// With a NULL address, the hello comes as `RC_EVENT_GREETING`. Carry it to the peer's
@@ -162,7 +164,8 @@ pub unsafe extern "C" fn rc_link_cancel(link: *mut rc_link, tag: u64) -> c_int {
 }
 
 /// Starts to close an open link. Both ends finish what is outstanding, and may receive and reply,
-/// but start nothing else. After `timeout_ms` (0 is 30 s) it is ended by force.
+/// but start nothing else. `RC_EVENT_LINK_CLOSED` follows, with RC_OK only if nothing was lost.
+/// After `timeout_ms` the link is ended by force: 0 is 30 s, and `RC_NEVER` is never.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_close(link: *mut rc_link, timeout_ms: u64) -> c_int {
     guard(|| input(link, "link")?.link.close(or_default(timeout_ms, DEFAULT_TIMEOUT_MS)))

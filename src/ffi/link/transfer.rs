@@ -4,18 +4,18 @@ use std::ffi::c_int;
 
 use smallvec::SmallVec;
 
-use super::{rc_bytes, rc_link, ticket};
+use super::{op_options, rc_bytes, rc_link};
 use crate::base::{Result, bail, error};
 use crate::ffi::pointers::{
     Growable, free_handle, input, inputs, new_handle, output, read_growable,
 };
 use crate::ffi::region::{rc_range, rc_region};
 use crate::ffi::status::guard;
-use crate::link::{Descriptor, Link, Rights, Transfer};
+use crate::link::{Descriptor, Direction, Rights, Transfer};
 
-/// The peer may read.
+/// The peer may read an exposed region.
 pub const RC_ACCESS_READ: u32 = 1;
-/// The peer may write.
+/// The peer may write an exposed region.
 pub const RC_ACCESS_WRITE: u32 = 2;
 
 /// A region that a link's peer has exposed.
@@ -33,9 +33,9 @@ pub struct rc_descriptor {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_transfer {
-    /// In order.
+    /// Your ranges, in order.
     pub local: *const rc_range,
-    /// How many.
+    /// How many ranges.
     pub local_count: usize,
     /// The peer's region.
     pub remote: *const rc_remote,
@@ -53,7 +53,7 @@ pub struct rc_transfer_opts {
     pub timeout_ms: u64,
     /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
     pub notify: u32,
-    /// Shown in that event.
+    /// Shown in the peer's `RC_EVENT_LANDED`.
     pub immediate: u32,
 }
 
@@ -86,14 +86,15 @@ pub unsafe extern "C" fn rc_link_expose(
     })
 }
 
-/// After RC_OK the peer cannot touch the region, and the link ends if it tries. It waits for a
-/// deregistration. A region that is not exposed gives RC_OK.
+/// Takes a region back from a link's peer. After RC_OK the peer cannot touch it, and the link ends
+/// if it tries. It waits for a deregistration. A region that is not exposed gives RC_OK.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_revoke(link: *mut rc_link, region: *mut rc_region) -> c_int {
     guard(|| input(link, "link")?.link.revoke(&input(region, "region")?.shared()))
 }
 
-/// Reads a descriptor that the peer made for this link.
+/// Reads a descriptor that the peer made for this link. The result is yours, for
+/// `rc_remote_destroy`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_import(
     link: *mut rc_link,
@@ -115,17 +116,19 @@ pub unsafe extern "C" fn rc_remote_size(remote: *const rc_remote, size: *mut u64
     })
 }
 
-/// Frees the handle. Operations that were started with it go on.
+/// Frees the handle on a peer's region. Operations that were started with it go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_remote_destroy(remote: *mut rc_remote) {
     free_handle(remote);
 }
 
-unsafe fn with_batch(
+unsafe fn transfer(
+    direction: Direction,
     link: *mut rc_link,
     (batch, count): (*const rc_transfer, usize),
-    start: impl FnOnce(&Link, &[Transfer<'_>]) -> Result<()>,
+    (opts, tag): (*const rc_transfer_opts, u64),
 ) -> Result<()> {
+    let opts = read_growable(opts, "opts")?;
     let (link, batch) = (&input(link, "link")?.link, inputs(batch, count, "transfers")?);
     let (mut ranges, mut transfers) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
     let pieces = batch.iter().fold(0usize, |sum, it| sum.saturating_add(it.local_count));
@@ -143,7 +146,8 @@ unsafe fn with_batch(
         let remote = &input(transfer.remote, "a transfer's remote")?.0;
         transfers.push(Transfer { local, remote, offset: transfer.remote_offset });
     }
-    start(link, &transfers)
+    let immediate = (opts.notify != 0).then_some(opts.immediate);
+    link.transfer(direction, &transfers, immediate, op_options(tag, opts.timeout_ms))
 }
 
 /// Starts a batch of writes, of any number and size, with one completion. Its success means that
@@ -156,15 +160,11 @@ pub unsafe extern "C" fn rc_link_write(
     opts: *const rc_transfer_opts,
     tag: u64,
 ) -> c_int {
-    guard(|| {
-        let opts = read_growable(opts, "opts")?;
-        let (immediate, ticket) =
-            ((opts.notify != 0).then_some(opts.immediate), ticket(tag, opts.timeout_ms));
-        with_batch(link, (transfers, count), |link, batch| link.write(batch, immediate, ticket))
-    })
+    guard(|| transfer(Direction::Write, link, (transfers, count), (opts, tag)))
 }
 
-/// As `rc_link_write`, for reads.
+/// Starts a batch of reads, of any number and size, with one completion. Its success means that
+/// every byte is in your ranges. `opts` may be NULL, and cannot have `notify`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_read(
     link: *mut rc_link,
@@ -173,13 +173,5 @@ pub unsafe extern "C" fn rc_link_read(
     opts: *const rc_transfer_opts,
     tag: u64,
 ) -> c_int {
-    guard(|| {
-        let opts = read_growable(opts, "opts")?;
-        if opts.notify != 0 {
-            bail!(Arg, "notify is only for writes");
-        }
-        with_batch(link, (transfers, count), |link, batch| {
-            link.read(batch, ticket(tag, opts.timeout_ms))
-        })
-    })
+    guard(|| transfer(Direction::Read, link, (transfers, count), (opts, tag)))
 }

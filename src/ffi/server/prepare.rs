@@ -84,7 +84,7 @@ impl rc_prepare_opts {
             bail!(Arg, "stream_buffer needs RC_PREPARE_STREAM");
         }
         let report = |detail: fn(_) -> Detail| -> Option<OnEnd> {
-            let queue = self.queue.as_ref()?.postbox();
+            let queue = self.queue.as_ref()?.sink();
             Some(Box::new(move |ended| queue.push(end_event(ended, detail))))
         };
         Ok(PrepareOptions {
@@ -225,7 +225,7 @@ pub unsafe extern "C" fn rc_prepare_start(
 ) -> c_int {
     with_request(server, req, |server, request| {
         let opts = read_growable(opts, "opts")?;
-        let (queue, tag) = (input(opts.queue, "opts->queue")?.postbox(), opts.tag);
+        let (queue, tag) = (input(opts.queue, "opts->queue")?.sink(), opts.tag);
         server.start_prepare(request, opts.options()?, move |reply| {
             let reply = reply.map(|(reply, uncollected)| (reply.into(), uncollected));
             queue.push(Delivery::of_session(tag, reply, Detail::Prepared));

@@ -70,7 +70,7 @@ pub unsafe extern "C" fn rc_ready_start(
     tag: u64,
 ) -> c_int {
     serve(server, |server| {
-        let (request, queue) = (request(req)?, input(queue, "queue")?.postbox());
+        let (request, queue) = (request(req)?, input(queue, "queue")?.sink());
         server.start_ready(&request, move |reply| {
             let reply =
                 reply.map(|(reply, uncollected)| (response(&reply, request.cookie), uncollected));

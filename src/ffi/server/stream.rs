@@ -42,7 +42,7 @@ pub unsafe extern "C" fn rc_session_write_start(
     tag: u64,
 ) -> c_int {
     serve(server, |server| {
-        let (windows, queue) = (read_windows(windows, count)?, input(queue, "queue")?.postbox());
+        let (windows, queue) = (read_windows(windows, count)?, input(queue, "queue")?.sink());
         let report = move |result: Result<(), _>| {
             queue.push(Delivery::new(tag, result.err(), Detail::Written));
         };

@@ -117,7 +117,7 @@ unsafe fn reporter(
     queue: *mut rc_queue,
     tag: u64,
 ) -> Result<impl FnOnce(Result<usize>) + Send + use<>> {
-    let queue = input(queue, "queue")?.postbox();
+    let queue = input(queue, "queue")?.sink();
     Ok(move |result: Result<usize>| {
         let buffer = Detail::Token(*result.as_ref().unwrap_or(&0));
         queue.push(Delivery::new(tag, result.err(), buffer));

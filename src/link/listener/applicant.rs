@@ -1,31 +1,31 @@
-//! A peer that has said hello, and costs no queue pair or buffer until it is accepted.
+//! A peer that has sent a hello, and costs no queue pair or buffer until it is accepted.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::Lobby;
-use crate::base::{Error, Gid, Mutex, Result, bail, error};
-use crate::link::wire::{Endpoint, Greeting};
-use crate::link::{Event, Events, Link, LinkOptions};
+use super::{ListenerShared, busy};
+use crate::base::{Error, Gid, Mutex, Result, error};
+use crate::link::wire::{Endpoint, Greeting, Refusal};
+use crate::link::{Event, EventSink, Link, LinkOptions};
 
 /// How an answer gets to the peer.
 #[derive(Clone, Copy)]
-pub enum Way {
+pub enum Destination {
     /// On the listener's connection with this number.
-    Line(u64),
+    Socket(u64),
     /// Through the application, as an event with this tag.
     Event(u64),
 }
 
-/// Carries one answer. If it is dropped first, it carries a refusal.
-pub struct Courier {
-    lobby: Arc<Lobby>,
-    way: Option<Way>,
+/// Sends one answer. If it is dropped first, it sends a refusal.
+pub struct ReplyPath {
+    listener: Arc<ListenerShared>,
+    destination: Option<Destination>,
 }
 
 /// A place within a listener's limits: first as an applicant, then as a link.
-pub struct Seat {
-    lobby: Arc<Lobby>,
+pub struct Permit {
+    listener: Arc<ListenerShared>,
     nonce: u64,
     is_link: bool,
 }
@@ -33,18 +33,18 @@ pub struct Seat {
 /// A request for a link. Dropping it refuses it.
 pub struct Applicant {
     /// Until it is answered.
-    pending: Mutex<Option<(Seat, Courier)>>,
+    pending: Mutex<Option<(Permit, ReplyPath)>>,
     from: Endpoint,
     credentials: Vec<u8>,
     socket_address: Option<SocketAddr>,
 }
 
-impl Courier {
-    pub fn carry(&mut self, answer: &Greeting<'_>) -> Result<()> {
-        match self.way.take() {
-            Some(Way::Line(number)) => return self.lobby.answer(number, answer),
-            Some(Way::Event(tag)) => {
-                self.lobby.events.deliver(tag, Event::Greeting(answer.encode()))
+impl ReplyPath {
+    pub fn send(&mut self, answer: &Greeting<'_>) -> Result<()> {
+        match self.destination.take() {
+            Some(Destination::Socket(number)) => return self.listener.answer(number, answer),
+            Some(Destination::Event(tag)) => {
+                self.listener.events.push((tag, Event::Greeting(answer.encode())))
             }
             None => {}
         }
@@ -53,61 +53,67 @@ impl Courier {
 
     fn refuse(&mut self, reason: Error) {
         // A peer that has gone needs no refusal.
-        let _ = self.carry(&Greeting::Refusal(reason));
+        let _ = self.send(&Greeting::Refusal(reason.into()));
     }
 }
 
-impl Drop for Courier {
+impl Drop for ReplyPath {
     fn drop(&mut self) {
-        if self.way.is_some() {
+        if self.destination.is_some() {
             self.refuse(error!(Wire, "it could not set up its end; its own events say why"));
         }
     }
 }
 
-impl Seat {
-    fn new(lobby: &Arc<Lobby>, nonce: u64) -> Result<Self> {
-        let (mut register, most) = (lobby.register.lock(), lobby.options.max_pending);
-        if register.nonces.contains(&nonce) {
-            bail!(Double, "a second hello came for a link that is pending or open");
+impl Permit {
+    fn new(listener: &Arc<ListenerShared>, nonce: u64) -> Result<Self, Refusal> {
+        let (mut permits, max) = (listener.permits.lock(), listener.options.max_pending);
+        if permits.nonces.contains(&nonce) {
+            let error = error!(Double, "a second hello came for a link that is pending or open");
+            return Err(error.into());
         }
-        if register.nonces.len() - register.links >= most as usize {
-            bail!(Limit, "the listener's max_pending is {most}, and that many await an answer");
+        permits.check_room_for_link(&listener.options)?;
+        if permits.nonces.len() - permits.links >= max as usize {
+            return Err(busy(max));
         }
-        register.check_room_for_link(&lobby.options)?;
-        register.nonces.insert(nonce);
-        Ok(Self { lobby: lobby.clone(), nonce, is_link: false })
+        permits.stats.applicants += 1;
+        permits.nonces.insert(nonce);
+        Ok(Self { listener: listener.clone(), nonce, is_link: false })
     }
 
     fn make_link(&mut self) -> Result<()> {
-        let mut register = self.lobby.register.lock();
-        register.check_room_for_link(&self.lobby.options)?;
-        register.links += 1;
+        let mut permits = self.listener.permits.lock();
+        permits.check_room_for_link(&self.listener.options)?;
+        permits.links += 1;
+        permits.stats.accepted += 1;
         self.is_link = true;
         Ok(())
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let mut register = self.lobby.register.lock();
-        register.nonces.remove(&self.nonce);
-        register.links -= usize::from(self.is_link);
+        let mut permits = self.listener.permits.lock();
+        permits.nonces.remove(&self.nonce);
+        permits.links -= usize::from(self.is_link);
     }
 }
 
 impl Applicant {
     pub(super) fn new(
-        lobby: &Arc<Lobby>,
+        listener: &Arc<ListenerShared>,
         hello: &[u8],
-        way: Way,
+        destination: Destination,
         socket_address: Option<SocketAddr>,
-    ) -> Result<Self> {
+    ) -> Result<Self, Refusal> {
         let Greeting::Hello { from, credentials } = Greeting::parse(hello)? else {
-            bail!(Arg, "the first greeting must be a hello");
+            return Err(error!(Arg, "the first greeting must be a hello").into());
         };
-        let seat = Seat::new(lobby, from.nonce)?;
-        let pending = Mutex::new(Some((seat, Courier { lobby: lobby.clone(), way: Some(way) })));
+        let permit = Permit::new(listener, from.nonce)?;
+        let pending = Mutex::new(Some((
+            permit,
+            ReplyPath { listener: listener.clone(), destination: Some(destination) },
+        )));
         Ok(Self { pending, from, credentials: credentials.into(), socket_address })
     }
 
@@ -127,31 +133,29 @@ impl Applicant {
     }
 
     /// Starts to open the link. After an error it is still pending.
-    pub fn accept(&self, options: LinkOptions, events: Events, tag: u64) -> Result<Link> {
+    pub fn accept(&self, options: LinkOptions, events: EventSink, tag: u64) -> Result<Link> {
         options.check()?;
         let mut pending = self.pending.lock();
-        let (seat, courier) = pending.as_mut().ok_or_else(answered_already)?;
-        if let Some(Way::Line(number)) = courier.way {
-            seat.lobby.check_waiting(number)?;
+        let (permit, reply_path) = pending.as_mut().ok_or_else(answered_already)?;
+        if let Some(Destination::Socket(number)) = reply_path.destination {
+            permit.listener.check_connected(number)?;
         }
-        let engine = seat.lobby.engine.upgrade();
+        let engine = permit.listener.engine.upgrade();
         let engine = engine.ok_or_else(|| error!(Stale, "the listener's device has closed"))?;
-        seat.make_link()?;
-        let (seat, courier) = pending.take().ok_or_else(answered_already)?;
-        let link = Link::new(&engine, options, events, tag, Some(seat));
-        link.driver.say_welcome(self.from, courier);
+        permit.make_link()?;
+        let (permit, reply_path) = pending.take().ok_or_else(answered_already)?;
+        let link = Link::new(&engine, options, events, tag, Some(permit));
+        link.shared.send_welcome(self.from, reply_path);
         Ok(link)
     }
 
     /// Refuses it. The peer is shown the start of `reason`.
     pub fn refuse(&self, reason: &str) -> Result<()> {
-        let (seat, mut courier) = self.pending.lock().take().ok_or_else(answered_already)?;
-        drop(seat);
-        courier.refuse(error!(
-            Session,
-            "{}",
-            if reason.is_empty() { "no reason given" } else { reason }
-        ));
+        let (permit, mut reply_path) = self.pending.lock().take().ok_or_else(answered_already)?;
+        permit.listener.permits.lock().stats.refused += 1;
+        drop(permit);
+        let reason = if reason.is_empty() { "no reason given" } else { reason };
+        reply_path.refuse(error!(Session, "{reason}"));
         Ok(())
     }
 }

@@ -1,20 +1,22 @@
 //! Taking hellos, from a socket or from the application, within limits.
 
+mod acceptor;
 mod applicant;
-mod door;
 
+use std::fmt;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Weak};
 
 use hashbrown::HashSet;
 
+use acceptor::Acceptor;
 pub use applicant::Applicant;
-pub(super) use applicant::{Courier, Seat};
-use door::Door;
+pub(super) use applicant::{Permit, ReplyPath};
 
-use super::line::resolve;
-use super::{Event, Events};
-use crate::base::{Mutex, Result, bail, error};
+use super::socket::resolve;
+use super::wire::Refusal;
+use super::{Event, EventSink};
+use crate::base::{Mutex, RateLimit, Result, bail, error};
 use crate::engine::{Engine, Runtime, Timer};
 
 /// A listener's limits.
@@ -24,7 +26,7 @@ pub struct ListenerOptions {
     pub max_pending: u32,
     /// Links that were accepted and have not ended.
     pub max_links: u32,
-    /// How long a connection may take to say hello and be answered.
+    /// How long a connection may take to send a hello and be answered.
     pub connect_timeout_ms: u32,
 }
 
@@ -34,26 +36,47 @@ impl Default for ListenerOptions {
     }
 }
 
-/// Turns hellos into [`Event::Applicant`]. Links that it has let in outlive it.
+/// What a listener has seen since it was made, and what it holds now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ListenerStats {
+    /// Hellos that were shown to the application.
+    pub applicants: u64,
+    /// Applicants that were accepted.
+    pub accepted: u64,
+    /// Applicants that were refused, or destroyed with no answer.
+    pub refused: u64,
+    /// Times that a peer was told to come back, because of `max_pending`.
+    pub deferred: u64,
+    /// Peers that the listener refused by itself, or that hung up or timed out with no answer.
+    pub failed: u64,
+    /// Applicants that await an answer now.
+    pub pending: u64,
+    /// Links that were accepted and have not ended.
+    pub links: u64,
+}
+
+/// Turns hellos into [`Event::Applicant`]. Links that were accepted outlive it.
 pub struct Listener {
-    lobby: Arc<Lobby>,
+    shared: Arc<ListenerShared>,
     address: Option<SocketAddr>,
     _engine: Arc<Engine>,
 }
 
 #[derive(Default)]
-struct Register {
+struct Permits {
     /// Of every applicant and link, so that no hello is taken twice.
     nonces: HashSet<u64>,
     links: usize,
+    stats: ListenerStats,
 }
 
-struct Lobby {
-    door: Mutex<Option<Door>>,
-    register: Mutex<Register>,
+struct ListenerShared {
+    acceptor: Mutex<Option<Acceptor>>,
+    permits: Mutex<Permits>,
+    refusal_lines: RateLimit,
     timer: Timer,
     options: ListenerOptions,
-    events: Events,
+    events: EventSink,
     tag: u64,
     engine: Weak<Engine>,
     runtime: Arc<Runtime>,
@@ -66,16 +89,19 @@ impl Listener {
         engine: &Arc<Engine>,
         address: Option<&str>,
         options: ListenerOptions,
-        events: Events,
+        events: EventSink,
         tag: u64,
     ) -> Result<Self> {
         let socket = address.map(bind).transpose()?;
-        let lobby = Arc::new_cyclic(|lobby: &Weak<Lobby>| {
-            let lobby = lobby.clone();
-            Lobby {
-                door: Mutex::default(),
-                register: Mutex::default(),
-                timer: engine.runtime.timer(move || lobby.upgrade().iter().for_each(Lobby::tick)),
+        let listener = Arc::new_cyclic(|listener: &Weak<ListenerShared>| {
+            let listener = listener.clone();
+            ListenerShared {
+                acceptor: Mutex::default(),
+                permits: Mutex::default(),
+                refusal_lines: RateLimit::default(),
+                timer: engine
+                    .runtime
+                    .timer(move || listener.upgrade().iter().for_each(ListenerShared::tick)),
                 options,
                 events,
                 tag,
@@ -84,8 +110,10 @@ impl Listener {
             }
         });
         let address = socket.as_ref().and_then(|socket| socket.local_addr().ok());
-        socket.map_or(Ok(()), |socket| lobby.open_door(socket))?;
-        Ok(Self { lobby, address, _engine: engine.clone() })
+        if let Some(socket) = socket {
+            listener.start_accepting(socket)?;
+        }
+        Ok(Self { shared: listener, address, _engine: engine.clone() })
     }
 
     /// Where it listens.
@@ -93,18 +121,48 @@ impl Listener {
         self.address
     }
 
-    /// Takes a hello that the application carried. The applicant, and later the answer to carry
+    /// Takes a hello that the application carried. The applicant, and later the answer to send
     /// back, come as events with `tag`.
     pub fn take_hello(&self, hello: &[u8], tag: u64) -> Result<()> {
-        let applicant = Applicant::new(&self.lobby, hello, applicant::Way::Event(tag), None)?;
-        self.lobby.events.deliver(tag, Event::Applicant(applicant));
+        match Applicant::new(&self.shared, hello, applicant::Destination::Event(tag), None) {
+            Ok(applicant) => self.shared.events.push((tag, Event::Applicant(applicant))),
+            Err(refusal) => {
+                self.shared.note_refusal(&refusal, "the application");
+                return Err(refusal.error);
+            }
+        }
         Ok(())
     }
+
+    /// Its counters.
+    pub fn stats(&self) -> ListenerStats {
+        let Permits { nonces, links, stats } = &*self.shared.permits.lock();
+        ListenerStats { pending: (nonces.len() - links) as u64, links: *links as u64, ..*stats }
+    }
+}
+
+impl ListenerShared {
+    /// Counts and logs a refusal of the listener's own. Call it with no lock held.
+    fn note_refusal(&self, refusal: &Refusal, from: impl fmt::Display) {
+        if refusal.is_temporary {
+            self.permits.lock().stats.deferred += 1;
+            return;
+        }
+        self.permits.lock().stats.failed += 1;
+        let line = format_args!("a hello from {from} failed: {}", refusal.error);
+        self.runtime.logger.error_within(&self.refusal_lines, line);
+    }
+}
+
+/// Asks a peer to come back, since a burst of hellos soon passes.
+fn busy(max_pending: u32) -> Refusal {
+    let error = error!(Limit, "the listener's max_pending is {max_pending}, and that many wait");
+    Refusal { error, is_temporary: true }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.lobby.door.lock().take();
+        self.shared.acceptor.lock().take();
     }
 }
 
@@ -118,7 +176,7 @@ fn bind(address: &str) -> Result<TcpListener> {
     socket.map_err(|cause| error!(Internal, "cannot listen at {:?}: {cause}", address.trim()))
 }
 
-impl Register {
+impl Permits {
     fn check_room_for_link(&self, options: &ListenerOptions) -> Result<()> {
         if self.links >= options.max_links as usize {
             bail!(

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Reader, VERSION, put, put_counted};
+use super::{NO_EXTENSIONS, Reader, VERSION, put, put_counted};
 use crate::base::{Error, Gid, Psn, Qpn, Result, Status, bail};
 use crate::device::Mtu;
 use crate::engine::Address;
@@ -22,7 +22,7 @@ pub struct Endpoint {
     pub nonce: u64,
     /// Its port.
     pub address: Address,
-    /// Its outlet, inlet and bulk queue pairs.
+    /// Its requester, responder and rendezvous queue pairs.
     pub qps: [Qpn; 3],
     /// The first PSN of each.
     pub psn: Psn,
@@ -38,6 +38,24 @@ pub struct Endpoint {
     pub message_window: u32,
     /// How long a silence it takes for death.
     pub peer_timeout_ms: u32,
+    /// One bit for each addition to this version that it knows. An addition is used only if both
+    /// ends have its bit.
+    pub features: u64,
+}
+
+/// Why a hello is not granted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// For the application at the end that sent it.
+    pub error: Error,
+    /// The same hello is worth sending again soon.
+    pub is_temporary: bool,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { error, is_temporary: false }
+    }
 }
 
 /// What the ends exchange before any queue pair is connected.
@@ -58,10 +76,12 @@ pub enum Greeting<'a> {
         to: u64,
     },
     /// Says why not.
-    Refusal(Error),
+    Refusal(Refusal),
 }
 
 impl Endpoint {
+    /// Our own `features`.
+    pub const FEATURES: u64 = 0;
     /// What `message_window` may be.
     pub const WINDOWS: RangeInclusive<u32> = 64 << 10..=1 << 30;
     /// What `peer_timeout_ms` may be.
@@ -74,6 +94,7 @@ impl Endpoint {
         self.qps.iter().for_each(|qp| put!(out, qp.get()));
         put!(out, self.psn.get(), self.mtu.bytes(), self.reads_out, self.reads_in);
         put!(out, self.max_request, self.message_window, self.peer_timeout_ms);
+        put!(out, self.features, NO_EXTENSIONS);
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self> {
@@ -81,7 +102,7 @@ impl Endpoint {
             let value = reader.u32()?;
             if range.contains(&value) { Ok(value) } else { Err(reader.invalid(field, value)) }
         }
-        Ok(Self {
+        let endpoint = Self {
             nonce: reader.u64()?,
             address: Address { gid: Gid(reader.array()?), lid: reader.u16()? },
             qps: [Qpn::new(reader.u32()?)?, Qpn::new(reader.u32()?)?, Qpn::new(reader.u32()?)?],
@@ -92,7 +113,9 @@ impl Endpoint {
             max_request: within(reader, "largest request", 8 << 10..=u32::MAX)?,
             message_window: within(reader, "message window", Self::WINDOWS)?,
             peer_timeout_ms: within(reader, "peer timeout", Self::TIMEOUTS)?,
-        })
+            features: reader.u64()?,
+        };
+        reader.extensions().map(|()| endpoint)
     }
 }
 
@@ -102,7 +125,7 @@ impl<'a> Greeting<'a> {
     /// The part that gives the size of the whole. It is the same in every version.
     pub const PREFIX_BYTES: usize = 8;
     /// The most bytes that a greeting has.
-    pub const MAX_BYTES: usize = Self::MAX_CREDENTIALS + 128;
+    pub const MAX_BYTES: usize = 16 << 10;
 
     /// Its bytes.
     pub fn encode(&self) -> Vec<u8> {
@@ -118,8 +141,8 @@ impl<'a> Greeting<'a> {
                 put!(body, to);
                 WELCOME
             }
-            Self::Refusal(Error { status, message }) => {
-                put!(body, *status as u8);
+            Self::Refusal(Refusal { error: Error { status, message }, is_temporary }) => {
+                put!(body, *status as u8, u8::from(*is_temporary));
                 put_counted(&mut body, &message.as_bytes()[..message.len().min(MAX_REASON)]);
                 REFUSAL
             }
@@ -155,10 +178,11 @@ impl<'a> Greeting<'a> {
             },
             WELCOME => Self::Welcome { from: Endpoint::read(reader)?, to: reader.u64()? },
             REFUSAL => {
-                let code = reader.u8()?;
+                let (code, is_temporary) = (reader.u8()?, reader.flag("retry flag")?);
                 let status = REFUSAL_STATUSES.into_iter().find(|status| *status as u8 == code);
                 let message = printable(reader.counted("reason", MAX_REASON)?);
-                Self::Refusal(Error { status: status.unwrap_or(Status::Wire), message })
+                let error = Error { status: status.unwrap_or(Status::Wire), message };
+                Self::Refusal(Refusal { error, is_temporary })
             }
             _ => return Err(reader.invalid("kind", kind)),
         };
@@ -169,9 +193,10 @@ impl<'a> Greeting<'a> {
 fn printable(bytes: &[u8]) -> String {
     let mut text = String::new();
     for character in String::from_utf8_lossy(bytes).chars() {
-        match character.is_control() {
-            true => text.extend(character.escape_default()),
-            false => text.push(character),
+        if character.is_control() {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
         }
     }
     text

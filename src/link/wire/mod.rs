@@ -1,4 +1,4 @@
-//! What the two ends of a link say to each other. Pure functions; numbers are little-endian.
+//! What the two ends of a link send each other. Pure functions; numbers are little-endian.
 
 mod descriptor;
 mod greeting;
@@ -6,9 +6,9 @@ mod packet;
 mod reader;
 
 pub use descriptor::{Descriptor, Rights};
-pub use greeting::{Endpoint, Greeting};
-pub use packet::{Channel, Envelope, Frame, Manner, Packet};
-pub(crate) use reader::{Reader, put, put_counted};
+pub use greeting::{Endpoint, Greeting, Refusal};
+pub use packet::{Channel, DataMode, Envelope, Frame, NoticeHeader, Packet};
+pub(crate) use reader::{NO_EXTENSIONS, Reader, put, put_counted};
 
 /// The version of every format here.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;

@@ -4,11 +4,11 @@ use super::{Reader, VERSION, put, put_counted};
 use crate::base::Result;
 
 /// A stream of messages with its own order and its own credit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Channel {
     /// The application's messages with this id.
     Id(u16),
-    /// Word that a batch of writes has landed.
+    /// Notices that a batch of writes has landed.
     Notices,
     /// Requests for the layer above the link.
     Calls,
@@ -16,7 +16,7 @@ pub enum Channel {
 
 /// How a message's data travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
+pub enum DataMode {
     /// In the frames that follow.
     Eager,
     /// When the receiver asks, in a way that both ends' memory allows.
@@ -34,10 +34,10 @@ pub struct Envelope {
     /// Its stream.
     pub channel: Channel,
     /// How its data travels.
-    pub manner: Manner,
+    pub mode: DataMode,
     /// Whether the sender is waiting for a reply.
     pub wants_reply: bool,
-    /// The sender's number for it, never 0.
+    /// The sender's number for it, or 0 if nothing will refer to it.
     pub send: u64,
     /// The number of the receiver's message that it answers, or 0.
     pub reply_to: u64,
@@ -45,8 +45,35 @@ pub struct Envelope {
     pub len: u64,
 }
 
-/// One thing to say. `send` is always the number that a message's sender gave it, and `receive`
-/// the number that its receiver gave to a pull.
+/// The header of a message on [`Channel::Notices`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoticeHeader {
+    /// What the writer gave with the batch.
+    pub immediate: u32,
+    /// Bytes in the batch.
+    pub len: u64,
+}
+
+impl NoticeHeader {
+    /// Its size on the wire.
+    pub const BYTES: usize = 12;
+
+    /// Its bytes.
+    pub fn encode(&self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        bytes[..4].copy_from_slice(&self.immediate.to_le_bytes());
+        bytes[4..].copy_from_slice(&self.len.to_le_bytes());
+        bytes
+    }
+
+    /// Reads one.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader::new(bytes, "notice");
+        Ok(Self { immediate: reader.u32()?, len: reader.u64()? })
+    }
+}
+
+/// One item of a packet. `send` is always the number that a message's sender gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Frame<'a> {
@@ -58,14 +85,16 @@ pub enum Frame<'a> {
     Credit { channel: Channel, bytes: u32 },
     /// The sender is waiting for credit.
     Starved,
-    /// A receive is posted on the bulk queue pair, for the next `len` bytes of an offer.
+    /// A receive is posted on the rendezvous queue pair, for the next `len` bytes of an offer.
     Clear { send: u64, len: u32 },
     /// Asks for an offer's data in packets.
-    Pull { send: u64, receive: u64 },
+    Pull { send: u64 },
     /// The next data for a pull.
-    Pulled { receive: u64, data: &'a [u8] },
-    /// The rest of a pull will not come.
-    Withdrawn { receive: u64 },
+    Pulled { send: u64, data: &'a [u8] },
+    /// All the data of a pull is in the receiver's buffers.
+    Received { send: u64 },
+    /// The sender has given up a message: no more of its data will come, and no reply is awaited.
+    Withdrawn { send: u64 },
     /// The rest of an offer is not wanted.
     Discard { send: u64 },
     /// No reply will come, or for a call, no more of one.
@@ -74,13 +103,23 @@ pub enum Frame<'a> {
     Response { send: u64, data: &'a [u8] },
     /// The caller asks for a call to end soon.
     Abandon { send: u64 },
-    /// This end has nothing outstanding, and will start nothing.
+    /// An abandoned call's memory will not be touched again. More of its answer may come.
+    Released { send: u64 },
+    /// This end will begin nothing more, but may still receive and reply.
+    Closing,
+    /// Both ends are closing, and this one has nothing outstanding and owes nothing.
     Goodbye,
     /// This end is gone.
     Abort,
 }
 
 impl Channel {
+    /// Whether it is one of the application's.
+    #[inline]
+    pub fn is_id(self) -> bool {
+        matches!(self, Self::Id(_))
+    }
+
     fn code(self) -> u32 {
         match self {
             Self::Id(id) => id.into(),
@@ -100,21 +139,21 @@ impl Channel {
 impl Envelope {
     #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
-        let manner = match self.manner {
-            Manner::Eager => 0,
-            Manner::Offered { direct, copied } => u8::from(direct) | u8::from(copied) << 1,
+        let mode = match self.mode {
+            DataMode::Eager => 0,
+            DataMode::Offered { direct, copied } => u8::from(direct) | u8::from(copied) << 1,
         };
-        put!(out, self.channel.code(), manner, u8::from(self.wants_reply));
+        put!(out, self.channel.code(), mode, u8::from(self.wants_reply));
         put!(out, self.send, self.reply_to, self.len);
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self> {
         Ok(Self {
             channel: Channel::read(reader)?,
-            manner: match reader.u8()? {
-                0 => Manner::Eager,
-                ways @ 1..=3 => Manner::Offered { direct: ways & 1 != 0, copied: ways & 2 != 0 },
-                other => return Err(reader.invalid("manner", other)),
+            mode: match reader.u8()? {
+                0 => DataMode::Eager,
+                ways @ 1..=3 => DataMode::Offered { direct: ways & 1 != 0, copied: ways & 2 != 0 },
+                other => return Err(reader.invalid("mode", other)),
             },
             wants_reply: reader.flag("reply flag")?,
             send: reader.u64()?,
@@ -142,15 +181,18 @@ impl<'a> Frame<'a> {
             Self::Credit { channel, bytes } => put!(out, 3u8, channel.code(), bytes),
             Self::Starved => put!(out, 4u8),
             Self::Clear { send, len } => put!(out, 5u8, send, len),
-            Self::Pull { send, receive } => put!(out, 6u8, send, receive),
-            Self::Pulled { receive, .. } => put!(out, 7u8, receive),
-            Self::Withdrawn { receive } => put!(out, 8u8, receive),
+            Self::Pull { send } => put!(out, 6u8, send),
+            Self::Pulled { send, .. } => put!(out, 7u8, send),
+            Self::Withdrawn { send } => put!(out, 8u8, send),
             Self::Discard { send } => put!(out, 9u8, send),
             Self::Finished { send } => put!(out, 10u8, send),
             Self::Response { send, .. } => put!(out, 11u8, send),
             Self::Abandon { send } => put!(out, 12u8, send),
             Self::Goodbye => put!(out, 13u8),
             Self::Abort => put!(out, 14u8),
+            Self::Closing => put!(out, 15u8),
+            Self::Received { send } => put!(out, 16u8, send),
+            Self::Released { send } => put!(out, 17u8, send),
         }
         if let Self::Message { header: data, .. }
         | Self::Eager { data }
@@ -159,6 +201,14 @@ impl<'a> Frame<'a> {
         {
             put_counted(out, data);
         }
+    }
+
+    /// Appends a frame whose data is empty, as if that had `count` bytes. The caller appends those.
+    #[inline]
+    pub fn encode_before_data(&self, count: u16, out: &mut Vec<u8>) {
+        self.encode(out);
+        out.truncate(out.len() - size_of_val(&count));
+        put!(out, count);
     }
 
     #[inline]
@@ -173,15 +223,18 @@ impl<'a> Frame<'a> {
             3 => Self::Credit { channel: Channel::read(reader)?, bytes: reader.u32()? },
             4 => Self::Starved,
             5 => Self::Clear { send: reader.u64()?, len: reader.u32()? },
-            6 => Self::Pull { send: reader.u64()?, receive: reader.u64()? },
-            7 => Self::Pulled { receive: reader.u64()?, data: data(reader)? },
-            8 => Self::Withdrawn { receive: reader.u64()? },
+            6 => Self::Pull { send: reader.u64()? },
+            7 => Self::Pulled { send: reader.u64()?, data: data(reader)? },
+            8 => Self::Withdrawn { send: reader.u64()? },
             9 => Self::Discard { send: reader.u64()? },
             10 => Self::Finished { send: reader.u64()? },
             11 => Self::Response { send: reader.u64()?, data: data(reader)? },
             12 => Self::Abandon { send: reader.u64()? },
             13 => Self::Goodbye,
             14 => Self::Abort,
+            15 => Self::Closing,
+            16 => Self::Received { send: reader.u64()? },
+            17 => Self::Released { send: reader.u64()? },
             other => return Err(reader.invalid("frame kind", other)),
         })
     }

@@ -2,6 +2,12 @@
 
 use crate::base::{Error, Result, bail, error};
 
+/// An empty list of extensions.
+pub const NO_EXTENSIONS: u16 = 0;
+/// An extension with this bit in its kind cannot be skipped by a reader that does not know it.
+const REQUIRED: u8 = 0x80;
+const MAX_EXTENSION_BYTES: usize = 4096;
+
 /// Appends numbers: `put!(out, kind, len)`.
 macro_rules! put_ {
     ($out:expr, $($number:expr),+) => {{
@@ -11,7 +17,7 @@ macro_rules! put_ {
 
 pub(crate) use put_ as put;
 
-/// Appends at most 65,535 bytes, after their count.
+/// Appends at max 65,535 bytes, after their count.
 #[inline]
 pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
     put!(out, u16::try_from(bytes.len()).expect("each field's limit is lower"));
@@ -42,10 +48,10 @@ impl<'a> Reader<'a> {
 
     /// What [`put_counted`] wrote.
     #[inline(always)]
-    pub fn counted(&mut self, field: &str, most: usize) -> Result<&'a [u8]> {
+    pub fn counted(&mut self, field: &str, max: usize) -> Result<&'a [u8]> {
         let count = self.u16()?.into();
-        if count > most {
-            bail!(Arg, "the {} has {count} bytes of {field}; the limit is {most}", self.what);
+        if count > max {
+            bail!(Arg, "the {} has {count} bytes of {field}; the limit is {max}", self.what);
         }
         self.bytes(count)
     }
@@ -96,7 +102,25 @@ impl<'a> Reader<'a> {
     pub fn version(&mut self, ours: u8) -> Result<()> {
         let theirs = self.u8()?;
         if theirs != ours {
-            bail!(Arg, "the {} has version {theirs}, and only {ours} is understood", self.what);
+            let release = if theirs == 1 { ", that of rcgate 0.1" } else { "" };
+            bail!(
+                Arg,
+                "the {} has version {theirs}{release}, and only {ours} is understood; run the same \
+                 release at both ends",
+                self.what
+            );
+        }
+        Ok(())
+    }
+
+    /// Skips a list of extensions, each a kind and counted bytes. None is defined.
+    pub fn extensions(&mut self) -> Result<()> {
+        let mut list = Self::new(self.counted("extensions", MAX_EXTENSION_BYTES)?, self.what);
+        while list.left() > 0 {
+            let (kind, _) = (list.u8()?, list.counted("an extension", MAX_EXTENSION_BYTES)?);
+            if kind & REQUIRED != 0 {
+                bail!(Arg, "the {} needs extension {kind}, which takes a later rcgate", self.what);
+            }
         }
         Ok(())
     }

@@ -15,6 +15,8 @@ use crate::device::{Retries, WorkStatus};
 const MIN_REPLY_TIMEOUT: Duration = Duration::from_millis(100);
 /// The peer says when it has a receive, so endless retries need only check that it is still there.
 const ENDLESS_RNR_WAIT: Duration = Duration::from_millis(50);
+/// With the most retries, a peer that is connected may be silent for as long as it likes.
+const ENDLESS_REPLY_TIMEOUT: Duration = Duration::from_secs(1 << 30);
 const ENDLESS: u8 = 7;
 
 #[derive(Clone, Copy)]
@@ -62,6 +64,7 @@ impl RetryState {
 
     fn wait(&self) -> Duration {
         match self.pause {
+            None if self.max_drops == ENDLESS => ENDLESS_REPLY_TIMEOUT,
             None => (self.ack_timeout * (u32::from(self.max_drops) + 1)).max(MIN_REPLY_TIMEOUT),
             Some(PauseReason::Dropped) => self.ack_timeout,
             Some(PauseReason::NoReceive(_)) if self.max_rnrs == ENDLESS => ENDLESS_RNR_WAIT,

@@ -1,11 +1,15 @@
 //! The TCP connection that carries a hello and its answer, and nothing else. Nothing here blocks.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::ops::Deref;
 use std::os::fd::AsFd;
+use std::process;
 
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, connect, socket_with};
+use rustix::net::{
+    AddressFamily, Shutdown, SocketFlags, SocketType, connect, shutdown, socket_with,
+};
 
 use super::wire::Greeting;
 use crate::base::{Result, bail, error};
@@ -14,7 +18,10 @@ use crate::engine::{Runtime, Watch};
 /// The addresses that `text` names: `HOST:PORT`, or a port alone for loopback. It may ask DNS.
 pub fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
     let text = text.trim();
-    let found = match text.trim_start_matches(':').parse() {
+    if text.split('%').next().is_some_and(|host| host.parse::<IpAddr>().is_ok()) {
+        bail!(Arg, "the address {text:?} has no port; give HOST:PORT, with an IPv6 HOST in [ ]");
+    }
+    let found = match text.strip_prefix(':').unwrap_or(text).parse() {
         Ok(port) => Ok(vec![SocketAddr::from(([127, 0, 0, 1], port))]),
         Err(_) => text.to_socket_addrs().map(Iterator::collect),
     };
@@ -24,13 +31,43 @@ pub fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
     })
 }
 
-pub struct Line {
-    stream: TcpStream,
+/// A socket that is shut down when it is dropped. Closing it would leave it open in a forked child.
+pub struct OwnedSocket<S: AsFd> {
+    socket: S,
+    /// A child that drops its copy must leave its parent's alone.
+    owner: u32,
+}
+
+impl<S: AsFd> OwnedSocket<S> {
+    pub fn new(socket: S) -> Self {
+        Self { socket, owner: process::id() }
+    }
+}
+
+impl<S: AsFd> Deref for OwnedSocket<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.socket
+    }
+}
+
+impl<S: AsFd> Drop for OwnedSocket<S> {
+    fn drop(&mut self) {
+        if self.owner == process::id() {
+            // It fails only if the socket is not connected.
+            let _ = shutdown(&self.socket, Shutdown::Both);
+        }
+    }
+}
+
+pub struct HandshakeSocket {
+    stream: OwnedSocket<TcpStream>,
     received: Vec<u8>,
     _watch: Watch,
 }
 
-impl Line {
+impl HandshakeSocket {
     /// `on_ready` is called on the reactor while there is something to read.
     pub fn new(
         stream: TcpStream,
@@ -40,11 +77,12 @@ impl Line {
         stream
             .set_nonblocking(true)
             .map_err(|cause| error!(Internal, "FIONBIO failed: {cause}"))?;
-        Ok(Self { _watch: runtime.watch(stream.as_fd(), on_ready)?, stream, received: Vec::new() })
+        let _watch = runtime.watch(stream.as_fd(), on_ready)?;
+        Ok(Self { stream: OwnedSocket::new(stream), received: Vec::new(), _watch })
     }
 
-    /// Starts to connect. Until that is done, [`Self::say`] would block.
-    pub fn dial(address: SocketAddr) -> io::Result<TcpStream> {
+    /// Starts to connect. Until that is done, [`Self::write`] would block.
+    pub fn connect(address: SocketAddr) -> io::Result<TcpStream> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let socket = socket_with(family, SocketType::STREAM, flags, None)?;
@@ -54,10 +92,10 @@ impl Line {
         }
     }
 
-    /// Writes as much of `unsaid` as it can, and removes that. A greeting fits in a new socket.
-    pub fn say(&mut self, unsaid: &mut Vec<u8>) -> io::Result<()> {
-        match self.stream.write(unsaid) {
-            Ok(count) => drop(unsaid.drain(..count)),
+    /// Writes as much of `unsent` as it can, and removes that. A greeting fits in a new socket.
+    pub fn write(&mut self, unsent: &mut Vec<u8>) -> io::Result<()> {
+        match (&*self.stream).write(unsent) {
+            Ok(count) => drop(unsent.drain(..count)),
             Err(cause) if is_transient(&cause) => {}
             Err(cause) => return Err(cause),
         }
@@ -65,7 +103,7 @@ impl Line {
     }
 
     /// The peer's greeting, once it has all come. It reads no further than that.
-    pub fn hear(&mut self) -> Result<Option<Vec<u8>>> {
+    pub fn read_greeting(&mut self) -> Result<Option<Vec<u8>>> {
         loop {
             let size =
                 self.received.first_chunk().map_or(Ok(Greeting::PREFIX_BYTES), Greeting::size);
@@ -73,7 +111,7 @@ impl Line {
             if missing == 0 {
                 return Ok(Some(std::mem::take(&mut self.received)));
             }
-            match (&self.stream).take(missing as u64).read_to_end(&mut self.received) {
+            match (&*self.stream).take(missing as u64).read_to_end(&mut self.received) {
                 Ok(count) if count == missing => {}
                 Ok(_) => bail!(Wire, "the peer hung up during the greeting"),
                 Err(cause) if is_transient(&cause) => return Ok(None),
@@ -82,7 +120,12 @@ impl Line {
         }
     }
 
-    /// Fails if the peer has hung up or said more.
+    /// Whether no part of a greeting is waiting for the rest.
+    pub fn is_empty(&self) -> bool {
+        self.received.is_empty()
+    }
+
+    /// Fails if the peer has hung up or sent more.
     pub fn check_quiet(&self) -> Result<()> {
         match self.stream.peek(&mut [0]) {
             Err(cause) if is_transient(&cause) => Ok(()),

@@ -1,0 +1,88 @@
+//! The work requests that a connection asks for.
+
+use crate::device::{SendOp, Sge};
+use crate::link::buffers::Sges;
+
+/// Packets that can be on their way in each direction.
+pub const SLOTS: u8 = 32;
+/// Rendezvous requests that can be outstanding in each direction.
+pub const RENDEZVOUS_DEPTH: usize = 32;
+/// Bytes posted on one queue pair. More would keep no wire fuller, and would delay heartbeats,
+/// cancels and small operations.
+pub(super) const MAX_POSTED_BYTES: u64 = 8 << 20;
+
+/// A work request to post.
+///
+/// Packets and transfers go on the requester queue pair, numbered from 1. Their poster chooses
+/// which to signal, but must signal the last that it posts.
+pub enum Transmit<'a> {
+    /// A SEND into one of the peer's slots. At most [`SLOTS`] are outstanding.
+    Packet {
+        /// For its [`WorkId`].
+        sequence: u64,
+        /// To be copied.
+        bytes: &'a [u8],
+        /// How many of our slots must have their receives posted again first.
+        freed_slots: u8,
+        /// It must be signalled, since the peer may acknowledge nothing after it.
+        signalled: bool,
+    },
+    /// A write or a read.
+    Transfer {
+        /// For its [`WorkId`].
+        sequence: u64,
+        /// Which, and where in the peer's memory.
+        op: SendOp,
+        /// Our memory.
+        sges: &'a [Sge],
+    },
+    /// A signalled SEND on the rendezvous queue pair.
+    RendezvousSend {
+        /// The data.
+        sges: Sges,
+        /// For the peer's completion.
+        immediate: Option<u32>,
+    },
+    /// A receive on the rendezvous queue pair.
+    RendezvousReceive {
+        /// Where the data goes.
+        sges: Sges,
+    },
+}
+
+/// What a work request is for, as its id says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkId {
+    /// The requester's request with this sequence number.
+    Requester(u64),
+    /// The receive on this slot.
+    Slot(u8),
+    /// The oldest SEND on the rendezvous queue pair.
+    RendezvousSend,
+    /// The oldest receive there.
+    RendezvousReceive,
+}
+
+impl WorkId {
+    /// The id to post.
+    #[inline]
+    pub fn get(self) -> u64 {
+        match self {
+            Self::Requester(sequence) => sequence << 2,
+            Self::Slot(slot) => u64::from(slot) << 2 | 1,
+            Self::RendezvousSend => 2,
+            Self::RendezvousReceive => 3,
+        }
+    }
+
+    /// Reads a completion's id.
+    #[inline]
+    pub fn of(id: u64) -> Self {
+        match id % 4 {
+            0 => Self::Requester(id >> 2),
+            1 => Self::Slot((id >> 2) as u8),
+            2 => Self::RendezvousSend,
+            _ => Self::RendezvousReceive,
+        }
+    }
+}

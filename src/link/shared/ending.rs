@@ -1,0 +1,59 @@
+//! The end of a link: its queue pairs stop, and only then do its operations complete.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::LinkShared;
+use crate::base::{Error, Result, bail};
+use crate::device::KeepAlive;
+
+/// Completes a link's operations when it is dropped. Each queue pair holds it, so that is when the
+/// last of them has been destroyed, however many retries that takes.
+struct CloseGuard(Arc<LinkShared>);
+
+impl LinkShared {
+    /// Ends the link for `reason`, unless it has ended already.
+    pub fn fail(&self, reason: Error) {
+        self.with(|connection, _| connection.handle_failure(reason));
+    }
+
+    /// Destroys the transport of a link that has ended, or waits for the thread that is doing so.
+    pub fn dismantle(&self) {
+        self.with_verbs(|| {
+            let mut state = self.state.lock();
+            if !state.connection.has_ended() || mem::replace(&mut state.was_dismantled, true) {
+                return;
+            }
+            let (handshake, transport) = (state.handshake.take(), state.transport.take());
+            drop(state);
+            let link = self.this.upgrade().expect("our caller holds it");
+            let guard: KeepAlive = Arc::new(CloseGuard(link));
+            if let Some(transport) = transport.or(handshake.and_then(|it| it.transport)) {
+                transport.dismantle(&guard);
+            }
+            self.exposures.close();
+        });
+    }
+
+    /// Succeeds if the link has not ended, or if its peer can no longer reach any memory.
+    pub fn check_stopped_if_ended(&self) -> Result<()> {
+        self.dismantle();
+        let state = self.state.lock();
+        if state.was_dismantled && state.connection.is_stopping() {
+            bail!(
+                Internal,
+                "the link has ended, but the device has yet to destroy its queue pairs"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Drop for CloseGuard {
+    fn drop(&mut self) {
+        // The permit goes first, so that the listener has room by the time the end is reported.
+        let permit = self.0.state.lock().permit.take();
+        drop(permit);
+        self.0.with(|connection, _| connection.handle_stopped());
+    }
+}

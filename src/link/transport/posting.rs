@@ -1,0 +1,167 @@
+//! Posting a connection's work requests, in chains that are signalled seldom, and giving it their
+//! completions.
+
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+
+use super::{Slots, Transport};
+use crate::base::{Moment, Result, bail, error};
+use crate::device::{Completions, Payload, RecvWork, SendOp, SendWork, Sge, WorkStatus};
+use crate::link::proto::{Connection, SLOTS, Transmit, WorkId};
+use crate::link::wire::Packet;
+
+/// A completion is asked for at least this often, so that the queue is refilled before it is empty.
+const MAX_CHAIN: usize = 64;
+const BYTES_FOR_EACH_SIGNAL: u64 = 1 << 20;
+const SEND: SendOp = SendOp::Send { immediate: None };
+
+/// The ranges are of the chain's `inline_bytes` and `sges`.
+enum Request {
+    Inline(Range<usize>),
+    Gather(SendOp, Range<usize>),
+}
+
+/// The requester's next post.
+#[derive(Default)]
+pub struct Chain {
+    /// Each with its sequence number, and whether it is signalled.
+    requests: Vec<(u64, bool, Request)>,
+    inline_bytes: Vec<u8>,
+    sges: Vec<Sge>,
+    unsignalled_bytes: u64,
+    next_slot: u8,
+    /// Completions that are to come.
+    signals: usize,
+}
+
+impl Transport {
+    /// How many of the requester's completions are to come.
+    #[inline]
+    pub fn signals(&self) -> usize {
+        self.chain.signals
+    }
+
+    /// Posts all that `connection` has.
+    #[inline]
+    pub fn transmit(&mut self, connection: &mut Connection, now: Moment) -> Result<()> {
+        while let Some(work) = connection.poll_transmit(now) {
+            self.add(work)?;
+            if self.chain.requests.len() == MAX_CHAIN {
+                self.post_chain()?;
+            }
+        }
+        if self.chain.requests.is_empty() { Ok(()) } else { self.post_chain() }
+    }
+
+    #[inline]
+    pub fn poll(&self, completions: &mut Completions) -> Result<()> {
+        if self.rail().adapter.is_lost() {
+            bail!(Wire, "{} has failed or gone", self.rail());
+        }
+        self.cq.cq().poll(completions)
+    }
+
+    #[inline]
+    pub fn hand_over(&mut self, completions: &Completions, to: &mut Connection, now: Moment) {
+        for done in completions {
+            match WorkId::of(done.id) {
+                _ if done.status != WorkStatus::SUCCESS => {
+                    let rail = self.rail();
+                    let cause = rail.adapter.explain(done, self.route.path.mtu);
+                    to.handle_failed_work(done, error!(Wire, "work on {rail} ended with {cause}"));
+                }
+                WorkId::Slot(slot) => {
+                    let (start, len) = (Slots::offset(slot), Packet::MAX_BYTES.min(done.len as _));
+                    let handle = |packet: &[u8]| to.handle_packet(now, packet);
+                    if let Err(error) = self.incoming.area.with_copy(start, len, handle) {
+                        to.handle_failure(error);
+                    }
+                }
+                WorkId::Requester(_) => {
+                    self.chain.signals = self.chain.signals.saturating_sub(1);
+                    to.handle_completion(now, done);
+                }
+                WorkId::RendezvousSend | WorkId::RendezvousReceive => {
+                    to.handle_completion(now, done);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, work: Transmit<'_>) -> Result<()> {
+        match work {
+            Transmit::Packet { sequence, bytes, freed_slots, signalled } => {
+                if freed_slots > 0 {
+                    self.post_slots(freed_slots)?;
+                }
+                let request = self.stage_packet(bytes)?;
+                self.chain.requests.push((sequence, signalled, request));
+            }
+            Transmit::Transfer { sequence, op, sges } => {
+                let chain = &mut self.chain;
+                chain.unsignalled_bytes += sges.iter().map(|sge| u64::from(sge.len)).sum::<u64>();
+                let signalled = chain.unsignalled_bytes >= BYTES_FOR_EACH_SIGNAL;
+                if signalled {
+                    chain.unsignalled_bytes = 0;
+                }
+                let request = Request::Gather(op, append(&mut chain.sges, sges));
+                chain.requests.push((sequence, signalled, request));
+            }
+            Transmit::RendezvousSend { sges, immediate } => {
+                let (id, op) = (WorkId::RendezvousSend.get(), SendOp::Send { immediate });
+                let work = SendWork { id, op, payload: Payload::Gather(&sges), signalled: true };
+                self.rendezvous_qp.post_send(&[work])?;
+            }
+            Transmit::RendezvousReceive { sges } => {
+                let id = WorkId::RendezvousReceive.get();
+                self.rendezvous_qp.post_recv(&[RecvWork { id, scatter: &sges }])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Slots are used in turn, and no more packets are outstanding than there are slots.
+    #[inline]
+    fn stage_packet(&mut self, bytes: &[u8]) -> Result<Request> {
+        let chain = &mut self.chain;
+        if bytes.len() <= self.requester_shape.inline_bytes as usize {
+            return Ok(Request::Inline(append(&mut chain.inline_bytes, bytes)));
+        }
+        let slot = chain.next_slot;
+        chain.next_slot = (slot + 1) % SLOTS;
+        self.outgoing.area.write(Slots::offset(slot), bytes)?;
+        Ok(Request::Gather(SEND, append(&mut chain.sges, &[self.outgoing.sge(slot, bytes.len())])))
+    }
+
+    #[inline(never)]
+    fn post_chain(&mut self) -> Result<()> {
+        let (chain, mut work) = (&mut self.chain, ArrayVec::<_, MAX_CHAIN>::new());
+        for (sequence, signalled, request) in &chain.requests {
+            let (op, payload) = match request {
+                Request::Inline(bytes) => {
+                    (SEND, Payload::Inline(&chain.inline_bytes[bytes.clone()]))
+                }
+                Request::Gather(op, sges) => (*op, Payload::Gather(&chain.sges[sges.clone()])),
+            };
+            let signalled = *signalled || work.len() + 1 == chain.requests.len();
+            chain.signals += usize::from(signalled);
+            work.push(SendWork { id: WorkId::Requester(*sequence).get(), op, payload, signalled });
+        }
+        let posted = self.requester_qp.post_send(&work);
+        drop(work);
+        chain.requests.clear();
+        chain.inline_bytes.clear();
+        chain.sges.clear();
+        chain.unsignalled_bytes = 0;
+        posted
+    }
+}
+
+/// Gives where `items` are in `list`.
+#[inline]
+fn append<T: Copy>(list: &mut Vec<T>, items: &[T]) -> Range<usize> {
+    list.extend_from_slice(items);
+    list.len() - items.len()..list.len()
+}
