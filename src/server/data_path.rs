@@ -13,7 +13,15 @@ use crate::memory::{Range, Tenant};
 use crate::wire::Token;
 
 /// The most that a started call clears or moves on its caller's thread.
-pub const INLINE_BYTES: u64 = 64 << 10;
+const INLINE_BYTES: u64 = 64 << 10;
+/// With more sessions than this on a port, hand-offs come in batches, and a second core gains more
+/// than they cost.
+const INLINE_SESSIONS: usize = 32;
+
+/// Whether an event loop's thread should itself handle `bytes` for a session on `route`.
+pub fn suits_inline(route: &Route, bytes: u64) -> bool {
+    bytes <= INLINE_BYTES && route.rail.load() <= INLINE_SESSIONS
+}
 
 /// Where a session's bytes come from.
 pub enum Source {
@@ -95,7 +103,7 @@ impl Admitted {
     /// Whether an event loop's thread may try to provide for it.
     pub fn is_quick(&self) -> bool {
         let may_pair = WaitMode::Inline.allows_control_verbs(&self.route.rail.adapter);
-        self.source.staged_bytes(self.size.into()) <= INLINE_BYTES
+        suits_inline(&self.route, self.source.staged_bytes(self.size.into()))
             && (self.op == Op::Get || may_pair)
     }
     pub fn reply(&self, qpn: Qpn, psn: Psn, staging: Option<Remote>) -> Prepared {
@@ -133,12 +141,19 @@ impl ServerShared {
 impl DataPath {
     /// After a GET's [`WriteFailure::Unanswered`] it can be run again. After any other fault, stop it.
     pub async fn run(&mut self, peer: Peer, waiter: Waiter<'_>) -> Result<(), WriteFailure> {
-        let (moved, route) = match self {
-            Self::Get(path) => (path.send(peer, waiter).await, &path.route),
-            Self::Put(path) => (path.receive(peer.qpn, waiter).await, &path.route),
+        let moved = match self {
+            Self::Get(path) => path.send(peer, waiter).await,
+            Self::Put(path) => path.receive(peer.qpn, waiter).await,
         };
-        route.note_outcome(matches!(moved, Ok(()) | Err(WriteFailure::Mismatch(_))));
+        self.route().note_outcome(matches!(moved, Ok(()) | Err(WriteFailure::Mismatch(_))));
         moved
+    }
+
+    pub fn route(&self) -> &Route {
+        match self {
+            Self::Get(path) => &path.route,
+            Self::Put(path) => &path.route,
+        }
     }
 
     /// Stops the queue pair. If that fails, the pool keeps trying, and the memory stays with it.

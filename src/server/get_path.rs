@@ -215,8 +215,11 @@ impl GetPath {
         if self.sender.is_none() {
             // A worker that is still connecting it has usually almost finished. Among other sessions,
             // the core is better left to them.
-            self.sender =
-                if rail.load() > 1 { try_take() } else { rail.adapter.spinner.poll(try_take) };
+            self.sender = if rail.load() > 1 {
+                try_take()
+            } else {
+                wait_mode.spinner(&rail.adapter).poll(try_take)
+            };
         }
         self.sender.as_ref().is_some_and(|sender| sender.connected == Some(peer))
     }

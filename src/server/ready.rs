@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::data_path::{DataPath, INLINE_BYTES, Peer, Waiter};
+use super::data_path::{DataPath, Peer, Waiter, suits_inline};
 use super::ending::EndGuard;
 use super::session::{ServerSession, end, no_session, set_paused};
 use super::uncollected::CollectRace;
@@ -71,7 +71,8 @@ impl ServerShared {
             (entry.interrupt, entry.outcome) = (Some(interrupt.clone()), Outcome::NoFault);
             let data_path = entry.data_path.take().expect("a published session has a data path");
             let (peer, end_guard) = (Peer { qpn, buffer: request.buffer }, entry.end_guard.clone());
-            let is_small = entry.stream().is_none() && session.size <= INLINE_BYTES;
+            let is_small =
+                entry.stream().is_none() && suits_inline(data_path.route(), session.size);
             Ok((
                 ClaimedTransfer {
                     id,

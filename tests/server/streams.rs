@@ -188,9 +188,15 @@ fn a_window_is_not_given_back_while_its_queue_pair_will_not_stop() {
     let rig = Setup { settings: &[("ack_timeout", "31")], ..Setup::default() }.open();
     let get = Streamed::new(&rig, 1000, 0);
     let written = get.start_write(&rig, 0, 1000).unwrap();
+    let (posted, is_posted) = mpsc::channel();
+    rig.faults.fail(move |verb| {
+        if verb == Verb::PostSend {
+            posted.send(()).unwrap();
+        }
+        verb == Verb::Destroy(Kind::Qp)
+    });
     let ready = get.start_ready(&rig);
-    eventually("the write is posted", || rig.faults.count(Verb::PostSend) == 1);
-    rig.faults.fail(|verb| matches!(verb, Verb::Destroy(Kind::Qp)));
+    is_posted.recv().unwrap();
     rig.server.cancel(get.flow.id(), ALICE).unwrap();
     refused(ready.recv().unwrap(), Status::Stale, "cancelled");
     assert!(written.try_recv().is_err());

@@ -4,16 +4,19 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
 use hashbrown::HashMap;
 
-use super::Adapter;
+use super::{Adapter, Spinner};
 use crate::base::{Error, Mutex, Result, error};
 use crate::device::{Completions, Cq};
 use crate::engine::runtime::yield_now;
 
 const TURNS_BEFORE_ARMING: usize = 2;
+/// About what a hand-off to a worker and back takes.
+const INLINE_SPIN: Duration = Duration::from_micros(50);
 
 /// Whose thread is waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +38,11 @@ impl WaitMode {
         }
         yield_now().await;
         Self::Yield
+    }
+
+    /// How long this thread may poll.
+    pub fn spinner(self, adapter: &Adapter) -> Spinner {
+        if self == Self::Inline { adapter.spinner.at_most(INLINE_SPIN) } else { adapter.spinner }
     }
 
     /// Whether this thread may call `adapter`'s control verbs.
@@ -137,7 +145,7 @@ impl WatchedCq {
         interrupt: &Interrupt,
     ) -> Result<()> {
         if wait_mode != WaitMode::Yield {
-            self.spin(out, interrupt)?;
+            self.spin(out, wait_mode, interrupt)?;
             if !out.is_empty() {
                 return Ok(());
             }
@@ -202,8 +210,8 @@ impl WatchedCq {
         });
     }
 
-    fn spin(&self, out: &mut Completions, interrupt: &Interrupt) -> Result<()> {
-        let polled = self.adapter.spinner.poll(|| {
+    fn spin(&self, out: &mut Completions, mode: WaitMode, interrupt: &Interrupt) -> Result<()> {
+        let polled = mode.spinner(&self.adapter).poll(|| {
             let polled = self.cq.poll(out);
             (polled.is_err() || !out.is_empty() || interrupt.is_raised()).then_some(polled)
         });
