@@ -16,7 +16,7 @@ use crate::wire::Token;
 const INLINE_BYTES: u64 = 64 << 10;
 /// With more sessions than this on a port, hand-offs come in batches, and a second core gains more
 /// than they cost.
-const INLINE_SESSIONS: usize = 32;
+const INLINE_SESSIONS: u32 = 32;
 
 /// Whether an event loop's thread should itself handle `bytes` for a session on `route`.
 pub fn suits_inline(route: &Route, bytes: u64) -> bool {
