@@ -1,4 +1,4 @@
-// rcgate for C++17: owners for handles and for a session's steps, and the session table.
+// rcgate for C++17: owners for handles, a session's steps and token transfers; the session table.
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //
 // Each member is the C function of the same name, or says which it calls; rcgate.h says what that
@@ -211,6 +211,7 @@ using ApplicantHandle = Handle<rc_applicant, rc_applicant_destroy>;
 using BatchHandle = Handle<rc_batch, rc_batch_destroy>;
 using BlockServerHandle = Handle<rc_block_server, rc_block_server_destroy>;
 using ClientHandle = Handle<rc_client, rc_client_destroy>;
+using ClientTokenHandle = Handle<rc_client_token, rc_client_token_destroy>;
 using ClientTransferHandle = Handle<rc_client_transfer, rc_client_transfer_destroy>;
 using ConfigHandle = Handle<rc_config, rc_config_destroy>;
 using DeviceHandle = Handle<rc_device, rc_device_destroy>;
@@ -331,6 +332,63 @@ class Ready : public detail::Held<detail::ReadyState> {
         server_ = is_busy() ? nullptr : server;
     }
 };
+
+/// A GET or a PUT whose client sent a token. It is move-only, and the calls of an empty one throw.
+/// Dropping it cancels a transfer that has not ended, and waits until no device can touch the memory
+/// of any window. So declare it after that memory, and drop it before you send an error.
+class TokenTransfer {
+  public:
+    using pointer = rc_token_transfer *;
+
+    TokenTransfer() noexcept = default;
+    /// rc_token_open.
+    TokenTransfer(rc_server *server, const rc_token_req &request)
+        : TokenTransfer(detail::get<pointer>(rc_token_open, server, &request)) {}
+    /// Takes over from rc_token_open_start.
+    explicit TokenTransfer(rc_token_transfer *handle) : handle_(handle, rc_token_destroy) {}
+    TokenTransfer(TokenTransfer &&) noexcept = default;
+    TokenTransfer &operator=(TokenTransfer &&other) noexcept {
+        TokenTransfer old(std::move(other));
+        handle_.swap(old.handle_);
+        return *this;
+    }
+    ~TokenTransfer() {
+        if (handle_) rc_token_cancel(get());
+    }
+
+    explicit operator bool() const noexcept { return bool(handle_); }
+    rc_token_transfer *get() const noexcept { return handle_.get(); }
+    /// For code that may run after the owner has gone.
+    std::weak_ptr<rc_token_transfer> weak() const noexcept { return handle_; }
+
+    /// The buffer lasts until it is released, or this is dropped.
+    [[nodiscard]] uint8_t *borrow(uint64_t len) {
+        return static_cast<uint8_t *>(detail::get<void *>(rc_token_borrow, get(), len));
+    }
+    void release(void *buffer) { check(rc_token_release(get(), buffer)); }
+
+    void move(const std::vector<rc_window> &windows) {
+        check(rc_token_move(get(), windows.data(), windows.size()));
+    }
+    /// Send a 2xx reply only if this returns.
+    void finish(const std::vector<rc_window> &windows = {}) {
+        check(rc_token_finish(get(), windows.data(), windows.size()));
+    }
+    void cancel() { check(rc_token_cancel(get())); }
+
+  private:
+    std::shared_ptr<rc_token_transfer> handle_;
+};
+
+/// `len` bytes at `offset` in the client's buffer, whose other end is in a borrowed buffer.
+inline rc_window window(uint64_t offset, uint64_t len, void *staged) noexcept {
+    return {offset, len, nullptr, 0, staged};
+}
+
+/// The same, with the other end in a region.
+inline rc_window window(uint64_t offset, const rc_range &range) noexcept {
+    return {offset, range.len, range.region, range.offset, nullptr};
+}
 
 /// The retired ring.
 class Ring {

@@ -1,4 +1,6 @@
 if(TARGET rcgate-copy)
   rcgate_program(bench-gateway objects.c)
   target_link_libraries(bench-gateway PRIVATE rcgate-copy-worker)
+  rcgate_program(bench-gateway-tokens tokens.c)
+  target_link_libraries(bench-gateway-tokens PRIVATE rcgate-copy-worker)
 endif()

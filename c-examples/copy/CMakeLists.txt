@@ -6,7 +6,7 @@ endif()
 
 # One piece at a time, which the gateway's tests and benchmark use too.
 add_library(rcgate-copy-worker INTERFACE)
-target_sources(rcgate-copy-worker INTERFACE http.c rdma.c url.c worker.c)
+target_sources(rcgate-copy-worker INTERFACE http.c rdma.c token.c url.c worker.c)
 target_include_directories(rcgate-copy-worker INTERFACE .)
 target_link_libraries(rcgate-copy-worker INTERFACE CURL::libcurl)
 

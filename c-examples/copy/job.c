@@ -38,8 +38,8 @@ void plan_pieces(Job *job, uint8_t op) {
     job->workers = MAX_WORKERS;
     job->piece_bytes = PIECE_BYTES;
     if (job->device) {
-        /* A buffer that a server writes to is registered twice. */
-        uint64_t copies = op == RC_OP_GET ? 2 : 1;
+        /* A buffer that a server can reach is registered twice. */
+        uint64_t copies = op == RC_OP_GET || job->token_wire ? 2 : 1;
         uint64_t budget = registration_budget(copies * MAX_WORKERS * PIECE_BYTES) / copies;
         uint64_t least = op == RC_OP_GET ? MIN_RANGE_BYTES : MIN_PART_BYTES;
         uint64_t share = smaller(budget / MAX_WORKERS, PIECE_BYTES) / 4096 * 4096;
@@ -53,10 +53,11 @@ void plan_pieces(Job *job, uint8_t op) {
     }
 }
 
-/* Tries again with a new session while the server is busy, or if a session was lost. */
-static Result move_with_retries(Worker *worker, Piece *piece) {
+/* Tries again while the server is busy, or if a session or a transfer was lost. */
+static Result move_with_retries(const Job *job, Worker *worker, Piece *piece) {
     for (int try = 1;; try++) {
-        Result result = move_by_rdma(worker, piece);
+        Result result = job->token_wire ? move_by_token(worker, piece, job->token_wire)
+                                        : move_by_rdma(worker, piece);
         bool is_busy = result == FAILED && worker->http.code == 429;
         if (try >= (is_busy ? BUSY_TRIES : result == SESSION_LOST ? SESSION_TRIES : 1) ||
             !carry_on(&worker->http)) {
@@ -68,7 +69,7 @@ static Result move_with_retries(Worker *worker, Piece *piece) {
 
 bool move_piece(Job *job, Worker *worker, Piece *piece) {
     if (job->device && !job->fell_back) {
-        Result result = piece->size > 0 ? move_with_retries(worker, piece) : DECLINED;
+        Result result = piece->size > 0 ? move_with_retries(job, worker, piece) : DECLINED;
         if (result != DECLINED) {
             return result == DONE;
         }

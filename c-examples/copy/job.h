@@ -11,6 +11,8 @@ struct Job {
     Url url;
     /* NULL for plain HTTP. */
     rc_device *device;
+    /* An RC_TOKEN_* value, or 0 for hipobj-rc-v2. */
+    uint32_t token_wire;
     /* For the requests before and after the pieces. Its `error` is the job's. */
     Http http;
 

@@ -1,5 +1,4 @@
-/* rcgate-copy: a file to or from a hipobj-rc-v2 gateway. rdma.c is the part that talks to rcgate.
- */
+/* rcgate-copy: a file to or from a gateway. rdma.c and token.c are the part that talks to rcgate. */
 #include "job.h"
 
 #include <getopt.h>
@@ -10,10 +9,11 @@
 #include <time.h>
 
 static const char USAGE[] =
-    "usage: rcgate-copy [--device NAME] SRC DST\n"
+    "usage: rcgate-copy [--device NAME] [--wire v2|v3|dc] SRC DST\n"
     "\n"
     "One of SRC and DST is a file, and the other is http://HOST:PORT/bucket/key.\n"
     "  --device  an RDMA device (the first by default), soft, or none for plain HTTP\n"
+    "  --wire    v2 for hipobj-rc-v2 sessions (the default), or v3 or dc for memory tokens\n"
     "\n"
     "Requests are signed with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION.\n";
 
@@ -22,28 +22,42 @@ static _Noreturn void misuse(const char *fault) {
     exit(2);
 }
 
+/* In any case, and with any white space around it. */
+static bool is_word(const char *typed, const char *wanted) {
+    char word[8], more;
+    return typed && sscanf(typed, "%7s %c", word, &more) == 1 && strcasecmp(word, wanted) == 0;
+}
+
+static uint32_t read_wire(const char *typed) {
+    if (is_word(typed, "v3")) {
+        return RC_TOKEN_V3;
+    }
+    if (is_word(typed, "dc")) {
+        return RC_TOKEN_DC;
+    }
+    if (!is_word(typed, "v2")) {
+        misuse("--wire must be v2, v3 or dc");
+    }
+    return 0;
+}
+
 /* Returns the device's name, or NULL if none is given. */
-static const char *read_options(int argc, char **argv) {
-    const struct option known[] = {{"device", 1, 0, 'd'}, {"help", 0, 0, 'h'}, {0}};
+static const char *read_options(int argc, char **argv, Job *job) {
+    const struct option known[] = {
+        {"device", 1, 0, 'd'}, {"wire", 1, 0, 'w'}, {"help", 0, 0, 'h'}, {0}};
     const char *device = NULL;
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
-        if (letter == 'h') {
-            exit(fputs(USAGE, stdout) < 0);
+        switch (letter) {
+        case 'd': device = optarg; break;
+        case 'w': job->token_wire = read_wire(optarg); break;
+        case 'h': exit(fputs(USAGE, stdout) < 0);
+        default: misuse("the options are not understood");
         }
-        if (letter != 'd') {
-            misuse("the options are not understood");
-        }
-        device = optarg;
     }
     if (argc - optind != 2) {
         misuse("it takes SRC and DST; put a name with spaces in quotes");
     }
     return device;
-}
-
-static bool is_none(const char *device) {
-    char word[6];
-    return device && sscanf(device, "%5s", word) == 1 && strcasecmp(word, "none") == 0;
 }
 
 /* The first signal lets the job clean up, and a second ends it. */
@@ -60,7 +74,8 @@ static double seconds(void) {
 
 int main(int argc, char **argv) {
     static Job job;
-    const char *device = read_options(argc, argv), *from = argv[optind], *to = argv[optind + 1];
+    const char *device = read_options(argc, argv, &job);
+    const char *from = argv[optind], *to = argv[optind + 1];
     bool uploads = is_url(to);
     if (uploads == is_url(from)) {
         misuse("exactly one of SRC and DST must be an http:// URL");
@@ -79,7 +94,7 @@ int main(int argc, char **argv) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
 
     bool copied = http_open(&job.http, job.url.origin) &&
-                  (is_none(device) || (job.device = open_device(device)) ||
+                  (is_word(device, "none") || (job.device = open_device(device)) ||
                    fail(&job.http, "%s", rc_last_error()));
     double start = seconds();
     copied = copied && (uploads ? upload(&job, from) : download(&job, to));

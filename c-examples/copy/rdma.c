@@ -1,4 +1,4 @@
-/* One transfer over RDMA: the part to copy into your own client. */
+/* One hipobj-rc-v2 transfer: the part to copy into your own client. */
 #include "worker.h"
 
 #include <string.h>

@@ -42,7 +42,7 @@ void worker_close(Worker *worker) {
     http_close(&worker->http);
 }
 
-static bool get_range(Worker *worker, const Piece *piece) {
+void ask_for_range(Worker *worker, const Piece *piece) {
     Http *http = &worker->http;
     char range[64];
     snprintf(range, sizeof range, "bytes=%" PRIu64 "-%" PRIu64, piece->offset,
@@ -52,6 +52,11 @@ static bool get_range(Worker *worker, const Piece *piece) {
     }
     http->into = worker->buffer;
     http->room = piece->size;
+}
+
+static bool get_range(Worker *worker, const Piece *piece) {
+    Http *http = &worker->http;
+    ask_for_range(worker, piece);
     return http_send(http, "GET", piece->target.text, NULL, 0) &&
            (http->received == piece->size || fail(http, "the server sent too few bytes"));
 }

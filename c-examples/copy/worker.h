@@ -21,7 +21,7 @@ typedef struct {
     char etag[128];
 } Piece;
 
-/* After SESSION_LOST, as when this process was stopped for a while, a new session may succeed. */
+/* After SESSION_LOST, as when this process was stopped for a while, another try may succeed. */
 typedef enum { FAILED, DONE, DECLINED, SESSION_LOST } Result;
 
 /* `name` may be NULL for the first RDMA device. On failure, rc_last_error() has the cause. */
@@ -33,5 +33,10 @@ bool worker_open(Worker *worker, const char *origin, rc_device *device, size_t c
                  uint32_t flags);
 void worker_close(Worker *worker);
 
+/* For the next request, a GET: asks for the piece's range, and for any body to go to the buffer. */
+void ask_for_range(Worker *worker, const Piece *piece);
+
 Result move_by_rdma(Worker *worker, Piece *piece);
+/* `wire` is an RC_TOKEN_* value. */
+Result move_by_token(Worker *worker, Piece *piece, uint32_t wire);
 Result move_by_http(Worker *worker, Piece *piece);

@@ -7,7 +7,7 @@ if(NOT Boost_FOUND OR NOT OpenSSL_FOUND OR NOT ZLIB_FOUND)
 endif()
 
 # Asio and Beast are slow to compile, so the files that use them are one unit, and the rest another.
-set(network connection.cpp disk.cpp http.cpp main.cpp plain.cpp rdma.cpp)
+set(network connection.cpp disk.cpp http.cpp main.cpp plain.cpp rdma.cpp tokens.cpp windows.cpp)
 set(s3 buckets.cpp checksums.cpp conditions.cpp digest.cpp file.cpp message.cpp multipart.cpp
   objects.cpp payload.cpp sigv4.cpp sockets.cpp store.cpp text.cpp)
 rcgate_program(rcgate-gateway ${network} ${s3})

@@ -6,6 +6,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
+#include <poll.h>
 #include <sys/sendfile.h>
 
 namespace asio = boost::asio;
@@ -48,6 +49,10 @@ class Connection final : public Exchange {
     bool has_more_body() const override { return peeked_ || !parser_->is_done(); }
     Task<std::string_view> read_body() override;
     Task<std::string_view> peek_body() override;
+    bool has_hung_up() override {
+        pollfd watched{socket_.native_handle(), POLLRDHUP, 0};
+        return poll(&watched, 1, 0) > 0;
+    }
     void send_file(File file, uint64_t offset, uint64_t size) override {
         file_ = std::move(file);
         file_offset_ = offset;

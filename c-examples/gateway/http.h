@@ -13,6 +13,8 @@ class Exchange {
     virtual bool has_more_body() const = 0;
     // The whole of a body of up to 2 MiB. read_body() can still be called.
     virtual Task<std::string_view> peek_body() = 0;
+    // Whether the client has closed its side of the connection.
+    virtual bool has_hung_up() = 0;
     // Makes part of a file the response's body.
     virtual void send_file(File, uint64_t offset, uint64_t size) = 0;
 

@@ -1,5 +1,5 @@
-// rcgate-gateway: a folder served over hipobj-rc-v2 and a little plain S3. rdma.cpp is the part
-// that talks to rcgate.
+// rcgate-gateway: a folder served over hipobj-rc-v2, memory tokens and a little plain S3. rdma.h
+// is the part that talks to rcgate.
 #include "digest.h"
 #include "plain.h"
 #include "rdma.h"
@@ -92,7 +92,7 @@ Task<> answer(Exchange &exchange, const Credentials &credentials, rc_principal_i
         exchange.response.body = rdma.metrics();
         co_return;
     }
-    bool is_answered = co_await rdma.serve(exchange, who);
+    bool is_answered = co_await rdma.serve(exchange, signature, who);
     if (!is_answered) {
         co_await serve_plain(disk, exchange, signature);
     }

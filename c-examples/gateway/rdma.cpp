@@ -11,10 +11,6 @@ namespace {
 
 const rc_wire_extras EXTRAS{sizeof EXTRAS, RC_WIRE_MULTIPART, 0, 0};
 
-void add_header(void *response, const char *name, const char *value) {
-    static_cast<Response *>(response)->set(name, value);
-}
-
 // Returns the etag.
 std::string store_put(const Store &store, const Target &target, rcgate::PutView view) {
     PutObject put(store, target);
@@ -51,7 +47,22 @@ Rdma::Rdma(Disk &disk, const HttpServer &http, const std::string &device, uint32
     }
 }
 
-Task<bool> Rdma::serve(Exchange &exchange, rc_principal_id who) {
+void Rdma::add_header(void *response, const char *name, const char *value) {
+    static_cast<Response *>(response)->set(name, value);
+}
+
+bool Rdma::decline(Exchange &exchange, const WireHeaders &headers, const std::string &reason) {
+    if (rc_wire_write_fallback(str(exchange.request.method), str(exchange.request.target),
+                               headers.data(), headers.size(), add_header,
+                               &exchange.response) == RC_OK) {
+        return false;
+    }
+    check(rc_wire_write_decline(add_header, &exchange.response));
+    exchange.response.refuse(Refusal(501, "NotImplemented", reason));
+    return true;
+}
+
+Task<bool> Rdma::serve(Exchange &exchange, Signature &signature, rc_principal_id who) {
     Request &request = exchange.request;
     Response &response = exchange.response;
     WireHeaders headers;
@@ -69,20 +80,14 @@ Task<bool> Rdma::serve(Exchange &exchange, rc_principal_id who) {
         if (route == RC_WIRE_PLAIN) {
             co_return false;
         }
-        if (route == RC_WIRE_DECLINE &&
-            rc_wire_write_fallback(str(request.method), str(request.target), headers.data(),
-                                   headers.size(), add_header, &response) == RC_OK) {
-            co_return false;
+        if (!server_) {
+            co_return decline(exchange, headers, "this gateway has no RDMA device");
         }
-        switch (server_ ? route : RC_WIRE_DECLINE) {
-        case RC_WIRE_PREPARE: co_await prepare(exchange, headers, who); break;
-        case RC_WIRE_READY: co_await ready(exchange, headers, who); break;
-        case RC_WIRE_CANCEL: cancel(exchange, headers, who); break;
-        default:
-            response.status = 501;
-            check(rc_wire_write_decline(add_header, &response));
+        switch (route) {
+        case RC_WIRE_PREPARE: co_await prepare(exchange, headers, who); co_return true;
+        case RC_WIRE_READY: co_await ready(exchange, headers, who); co_return true;
+        case RC_WIRE_CANCEL: cancel(exchange, headers, who); co_return true;
         }
-        co_return true;
     } catch (const rcgate::Error &failure) {
         rc_wire_write_protocol(add_header, &response);
         throw Refusal(rc_wire_http_code(failure.status()), rc_wire_error_name(failure.status()),
@@ -91,6 +96,7 @@ Task<bool> Rdma::serve(Exchange &exchange, rc_principal_id who) {
         rc_wire_write_protocol(add_header, &response);
         throw;
     }
+    co_return co_await serve_token(exchange, signature, headers, who);
 }
 
 // Authorize here, and refuse all that can be refused: some clients miss a failed READY.

@@ -131,9 +131,15 @@ Signature::Signature(const Credentials &credentials, Request &request) : request
     scope_ = scope;
     check_time_and_scope(time_, scope_);
     key_ = signing_key(credentials.secret_key, scope_);
-    canonical_headers_ = canonical_headers(request, claim.signed_headers);
+    signed_headers_ = claim.signed_headers;
+    canonical_headers_ = canonical_headers(request, signed_headers_);
     payload_hash_ = request.take("x-amz-content-sha256").value_or("");
     latest_signature_ = claim.signature;
+}
+
+bool Signature::covers(std::string_view name) const {
+    std::vector<std::string_view> names = split(signed_headers_, ';');
+    return std::find(names.begin(), names.end(), name) != names.end();
 }
 
 bool Signature::signs(std::string_view kind, const std::string &text,

@@ -16,6 +16,8 @@ class Signature {
     bool verify_head();
     void verify_body(std::string_view body);
 
+    // Whether a header, named in lower case, is among the signed ones.
+    bool covers(std::string_view name) const;
     // x-amz-content-sha256, or "".
     const std::string &payload_hash() const { return payload_hash_; }
 
@@ -29,6 +31,6 @@ class Signature {
     void verify_link(std::string_view kind, const std::string &hashes, std::string_view signature);
 
     const Request &request_;
-    std::string_view time_, scope_;
+    std::string_view time_, scope_, signed_headers_;
     std::string key_, canonical_headers_, payload_hash_, latest_signature_;
 };

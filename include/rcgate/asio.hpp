@@ -4,12 +4,12 @@
 //     rcgate::asio::Queue queue(executor);
 //     rcgate::Ready ready = co_await async_ready(queue, server, request, use_awaitable);
 //
-// Each operation takes any completion token, and completes as `void(std::exception_ptr, Result)`.
-// A failure is an rcgate::Error, which co_await throws. Strings and ranges are copied when the
-// operation starts, which for a lazy token is when it is awaited.
+// Each operation takes any completion token, and completes as `void(std::exception_ptr, Result)`,
+// or with no Result. A failure is an rcgate::Error, which co_await throws. Strings and ranges are
+// copied when the operation starts, which for a lazy token is when it is awaited.
 //
-// Terminal cancellation ends the session. The operation then fails with RC_E_STALE, once the library
-// has let go of whatever it was given.
+// Terminal cancellation ends the session or the token transfer. The operation then fails with
+// RC_E_STALE, once the library has let go of whatever it was given.
 //
 // Declare the server before the io_context, whose handlers may own sessions, and the Queue after it.
 
@@ -27,8 +27,12 @@
 #include <functional>
 #include <mutex>
 #include <unordered_map>
+#include <variant>
 
 namespace rcgate::detail {
+
+/// No operation has this tag, so its events are dropped.
+constexpr uint64_t UNAWAITED = 0;
 
 /// Hands each of a queue's events to whoever awaits its tag. It watches the descriptor only while
 /// someone does, so that an idle io_context can run out of work.
@@ -42,6 +46,7 @@ class EventDispatcher : public std::enable_shared_from_this<EventDispatcher> {
     ~EventDispatcher() { descriptor_.release(); }
 
     boost::asio::any_io_executor executor() { return descriptor_.get_executor(); }
+    rc_queue *queue() const { return queue_.get(); }
 
     /// Calls `start(queue, tag)` with a new tag. No event is delivered meanwhile.
     template <class Start> void start(Start start_call, Receiver receiver) {
@@ -91,7 +96,7 @@ class EventDispatcher : public std::enable_shared_from_this<EventDispatcher> {
     boost::asio::posix::stream_descriptor descriptor_;
     std::mutex mutex_;
     std::unordered_map<uint64_t, Receiver> receivers_;
-    uint64_t last_tag_ = 0;
+    uint64_t last_tag_ = UNAWAITED;
     bool is_watching_ = false;
 };
 
@@ -129,7 +134,11 @@ class Operation : public std::enable_shared_from_this<Operation<Result, Handler>
         }
         work_.reset();
         Handler handler = std::move(handler_);
-        std::move(handler)(failure_, std::move(result_));
+        if constexpr (std::is_same_v<Result, std::monostate>) {
+            std::move(handler)(failure_);
+        } else {
+            std::move(handler)(failure_, std::move(result_));
+        }
     }
 
     Handler handler_;
@@ -140,6 +149,9 @@ class Operation : public std::enable_shared_from_this<Operation<Result, Handler>
     Result result_{};
     bool is_cancelled_ = false;
 };
+
+/// The `collect` of an operation that has no result.
+inline std::monostate no_result(const rc_event &) { return {}; }
 
 } // namespace rcgate::detail
 
@@ -157,7 +169,8 @@ class Queue {
     /// Makes an operation of any started call that has one event.
     ///
     ///     int start(rc_queue *, uint64_t tag)    makes the call, and returns its status
-    ///     Result collect(const rc_event &)       turns an event of RC_OK into an owner or a value
+    ///     Result collect(const rc_event &)       turns an event of RC_OK into an owner or a value;
+    ///                                            std::monostate is no result
     ///     void stop(uint64_t tag)                on cancellation, makes the event come soon
     template <class Start, class Collect, class Stop, class Token>
     auto async_call(Start start, Collect collect, Stop stop, Token &&token) {
@@ -183,8 +196,19 @@ class Queue {
                 operation->complete(std::current_exception(), Result());
             }
         };
-        return boost::asio::async_initiate<Token, void(std::exception_ptr, Result)>(
-            std::move(initiate), token);
+        using Signature = std::conditional_t<std::is_same_v<Result, std::monostate>,
+                                             void(std::exception_ptr),
+                                             void(std::exception_ptr, Result)>;
+        return boost::asio::async_initiate<Token, Signature>(std::move(initiate), token);
+    }
+
+    /// Returns a function for `stop` to call with a token transfer, which it cancels without waiting.
+    auto token_canceller() const {
+        return [weak = std::weak_ptr(dispatcher_)](rc_token_transfer *transfer) {
+            auto dispatcher = weak.lock();
+            if (!dispatcher || !transfer) return;
+            rc_token_cancel_start(transfer, dispatcher->queue(), detail::UNAWAITED);
+        };
     }
 
     /// Returns a function for `collect` to call with its event. `receive(const rc_event &)` then gets
@@ -244,6 +268,88 @@ auto async_ready(Queue &queue, rc_server *server, const rc_ready_req &request, T
         [=](const rc_event &event) { return Ready(server, id.get(), event); },
         [=](uint64_t) { rc_cancel(server, id.get(), request.principal); },
         std::forward<Token>(token));
+}
+
+} // namespace rcgate::asio
+
+namespace rcgate::detail {
+
+/// An operation of `start(transfer, queue, tag)`, whose transfer's owner may move or go meanwhile.
+template <class Start, class Collect, class Token>
+auto async_token_call(asio::Queue &queue, const TokenTransfer &transfer, Start start,
+                      Collect collect, Token &&token) {
+    auto weak = transfer.weak();
+    return queue.async_call(
+        [=](rc_queue *events, uint64_t tag) { return start(weak.lock().get(), events, tag); },
+        collect, [weak, cancel = queue.token_canceller()](uint64_t) { cancel(weak.lock().get()); },
+        std::forward<Token>(token));
+}
+
+/// The same for a call that takes windows.
+template <auto call, class Token>
+auto async_windows_call(asio::Queue &queue, const TokenTransfer &transfer,
+                        std::vector<rc_window> windows, Token &&token) {
+    auto start = [list = std::move(windows)](auto *handle, rc_queue *events, uint64_t tag) {
+        return call(handle, list.data(), list.size(), events, tag);
+    };
+    return async_token_call(queue, transfer, std::move(start), no_result,
+                            std::forward<Token>(token));
+}
+
+} // namespace rcgate::detail
+
+namespace rcgate::asio {
+
+/// rc_token_open_start, giving a TokenTransfer once its client has been reached.
+template <class Token>
+auto async_open(Queue &queue, rc_server *server, const rc_token_req &request, Token &&token) {
+    struct Opening {
+        TokenTransfer owner;
+        // `stop` and `collect` may run on two threads at once, so they share no field.
+        std::weak_ptr<rc_token_transfer> weak;
+    };
+    auto opening = std::make_shared<Opening>();
+    auto start = [=](rc_queue *events, uint64_t tag) {
+        opening->owner = make<TokenTransfer>(rc_token_open_start, server, &request, events, tag);
+        opening->weak = opening->owner.weak();
+        return RC_OK;
+    };
+    return queue.async_call(
+        start, [=](const rc_event &) { return std::move(opening->owner); },
+        [=, cancel = queue.token_canceller()](uint64_t) { cancel(opening->weak.lock().get()); },
+        std::forward<Token>(token));
+}
+
+/// rc_token_borrow_start, giving a `uint8_t *`.
+template <class Token>
+auto async_borrow(Queue &queue, const TokenTransfer &transfer, uint64_t len, Token &&token) {
+    auto start = [len](auto *handle, rc_queue *events, uint64_t tag) {
+        return rc_token_borrow_start(handle, len, events, tag);
+    };
+    auto collect = [](const rc_event &lent) { return static_cast<uint8_t *>(lent.detail.buffer); };
+    return detail::async_token_call(queue, transfer, start, collect, std::forward<Token>(token));
+}
+
+/// rc_token_move_start. Several may be under way, and they complete in order.
+template <class Token>
+auto async_move(Queue &queue, const TokenTransfer &transfer, std::vector<rc_window> windows,
+                Token &&token) {
+    return detail::async_windows_call<rc_token_move_start>(queue, transfer, std::move(windows),
+                                                           std::forward<Token>(token));
+}
+
+/// rc_token_finish_start. `windows` may be empty.
+template <class Token>
+auto async_finish(Queue &queue, const TokenTransfer &transfer, std::vector<rc_window> windows,
+                  Token &&token) {
+    return detail::async_windows_call<rc_token_finish_start>(queue, transfer, std::move(windows),
+                                                             std::forward<Token>(token));
+}
+
+/// rc_token_cancel_start. After it, dropping the transfer does not hold up the thread.
+template <class Token> auto async_cancel(Queue &queue, const TokenTransfer &transfer, Token &&token) {
+    return detail::async_token_call(queue, transfer, rc_token_cancel_start, detail::no_result,
+                                    std::forward<Token>(token));
 }
 
 } // namespace rcgate::asio

@@ -16,10 +16,6 @@ struct Loop : Rig {
     net::cancellation_signal signal;
 };
 
-static void rethrow(std::exception_ptr failure) {
-    if (failure) std::rethrow_exception(failure);
-}
-
 // A handler that `loop.signal` cancels, and that expects a failure.
 static auto fails_with(Loop &loop, int status, int &calls) {
     return net::bind_cancellation_slot(

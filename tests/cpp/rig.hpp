@@ -81,6 +81,10 @@ inline rc_prepare_resp stage(Session session) {
     return session.commit();
 }
 
+inline void rethrow(std::exception_ptr failure) {
+    if (failure) std::rethrow_exception(failure);
+}
+
 // The status of the Error that `action` throws, or RC_OK.
 template <class Action> int status_of(Action action) {
     try {

@@ -17,8 +17,17 @@ target_compile_options(gateway-syscalls PRIVATE -Wall -Wextra -Werror -D_GNU_SOU
 set_target_properties(gateway-syscalls PROPERTIES
   PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin LINK_OPTIONS "")
 
+# Clients' ends for the token tests, which link nothing of rcgate's.
+foreach(endpoint dc-target cm-listener)
+  add_executable(gateway-${endpoint} tokens/${endpoint}.c)
+  target_compile_options(gateway-${endpoint} PRIVATE -Wall -Wextra -Werror -D_GNU_SOURCE)
+  target_link_libraries(gateway-${endpoint} PRIVATE ibverbs mlx5 rdmacm)
+  set_target_properties(gateway-${endpoint} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endforeach()
+
 set(run ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR}/bin)
 foreach(suite clients files headers http raw usage)
   add_test(NAME gateway-${suite} COMMAND ${run} ${suite})
 endforeach()
 rcgate_transfer_test(gateway-transfer ${run} transfer)
+rcgate_transfer_test(gateway-tokens ${run} tokens)

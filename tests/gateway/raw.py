@@ -1,8 +1,5 @@
 """raw.py URL ROOT: what curl cannot send, on bare sockets. The gateway's timeout is 1 s."""
 import base64
-import hashlib
-import hmac
-import os
 import pathlib
 import random
 import socket
@@ -10,37 +7,9 @@ import sys
 import time
 import zlib
 
-HOST = sys.argv[1].removeprefix("http://")
+from signing import dial, sha256, sign, signed_head
+
 BUCKET = pathlib.Path(sys.argv[2], "bucket")
-NOW = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-SCOPE = f"{NOW[:8]}/us-east-1/s3/aws4_request"
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
-
-
-def sign(kind, *lines):
-    key = ("AWS4" + os.environ["AWS_SECRET_ACCESS_KEY"]).encode()
-    for step in *SCOPE.split("/"), "\n".join(["AWS4-HMAC-SHA256" + kind, NOW, SCOPE, *lines]):
-        key = hmac.digest(key, step.encode(), "sha256")
-    return key.hex()
-
-
-def signed_head(method, path, headers=(), payload="UNSIGNED-PAYLOAD"):
-    """Returns the signature too. The blank line is left to the caller."""
-    headers = sorted({"host": HOST, "x-amz-date": NOW, "x-amz-content-sha256": payload, **dict(headers)}.items())
-    names = ";".join(name for name, _ in headers)
-    lines = "".join(f"{name}:{value}\n" for name, value in headers)
-    signature = sign("", sha256(f"{method}\n{path}\n\n{lines}\n{names}\n{payload}".encode()))
-    claim = f"Credential={os.environ['AWS_ACCESS_KEY_ID']}/{SCOPE},SignedHeaders={names},Signature={signature}"
-    head = f"{method} {path} HTTP/1.1\n{lines}authorization:AWS4-HMAC-SHA256 {claim}\n"
-    return head.replace("\n", "\r\n").encode(), signature
-
-
-def dial():
-    host, port = HOST.split(":")
-    return socket.create_connection((host, port), timeout=30)
 
 
 def exchange(request):

@@ -3,7 +3,7 @@
 printf '#!/bin/bash\nulimit -n 256 && exec %q "$@"\n' "$(command -v rcgate-gateway)" >rcgate-gateway
 chmod +x rcgate-gateway
 PATH=$work:$PATH start_gateway --device none --timeout 1
-python3 "$here/raw.py" "$url" "$root"
+python3 -B "$here/raw.py" "$url" "$root"
 
 # A client that has sent half of a request does not hold up SIGTERM.
 exec 4<>"/dev/tcp/127.0.0.1/${url##*:}"

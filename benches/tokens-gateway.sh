@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# GETs through the example gateway on the simulated ConnectX, beside its own plain HTTP.
+set -euo pipefail
+[ "${CONNECTX_FABRIC:-}" ] || exec scripts/connectx bash "$0"
+# In memory, so that no disk is timed.
+export TMPDIR=/dev/shm
+source tests/gateway/rig.sh
+# shellcheck disable=SC2119
+start_gateway
+for _ in 1 2 3 4 5; do bench-gateway-tokens "$url/bucket/object"; done
+stop_gateway
