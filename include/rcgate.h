@@ -1009,7 +1009,7 @@ typedef struct rc_token_req {
   /// The IP address that the HTTP request came from, with or without its port. The token must
   /// name that address, or one that the token_networks setting allows.
   struct rc_str_in http_peer;
-  /// The bytes in a GET's object or range. For a PUT, 0: its size is the token's.
+  /// The bytes in a GET's object or range. For a PUT, 0 or the length in the token.
   uint64_t size;
   /// How long the client may keep a dial or a window waiting; 0 takes the server's t_exec_ms.
   /// Time in which you have no window under way does not count.

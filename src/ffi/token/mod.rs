@@ -51,7 +51,7 @@ pub struct rc_token_req {
     /// The IP address that the HTTP request came from, with or without its port. The token must
     /// name that address, or one that the token_networks setting allows.
     pub http_peer: rc_str_in,
-    /// The bytes in a GET's object or range. For a PUT, 0: its size is the token's.
+    /// The bytes in a GET's object or range. For a PUT, 0 or the length in the token.
     pub size: u64,
     /// How long the client may keep a dial or a window waiting; 0 takes the server's t_exec_ms.
     /// Time in which you have no window under way does not count.

@@ -189,8 +189,13 @@ impl TokenTransfer {
         done: impl FnOnce(Result<usize>) + Send + 'static,
     ) -> Result<()> {
         let (shared, grant) = (self.0.clone(), self.0.admit_buffer(len)?);
-        shared.service.active.enter();
-        self.0.service.fabric.runtime.run_for(&self.0.tenant, move || {
+        let TransferShared { service, route, tenant, .. } = &*self.0;
+        if let Some(buffer) = service.staging.try_take_private(&route.rail, len as usize, tenant) {
+            done(shared.record_loan(LentBuffer { buffer, len, _grant: Some(grant) }));
+            return Ok(());
+        }
+        service.active.enter();
+        service.fabric.runtime.run_for(tenant, move || {
             done(shared.lend(len, grant));
             shared.service.active.leave();
         });
@@ -248,12 +253,14 @@ impl TransferShared {
         let TokenService { fabric, staging, .. } = &*self.service;
         let take =
             || staging.take(&self.route.rail, BufferKind::Private, len as usize, &self.tenant);
-        let lent =
-            Arc::new(LentBuffer { buffer: fabric.with_room(take)?, len, _grant: Some(grant) });
-        let start = lent.buffer.area().pointer(0, len as usize)? as usize;
+        self.record_loan(LentBuffer { buffer: fabric.with_room(take)?, len, _grant: Some(grant) })
+    }
+
+    fn record_loan(&self, lent: LentBuffer) -> Result<usize> {
+        let start = lent.buffer.area().pointer(0, lent.len as usize)? as usize;
         let mut state = self.state.lock();
         state.check_not_ended()?;
-        state.lent.insert(start, lent);
+        state.lent.insert(start, Arc::new(lent));
         Ok(start)
     }
 }
