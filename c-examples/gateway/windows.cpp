@@ -12,8 +12,7 @@ WindowStream::WindowStream(rcgate::asio::Queue &queue, rcgate::TokenTransfer tra
 
 Task<> WindowStream::run(rcgate::asio::Queue &queue, rc_server *server, const rc_token_req &request,
                          const DiskStep &step) {
-    rcgate::TokenTransfer transfer = co_await async_open(queue, server, request, use_awaitable);
-    WindowStream stream(queue, std::move(transfer), request.size);
+    WindowStream stream(queue, queue.open(server, request), request.size);
     std::exception_ptr failure;
     try {
         if (request.size == 0) {

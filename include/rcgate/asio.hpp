@@ -202,6 +202,13 @@ class Queue {
         return boost::asio::async_initiate<Token, Signature>(std::move(initiate), token);
     }
 
+    /// rc_token_open_start, with nothing to await. If the client cannot be reached, or is declined
+    /// later, the transfer's next operation says so.
+    TokenTransfer open(rc_server *server, const rc_token_req &request) {
+        return make<TokenTransfer>(rc_token_open_start, server, &request, dispatcher_->queue(),
+                                   detail::UNAWAITED);
+    }
+
     /// Returns a function for `stop` to call with a token transfer, which it cancels without waiting.
     auto token_canceller() const {
         return [weak = std::weak_ptr(dispatcher_)](rc_token_transfer *transfer) {

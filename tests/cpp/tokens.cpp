@@ -123,7 +123,7 @@ static void cancelling_an_open_ends_its_transfer() {
 static void cancelling_a_move_ends_its_transfer(bool drops_owner_first) {
     Loop loop;
     Offer get(loop.client.get(), RC_OP_GET);
-    TokenTransfer transfer(loop.server, get.request);
+    TokenTransfer transfer = loop.queue.open(loop.server, get.request);
     async_move(loop.queue, transfer, {window(0, SIZE, transfer.borrow(SIZE))}, loop.expecting(RC_E_STALE));
     if (drops_owner_first) transfer = {};
     loop.signal.emit(net::cancellation_type::terminal);

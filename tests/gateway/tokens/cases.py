@@ -1,10 +1,12 @@
 """cases.py URL ROOT PID LARGEST: token clients against the gateway that has that process id."""
 import base64
+import contextlib
 import hashlib
 import os
 import pathlib
 import random
 import re
+import select
 import signal
 import socket
 import sys
@@ -30,6 +32,12 @@ def until(holds):
 
 def drafts():
     return list(ROOT.glob(".rcgate/" + "?" * 32))
+
+
+def drafted():
+    with contextlib.suppress(FileNotFoundError):
+        return sum(draft.stat().st_size for draft in drafts())
+    return 0
 
 
 def refused(reply, status, text):
@@ -204,15 +212,22 @@ def a_client_dies_or_stalls_while_it_is_dialled():
 
 def interrupt(method, act):
     """Calls `act(endpoint, socket)` with the gateway stopped partway through a transfer."""
-    size = (2048 if IS_DC else 24) * MIB
+    size = (64 if IS_DC else 16) * MIB
     victim = Endpoint(size)
     with open(BUCKET / "long", "wb") as file:
-        file.write(b"x")
-        file.seek(size - 1)
-        file.write(b"x")
+        for offset in 0, size // 2, size - 1:
+            os.pwrite(file.fileno(), b"x", offset)
     peer = send(method, "/bucket/long" if method == "GET" else "/bucket/kept", {HEADER: victim.token(size)})
-    until(lambda: victim.buffer[0] or any(draft.stat().st_size for draft in drafts()))
+    until(lambda: victim.buffer[0] or drafted() or select.select([peer], [], [], 0)[0])
     os.kill(int(GATEWAY), signal.SIGSTOP)
+    until(lambda: all(") T " in it.read_text() for it in pathlib.Path("/proc", GATEWAY, "task").glob("*/stat")))
+    if not (0 < drafted() < size // 2 if method == "PUT" else victim.buffer[size // 2] == 0):
+        # On a busy machine the transfer can outrun this process.
+        os.kill(int(GATEWAY), signal.SIGCONT)
+        assert receive(peer).status == 200
+        victim.kill()
+        (BUCKET / "kept").write_bytes(b"old bytes")
+        return interrupt(method, act)
     act(victim, peer)
     os.kill(int(GATEWAY), signal.SIGCONT)
     refused(receive(peer), 502, "RdmaTransferFailed")
