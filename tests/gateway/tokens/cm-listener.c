@@ -5,6 +5,14 @@
 #include <rdma/rdma_cma.h>
 #include <signal.h>
 
+static void free_caller(struct rdma_cm_id *id) {
+    if (id->qp) {
+        rdma_destroy_qp(id);
+    }
+    ibv_destroy_cq(id->context);
+    rdma_destroy_id(id);
+}
+
 static void accept_caller(struct rdma_cm_id *id, struct ibv_pd *pd) {
     puts("called");
     fflush(stdout);
@@ -13,16 +21,11 @@ static void accept_caller(struct rdma_cm_id *id, struct ibv_pd *pd) {
     id->context = cq;
     struct ibv_qp_init_attr queues = {
         .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = {16, 16, 1, 1, 0}};
-    NEED(!rdma_create_qp(id, pd, &queues));
     struct rdma_conn_param terms = {.responder_resources = 16, .initiator_depth = 16, .rnr_retry_count = 7};
     /* The caller may have given up. */
-    rdma_accept(id, &terms);
-}
-
-static void free_caller(struct rdma_cm_id *id) {
-    rdma_destroy_qp(id);
-    ibv_destroy_cq(id->context);
-    rdma_destroy_id(id);
+    if (rdma_create_qp(id, pd, &queues) || rdma_accept(id, &terms)) {
+        free_caller(id);
+    }
 }
 
 int main(int argc, char **argv) {
