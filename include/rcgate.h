@@ -811,7 +811,7 @@ int rc_prepare_start(struct rc_server *server,
                      const struct rc_prepare_req *req,
                      const struct rc_prepare_opts *opts);
 
-/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll briefly,
+/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for 50 us,
 /// which is quicker than a hand-off. A refusal is returned at once, with no event.
 /// After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
 int rc_ready_start(struct rc_server *server,

@@ -247,7 +247,7 @@ class Lease : public detail::Held<detail::LeaseState> {
     uint8_t *data() const noexcept { return *this ? state_.buf : nullptr; }
     size_t size() const noexcept { return *this ? state_.capacity : 0; }
 
-    /// rc_finish_staging, for a buffer that is full.
+    /// rc_finish_staging, for a buffer that is full, or that a streamed GET has done with.
     void commit(std::string_view etag = {}, std::string_view version_id = {}) {
         check(rc_finish_staging(release(), state_, 1, state_.capacity, str(etag), str(version_id)));
     }

@@ -26,6 +26,7 @@
 #include <boost/asio/post.hpp>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <variant>
 
@@ -61,10 +62,12 @@ class EventDispatcher : public std::enable_shared_from_this<EventDispatcher> {
         watch();
     }
 
-    /// From a receiver: awaits one more event with its tag.
-    void await_next(uint64_t tag, Receiver receiver) {
+    /// From a receiver: awaits more events with its tag, for as long as `receive` asks for them.
+    template <class Receive> void await_later(uint64_t tag, Receive receive) {
         std::lock_guard lock(mutex_);
-        receivers_.emplace(tag, std::move(receiver));
+        receivers_.emplace(tag, [this, receive](const rc_event &event) {
+            if (receive(event)) await_later(event.tag, receive);
+        });
     }
 
   private:
@@ -218,12 +221,12 @@ class Queue {
         };
     }
 
-    /// Returns a function for `collect` to call with its event. `receive(const rc_event &)` then gets
-    /// the next event with that tag, and must not throw.
+    /// Returns a function for `collect` to call with its event. `bool receive(const rc_event &)` then
+    /// gets the next events with that tag, until it returns false. It must not throw.
     template <class Receive> auto follow_up(Receive receive) const {
         // A plain pointer, since only the dispatcher runs `collect`.
         return [dispatcher = dispatcher_.get(), receive](const rc_event &first) {
-            dispatcher->await_next(first.tag, receive);
+            dispatcher->await_later(first.tag, receive);
         };
     }
 
@@ -231,24 +234,33 @@ class Queue {
     std::shared_ptr<detail::EventDispatcher> dispatcher_;
 };
 
-/// Learns on the queue's executor that a session has ended, and that its source is free.
+/// Learns on the queue's executor how a session has ended.
 using SessionEndHandler = std::function<void(const rc_session_end &)>;
 
-/// rc_prepare_start, giving a Session. The queue and the tag in `opts` are not read. `on_end` may be
-/// empty; otherwise it is called once if a session was made, even one that was then cancelled.
+/// rc_prepare_start, giving a Session. The queue, the tag and RC_PREPARE_REPORT_ABORT in `opts` are
+/// not read, and either handler may be empty. `on_end` is called once if a session was made, even one
+/// that was then cancelled, when its source is free. `on_abort` is called before that, and at once,
+/// if the session ends while you hold its Lease.
 template <class Token>
 auto async_prepare(Queue &queue, rc_server *server, const rc_prepare_req &request,
-                   const rc_prepare_opts &opts, SessionEndHandler on_end, Token &&token) {
+                   const rc_prepare_opts &opts, SessionEndHandler on_end,
+                   SessionEndHandler on_abort, Token &&token) {
     auto start = [=](rc_queue *events, uint64_t tag) {
         rc_prepare_opts tagged = opts;
         tagged.queue = events;
         tagged.tag = tag;
+        tagged.flags &= ~uint64_t{RC_PREPARE_REPORT_ABORT};
+        if (on_abort) tagged.flags |= RC_PREPARE_REPORT_ABORT;
         return rc_prepare_start(server, &request, &tagged);
     };
-    auto await_end = queue.follow_up([on_end, executor = queue.get_executor()](auto &event) {
-        boost::asio::post(executor, [on_end, end = *event.detail.ended] { on_end(end); });
+    auto await_end = queue.follow_up([=, executor = queue.get_executor()](const rc_event &event) {
+        bool is_abort = event.kind == RC_EVENT_SESSION_ABORTED;
+        if (const SessionEndHandler &handler = is_abort ? on_abort : on_end) {
+            boost::asio::post(executor, [handler, end = *event.detail.ended] { handler(end); });
+        }
+        return is_abort;
     });
-    auto collect = [server, await_end, wants_end = bool(on_end)](const rc_event &event) {
+    auto collect = [server, await_end, wants_end = on_end || on_abort](const rc_event &event) {
         Session session(server, event);
         if (wants_end) await_end(event);
         return session;
@@ -260,7 +272,7 @@ auto async_prepare(Queue &queue, rc_server *server, const rc_prepare_req &reques
 /// The same with no options.
 template <class Token>
 auto async_prepare(Queue &queue, rc_server *server, const rc_prepare_req &request, Token &&token) {
-    return async_prepare(queue, server, request, sized<rc_prepare_opts>(), nullptr,
+    return async_prepare(queue, server, request, sized<rc_prepare_opts>(), nullptr, nullptr,
                          std::forward<Token>(token));
 }
 
@@ -275,6 +287,32 @@ auto async_ready(Queue &queue, rc_server *server, const rc_ready_req &request, T
         [=](const rc_event &event) { return Ready(server, id.get(), event); },
         [=](uint64_t) { rc_cancel(server, id.get(), request.principal); },
         std::forward<Token>(token));
+}
+
+/// rc_session_write_start, for a streamed GET. Several may be under way, and they complete in order.
+template <class Token>
+auto async_write_windows(Queue &queue, rc_server *server, std::string_view session_id,
+                         std::vector<rc_window> windows, Token &&token) {
+    detail::SessionId id(str(session_id));
+    auto start = [=, list = std::move(windows)](rc_queue *events, uint64_t tag) {
+        return rc_session_write_start(server, id.get(), list.data(), list.size(), events, tag);
+    };
+    auto stop = [=](uint64_t) { rc_finish_final(server, id.get()); };
+    return queue.async_call(std::move(start), detail::no_result, stop, std::forward<Token>(token));
+}
+
+/// rc_client_finish_start, giving how many bytes moved. Cancelling it does not shorten its wait;
+/// destroying `transfer` does.
+template <class Token>
+auto async_client_finish(Queue &queue, rc_client_transfer *transfer, const rc_ready_resp &final,
+                         std::optional<uint64_t> checksum, int timeout_ms, uint32_t flags,
+                         Token &&token) {
+    auto start = [=](rc_queue *events, uint64_t tag) {
+        const uint64_t *sum = checksum ? &*checksum : nullptr;
+        return rc_client_finish_start(transfer, &final, sum, timeout_ms, flags, events, tag);
+    };
+    auto collect = [](const rc_event &finished) { return finished.detail.bytes; };
+    return queue.async_call(start, collect, [](uint64_t) {}, std::forward<Token>(token));
 }
 
 } // namespace rcgate::asio

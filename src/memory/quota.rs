@@ -68,7 +68,7 @@ struct Account<K> {
     holders: Slab<K>,
 }
 
-struct Ledger<K> {
+struct QuotaState<K> {
     used: Usage,
     /// Only principals that hold something have an account.
     accounts: HashMap<Principal, Account<K>>,
@@ -79,7 +79,7 @@ struct Ledger<K> {
 /// Who holds what. Each grant is filed under a `K`, so that a principal's can be listed.
 pub struct Quotas<K> {
     limits: QuotaLimits,
-    ledger: Mutex<Ledger<K>>,
+    state: Mutex<QuotaState<K>>,
 }
 
 /// Quota that returns when this is dropped.
@@ -94,8 +94,8 @@ impl<K: Copy> Quotas<K> {
     /// Nothing is in use at first.
     pub fn new(limits: QuotaLimits) -> Arc<Self> {
         let (used, accounts, own_limits, refusals) = Default::default();
-        let ledger = Ledger { used, accounts, own_limits, refusals };
-        Arc::new(Self { limits, ledger: Mutex::new(ledger) })
+        let state = QuotaState { used, accounts, own_limits, refusals };
+        Arc::new(Self { limits, state: Mutex::new(state) })
     }
 
     /// Grants all of `amount` or nothing.
@@ -105,13 +105,13 @@ impl<K: Copy> Quotas<K> {
         amount: Usage,
         key: K,
     ) -> Result<Grant<K>> {
-        let ledger = &mut *self.ledger.lock();
-        let allowed = self.allowed(ledger, principal);
-        let held = ledger.accounts.get(&principal).map_or(Usage::default(), |account| account.used);
+        let state = &mut *self.state.lock();
+        let allowed = self.allowed(state, principal);
+        let held = state.accounts.get(&principal).map_or(Usage::default(), |account| account.used);
         let demands: [Demand; KINDS] = std::array::from_fn(|kind| Demand {
             kind,
             share: Share { total: self.limits.total.amounts()[kind], own: allowed.amounts()[kind] },
-            used: ledger.used.amounts()[kind],
+            used: state.used.amounts()[kind],
             held: held.amounts()[kind],
             wanted: amount.amounts()[kind],
         });
@@ -119,20 +119,20 @@ impl<K: Copy> Quotas<K> {
             // A client that is told to retry a request that can never fit would do so for ever.
             let never = demands.iter().find_map(Demand::refuse_for_good);
             let (limit, refusal) = never.unwrap_or(shortage);
-            ledger.refusals[limit] += 1;
+            state.refusals[limit] += 1;
             return Err(refusal);
         }
         let new_account = || Account { used: Usage::default(), holders: Slab::new() };
-        let account = ledger.accounts.entry(principal).or_insert_with(new_account);
+        let account = state.accounts.entry(principal).or_insert_with(new_account);
         account.used.add(amount);
-        ledger.used.add(amount);
+        state.used.add(amount);
         let (tenant, holder) = (self.describe(principal, allowed), account.holders.insert(key));
         Ok(Grant { quotas: self.clone(), tenant, amount, holder })
     }
 
     /// Gives a principal limits of its own, or the common ones again. What it holds, it keeps.
     pub fn set_limits(&self, principal: Principal, limits: Option<Usage>) {
-        let own_limits = &mut self.ledger.lock().own_limits;
+        let own_limits = &mut self.state.lock().own_limits;
         match limits {
             Some(limits) => own_limits.insert(principal, limits),
             None => own_limits.remove(&principal),
@@ -141,29 +141,29 @@ impl<K: Copy> Quotas<K> {
 
     /// A principal with its present limits.
     pub fn tenant(&self, principal: Principal) -> Tenant {
-        let allowed = self.allowed(&self.ledger.lock(), principal);
+        let allowed = self.allowed(&self.state.lock(), principal);
         self.describe(principal, allowed)
     }
 
     /// The keys of a principal's grants.
     pub fn holders(&self, principal: Principal) -> Vec<K> {
-        let ledger = self.ledger.lock();
-        let holders = ledger.accounts.get(&principal).map(|account| account.holders.iter());
+        let state = self.state.lock();
+        let holders = state.accounts.get(&principal).map(|account| account.holders.iter());
         holders.into_iter().flatten().map(|(_, key)| *key).collect()
     }
 
     /// What everyone holds together.
     pub fn used(&self) -> Usage {
-        self.ledger.lock().used
+        self.state.lock().used
     }
 
     /// How often each limit has refused, in the order of [`QUOTA_NAMES`].
     pub fn refusals(&self) -> [u64; QUOTA_NAMES.len()] {
-        self.ledger.lock().refusals
+        self.state.lock().refusals
     }
 
-    fn allowed(&self, ledger: &Ledger<K>, principal: Principal) -> Usage {
-        *ledger.own_limits.get(&principal).unwrap_or(&self.limits.each)
+    fn allowed(&self, state: &QuotaState<K>, principal: Principal) -> Usage {
+        *state.own_limits.get(&principal).unwrap_or(&self.limits.each)
     }
 
     fn describe(&self, principal: Principal, allowed: Usage) -> Tenant {
@@ -225,9 +225,9 @@ impl<K> Grant<K> {
 
 impl<K> Drop for Grant<K> {
     fn drop(&mut self) {
-        let ledger = &mut *self.quotas.ledger.lock();
-        ledger.used.remove(self.amount);
-        ledger.accounts.entry(self.tenant.principal).and_replace_entry_with(|_, mut account| {
+        let state = &mut *self.quotas.state.lock();
+        state.used.remove(self.amount);
+        state.accounts.entry(self.tenant.principal).and_replace_entry_with(|_, mut account| {
             account.used.remove(self.amount);
             account.holders.remove(self.holder);
             (!account.holders.is_empty()).then_some(account)

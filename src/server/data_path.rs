@@ -24,7 +24,7 @@ pub fn suits_inline(route: &Route, bytes: u64) -> bool {
 }
 
 /// Where a session's bytes come from.
-pub enum Source {
+pub enum ByteSource {
     Staged,
     Ranges(Arc<[Range]>),
     Streamed { buffer_len: u64 },
@@ -40,7 +40,7 @@ pub struct Admitted {
     pub peer_psn: Psn,
     pub token: Token,
     pub route: Arc<Route>,
-    pub source: Source,
+    pub source: ByteSource,
 }
 
 /// How a transfer waits.
@@ -88,7 +88,7 @@ pub struct Provisioned {
     pub reply: Prepared,
 }
 
-impl Source {
+impl ByteSource {
     /// The staging that a session of `size` bytes takes.
     pub fn staged_bytes(&self, size: u64) -> u64 {
         match *self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::ServerShared;
-use super::data_path::{Admitted, DataPath, Peer, Provisioned, Source, Waiter, would_block};
+use super::data_path::{Admitted, ByteSource, DataPath, Peer, Provisioned, Waiter, would_block};
 use super::session::Content;
 use super::stream::{Stream, StreamWriter};
 use crate::base::{Mutex, Psn, Qpn, Result, Rkey, bail};
@@ -18,7 +18,7 @@ use crate::memory::Range;
 use crate::session::Run;
 
 /// The pieces of one write.
-type Message = SmallVec<[Sge; 1]>;
+type Gather = SmallVec<[Sge; 1]>;
 
 struct Sender {
     qp: PooledQp,
@@ -66,7 +66,7 @@ enum KeptMemory {
 
 #[expect(clippy::large_enum_variant, reason = "it is in a box already")]
 enum Writes {
-    Whole(SmallVec<[Message; 1]>, KeptMemory),
+    Whole(SmallVec<[Gather; 1]>, KeptMemory),
     Streamed(StreamWriter),
 }
 
@@ -79,20 +79,20 @@ impl Writes {
             Self::Whole(split(pieces, SessionQp::max_pieces(&route.rail), route.max_message), kept)
         };
         Ok(match &admitted.source {
-            Source::Staged => {
+            ByteSource::Staged => {
                 let buffer = take_buffer(size.into())?;
                 let content = Content::Staged(buffer.area().clone());
                 (whole(&[buffer.mr().sge(0, size)], KeptMemory::Staged(buffer)), content)
             }
-            Source::Ranges(ranges) => {
+            ByteSource::Ranges(ranges) => {
                 let pieces = ranges.iter().map(|range| range.sge(&route.rail.adapter.pd));
-                let pieces = pieces.collect::<Result<Message>>()?;
+                let pieces = pieces.collect::<Result<Gather>>()?;
                 (
                     whole(&pieces, KeptMemory::Ranges(ranges.clone())),
                     Content::Ranges(ranges.clone()),
                 )
             }
-            &Source::Streamed { buffer_len } => {
+            &ByteSource::Streamed { buffer_len } => {
                 let buffer = (buffer_len > 0).then(|| take_buffer(buffer_len)).transpose()?;
                 let area = buffer.as_ref().map(|buffer| buffer.area().clone());
                 let (stream, writer) =
@@ -248,18 +248,18 @@ pub fn check_fits_one_write(route: &Route, ranges: usize) -> Result<()> {
     Ok(())
 }
 
-fn length(message: &Message) -> u64 {
+fn length(message: &Gather) -> u64 {
     message.iter().map(|piece| u64::from(piece.len)).sum()
 }
 
 /// The fewest writes that carry `pieces` in order. None is empty.
-fn split(pieces: &[Sge], max_pieces: usize, max_bytes: u32) -> SmallVec<[Message; 1]> {
-    let mut messages: SmallVec<[Message; 1]> = SmallVec::new();
+fn split(pieces: &[Sge], max_pieces: usize, max_bytes: u32) -> SmallVec<[Gather; 1]> {
+    let mut messages: SmallVec<[Gather; 1]> = SmallVec::new();
     let mut room = 0;
     for mut piece in pieces.iter().copied() {
         while piece.len > 0 {
             if room == 0 || messages.last().is_some_and(|last| last.len() == max_pieces) {
-                messages.push(Message::new());
+                messages.push(Gather::new());
                 room = max_bytes.max(1);
             }
             let len = piece.len.min(room);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::data_path::{Admitted, Provisioned, Source};
+use super::data_path::{Admitted, ByteSource, Provisioned};
 use super::ending::EndGuard;
 use super::get_path::check_fits_one_write;
 use super::session::{PinState, SessionData, end};
@@ -100,7 +100,7 @@ impl ServerShared {
             content: None,
             data_path: None,
             interrupt: None,
-            lease: if matches!(source, Source::Ranges(_)) {
+            lease: if matches!(source, ByteSource::Ranges(_)) {
                 PinState::Back
             } else {
                 PinState::NotYet
@@ -109,7 +109,7 @@ impl ServerShared {
             final_pin: false,
             uncollected: None,
             outcome: Outcome::NoFault,
-            staged: !matches!(source, Source::Staged),
+            staged: !matches!(source, ByteSource::Staged),
             version: options.version,
             tag: options.tag,
             prepare_ms,
@@ -136,13 +136,13 @@ impl ServerShared {
     }
 
     /// The way to the client, if it can carry the session.
-    fn route(&self, request: &Prepare<'_>, source: &Source) -> Result<(Token, Arc<Route>)> {
+    fn route(&self, request: &Prepare<'_>, source: &ByteSource) -> Result<(Token, Arc<Route>)> {
         let token = Token::parse(request.token)?.unwrap_or_default();
         let route = self.fabric.route_to(Address::of(&token))?;
-        if !matches!(source, Source::Streamed { .. }) {
+        if !matches!(source, ByteSource::Streamed { .. }) {
             check_size(&route, request.op, request.size)?;
         }
-        if let Source::Ranges(ranges) = source {
+        if let ByteSource::Ranges(ranges) = source {
             check_fits_one_write(&route, ranges.len())?;
         }
         Ok((token, Arc::new(route)))
@@ -226,15 +226,15 @@ fn checked_source(
     request: &Prepare<'_>,
     mut source: Vec<Range>,
     stream_buffer: Option<u64>,
-) -> Result<Source> {
+) -> Result<ByteSource> {
     match (request.op, source.is_empty(), stream_buffer) {
-        (_, true, None) => return Ok(Source::Staged),
+        (_, true, None) => return Ok(ByteSource::Staged),
         (Op::Put, ..) => bail!(Arg, "only a GET can have a source, or be streamed"),
         (_, false, Some(_)) => bail!(Arg, "a streamed GET takes windows, and no source"),
         (_, true, Some(len)) if len > MAX_SIZE => {
             bail!(Arg, "a stream's buffer takes at most {MAX_SIZE} bytes, not {len}")
         }
-        (_, true, Some(buffer_len)) => return Ok(Source::Streamed { buffer_len }),
+        (_, true, Some(buffer_len)) => return Ok(ByteSource::Streamed { buffer_len }),
         (_, false, None) => {}
     }
     let total = source.iter().map(Range::size).fold(0, u64::saturating_add);
@@ -242,5 +242,5 @@ fn checked_source(
         bail!(Arg, "the source has {total} bytes, but the size is {}", request.size);
     }
     source.retain(|range| range.size() > 0);
-    Ok(Source::Ranges(source.into()))
+    Ok(ByteSource::Ranges(source.into()))
 }

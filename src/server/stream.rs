@@ -19,7 +19,7 @@ use crate::token::{
 const SPARE_WINDOWS: u32 = 64;
 const BYTES_FOR_A_WINDOW: u32 = 4096;
 
-struct Progress {
+struct StreamState {
     calls: Calls,
     coverage: Coverage,
     packets_left: u64,
@@ -32,7 +32,7 @@ pub struct Stream {
     size: u64,
     route: Arc<Route>,
     lent: LentBuffers,
-    progress: Mutex<Progress>,
+    progress: Mutex<StreamState>,
     writer: AtomicWaker,
 }
 
@@ -57,7 +57,7 @@ impl Stream {
             let start = buffer.area().pointer(0, len as usize)? as usize;
             lent.insert(start, Arc::new(LentBuffer { buffer, len, _grant: None }));
         }
-        let progress = Mutex::new(Progress {
+        let progress = Mutex::new(StreamState {
             calls: Calls::default(),
             coverage: Coverage::default(),
             packets_left: Self::max_packets(route, size).into(),
@@ -140,7 +140,7 @@ impl Drop for StreamWriter {
 }
 
 /// Only the writer calls this, so results keep their order.
-fn deliver(mut progress: MutexGuard<'_, Progress>) {
+fn deliver(mut progress: MutexGuard<'_, StreamState>) {
     let results = std::mem::take(&mut progress.calls.undelivered);
     drop(progress);
     for (on_done, result) in results {

@@ -114,14 +114,61 @@ static void the_end_of_a_get_from_a_region_is_reported() {
     Flow flow = loop.begin(RC_OP_GET);
     uint64_t moved = 0;
     auto on_end = [&](const rc_session_end &end) { moved += end.bytes; };
-    async_prepare(loop.queue, loop.server, flow.request, opts, on_end, [&](auto, Session session) {
+    async_prepare(loop.queue, loop.server, flow.request, opts, on_end, nullptr, [&](auto, Session session) {
         flow.finish(Ready(loop.server, flow.connect(session.commit())).reply());
     });
     loop.io.run();
     CHECK(moved == SIZE && !strcmp(loop.bytes.data(), OBJECT));
 }
 
+static net::awaitable<void> stream_in_halves(Loop &loop) {
+    auto opts = sized<rc_prepare_opts>();
+    opts.flags = RC_PREPARE_STREAM;
+    opts.stream_buffer = SIZE / 2;
+    Flow flow = loop.begin(RC_OP_GET);
+    Session session =
+        co_await async_prepare(loop.queue, loop.server, flow.request, opts, nullptr, nullptr, use_awaitable);
+    Lease lease = session.borrow_staging();
+    rc_ready_req request = flow.connect(session.commit());
+    async_ready(loop.queue, loop.server, request, [&loop, client = flow.transfer.release()](auto failure, Ready ready) {
+        rethrow(failure);
+        async_client_finish(loop.queue, client, ready.reply(), {}, 30000, 0, [client](auto late, uint64_t bytes) {
+            rethrow(late);
+            EXPECT(bytes, SIZE);
+            rc_client_transfer_destroy(client);
+        });
+    });
+    for (size_t offset : {SIZE / 2, size_t{0}}) {
+        std::vector half{window(offset, SIZE / 2, memcpy(lease.data(), OBJECT + offset, SIZE / 2))};
+        co_await async_write_windows(loop.queue, loop.server, session.id(), half, use_awaitable);
+    }
+    lease.commit();
+}
+
+static void a_get_is_streamed() {
+    Loop loop;
+    co_spawn(loop.io, stream_in_halves(loop), rethrow);
+    loop.io.run();
+    CHECK(!strcmp(loop.bytes.data(), OBJECT));
+    loop.expect_ended(1, 0);
+}
+
+static void an_abort_is_reported_before_the_end() {
+    Loop loop;
+    Flow flow = loop.begin(RC_OP_GET);
+    Lease lease;
+    bool has_ended = false;
+    auto on_abort = [&](const rc_session_end &) { lease = Lease(); };
+    auto on_end = [&](const rc_session_end &end) { has_ended = !lease && end.reason == RC_END_CANCELLED; };
+    async_prepare(loop.queue, loop.server, flow.request, sized<rc_prepare_opts>(), on_end, on_abort,
+                  [&](auto, Session session) { lease = session.borrow_staging(); });
+    loop.io.run();
+    CHECK(has_ended);
+}
+
 int main() {
+    a_get_is_streamed();
+    an_abort_is_reported_before_the_end();
     coroutines_on_two_threads_share_a_queue();
     a_refusal_completes_later_like_any_result();
     cancelling_a_prepare_ends_its_session();

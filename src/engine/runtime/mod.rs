@@ -41,7 +41,7 @@ pub struct Runtime {
     requests: Arc<Workers>,
     /// Apart from `requests`, so that load cannot delay a deadline or the recycling that serves it.
     upkeep: Arc<Workers>,
-    /// For a pool that its upkeep cannot keep stocked. None is started until then.
+    /// For a pool that its upkeep cannot keep full. None is started until then.
     recycling: Arc<Workers>,
 }
 

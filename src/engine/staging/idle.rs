@@ -71,9 +71,9 @@ impl IdleBuffers {
     /// The buffer that has been idle longest, unless that would take long to unmap for the sake of
     /// one of `size` bytes.
     pub fn evict_for(&mut self, size: usize) -> Option<Buffer> {
-        let stocked = self.lists.iter_mut().filter(|(_, list)| list.len() > 0);
+        let non_empty = self.lists.iter_mut().filter(|(_, list)| list.len() > 0);
         let is_slow = |class: &BufferClass| class.size > size.max(QUICK_TO_EVICT);
-        stocked.min_by_key(|(class, list)| (is_slow(class), list.oldest()))?.1.evict()
+        non_empty.min_by_key(|(class, list)| (is_slow(class), list.oldest()))?.1.evict()
     }
 
     /// The largest buffer that `principal` used last.
