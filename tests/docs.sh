@@ -11,7 +11,7 @@ for page in README.md docs/*.md; do
         /^```(c|cpp)$/ { file = stem "-" NR "." substr($0, 4); print "#line " NR + 1 " \"" page "\"" >file; next }
         /^```/ { file = "" }
         file { print >file }' "$page"
-    { grep -o '](\([^)#:]\+\)[)#]' "$page" || true; } | sed 's/^](//; s/.$//' | while read -r target; do
+    { sed 's/`[^`]*`//g' "$page" | grep -o '](\([^)#:]\+\)[)#]' || true; } | sed 's/^](//; s/.$//' | while read -r target; do
         [ -e "$(dirname "$page")/$target" ] || { echo "$page links to $target, which is missing" && exit 1; }
     done
 done

@@ -16,5 +16,6 @@ for compiler in gcc clang; do
 done
 
 sed -n 's/^typedef struct \(rc_[a-z_]*\) \1;$/\1/p' "$root/include/rcgate.h" | sort >handles
-sed -n 's/^using .* = Handle<\(rc_[a-z_]*\), .*/\1/p' "$root/include/rcgate.hpp" | sort >owned
+sed -n -e 's/^using .* = Handle<\(rc_[a-z_]*\), .*/\1/p' -e 's/^ *using pointer = \(rc_[a-z_]*\) .*/\1/p' \
+    "$root/include/rcgate.hpp" | sort >owned
 diff handles owned || fail "rcgate.hpp needs a Handle for each line marked <"
