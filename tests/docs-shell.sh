@@ -24,6 +24,7 @@ export PATH=$work/stand-ins:$root/build/bin:$PATH VGW=$work/versitygw no_proxy='
 export RCGATE_DEVICES=soft
 port=$((20000 + RANDOM % 10000))
 for page in "$root"/README.md "$root"/docs/*.md; do
+    # shellcheck disable=SC2016 # Those are Markdown's backquotes.
     sed -n '/^```sh$/,/^```$/{/^```/d;s/:9000\b/:'$port'/g;p}' "$page" >commands
     # shellcheck disable=SC2016 # The inner shell expands it.
     bash -euo pipefail -c 'trap "kill \$(jobs -p) 2>/dev/null || true" EXIT; source commands' ||
