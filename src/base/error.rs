@@ -67,6 +67,7 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// Makes an [`Error`]: `error!(Arg, "size {size} is too large")`.
+#[macro_export]
 macro_rules! error_ {
     ($status:ident, $($message:tt)+) => {
         $crate::base::Error::new($crate::base::Status::$status, format_args!($($message)+))
@@ -74,10 +75,11 @@ macro_rules! error_ {
 }
 
 /// Returns early with an [`Error`].
+#[macro_export]
 macro_rules! bail {
     ($($error:tt)+) => {
         return Err($crate::base::error!($($error)+))
     };
 }
 
-pub(crate) use {bail, error_ as error};
+pub use {bail, error_ as error};

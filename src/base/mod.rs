@@ -12,8 +12,7 @@ mod wait_group;
 
 pub use clock::Moment;
 pub use deadlines::Deadlines;
-pub use error::{Error, Result, Status};
-pub(crate) use error::{bail, error};
+pub use error::{Error, Result, Status, bail, error};
 pub use ids::{Gid, Lkey, Op, Principal, Psn, Qpn, Rkey, SessionId};
 pub(crate) use logger::report;
 pub use logger::{LogLine, LogSink, Logger, RateLimit};

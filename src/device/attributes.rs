@@ -167,3 +167,10 @@ pub struct PortInfo {
     /// The partition keys, by index.
     pub pkeys: Vec<u16>,
 }
+
+impl PortInfo {
+    /// Whether `gid` is in its table.
+    pub fn has_gid(&self, gid: Gid) -> bool {
+        self.gids.iter().any(|entry| entry.gid == gid)
+    }
+}

@@ -38,7 +38,7 @@ pub use cq::Cq;
 pub use dc::{AddressHandle, DcBackend, DcInitiator, DcSetup, DcTarget, DcTargetId};
 pub use driver::{Driver, DriverTraits};
 pub use mr::{LocalKey, Mr, Pinnable};
-pub use networks::host_networks;
+pub use networks::{host_networks, local_gid};
 pub use owned::KeepAlive;
 pub use pd::Pd;
 pub use qp::Qp;

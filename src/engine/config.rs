@@ -167,17 +167,20 @@ impl Config {
 
     /// The defaults, as changed by each `RCGATE_NAME` variable that is set and not empty.
     pub fn from_environment() -> Result<Self> {
-        let mut config = Self::default();
+        Self::default().with_environment()
+    }
+
+    /// These settings, as changed by each `RCGATE_NAME` variable that is set and not empty.
+    pub fn with_environment(mut self) -> Result<Self> {
         for name in Self::names() {
             let variable = format!("RCGATE_{}", name.to_ascii_uppercase());
             let value = env::var_os(&variable).unwrap_or_default();
             if !value.to_string_lossy().trim().is_empty() {
-                config
-                    .set(name, &value.to_string_lossy())
+                self.set(name, &value.to_string_lossy())
                     .map_err(|failure| error!(Arg, "{variable}: {failure}"))?;
             }
         }
-        Ok(config)
+        Ok(self)
     }
 }
 

@@ -12,7 +12,7 @@
 pub mod status;
 
 pub mod contract;
-mod pointers;
+pub mod pointers;
 
 pub mod blocks;
 pub mod client;

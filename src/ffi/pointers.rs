@@ -11,13 +11,13 @@ use crate::base::{Result, bail, error};
 
 /// A handle or an input.
 #[inline]
-pub(super) unsafe fn input<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+pub unsafe fn input<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
     pointer.as_ref().ok_or_else(|| error!(Arg, "{name} is null"))
 }
 
 /// An output. Take it before the work and write it after, so that it changes only on success.
 #[inline]
-pub(super) unsafe fn output<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut MaybeUninit<T>> {
+pub unsafe fn output<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut MaybeUninit<T>> {
     pointer.cast::<MaybeUninit<T>>().as_mut().ok_or_else(|| error!(Arg, "{name} is null"))
 }
 
@@ -61,8 +61,8 @@ pub(super) unsafe fn c_text(text: *const c_char) -> String {
     text.to_string_lossy().trim().into()
 }
 
-/// The same, but null is refused.
-pub(super) unsafe fn required_text(text: *const c_char, name: &str) -> Result<String> {
+/// A string that ends in NUL, without the white space around it. Null is refused.
+pub unsafe fn required_text(text: *const c_char, name: &str) -> Result<String> {
     input(text, name).map(|_| c_text(text))
 }
 
@@ -181,8 +181,8 @@ pub(super) unsafe fn new_handle<T>(
     Ok(())
 }
 
-/// Drops a handle from [`new_handle`]. Null is ignored.
-pub(super) unsafe fn free_handle<T>(handle: *mut T) {
+/// Drops a handle that was made as a box. Null is ignored.
+pub unsafe fn free_handle<T>(handle: *mut T) {
     guard(|| {
         if !handle.is_null() {
             drop(Box::from_raw(handle));

@@ -47,11 +47,14 @@ pub extern "C" fn rc_last_error() -> *const c_char {
 /// Runs an exported function's body, turning its error or panic into a status.
 #[inline(always)]
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => RC_OK,
-        Ok(Err(failure)) => remember(failure),
-        Err(_) => remember(error!(Internal, "rcgate panicked; please report this as a bug")),
-    }
+    catch_panic(body).map_or_else(remember, |()| RC_OK)
+}
+
+/// Runs an exported function's body, turning its panic into an error.
+#[inline(always)]
+pub fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|_| Err(error!(Internal, "rcgate panicked; please report this as a bug")))
 }
 
 #[cold]

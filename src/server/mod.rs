@@ -35,7 +35,7 @@ use stats::Counters;
 pub use stats::{Histogram, Phase, Refusal, Stats};
 pub use uncollected::Uncollected;
 
-use crate::base::{Logger, Moment, Principal, Result, RwLock, SessionId, WaitGroup};
+use crate::base::{Gid, Logger, Moment, Principal, Result, RwLock, SessionId, WaitGroup};
 use crate::engine::{BackgroundJob, Engine, Fabric, Pool, StagingPool};
 use crate::memory::{QuotaLimits, Quotas, Usage};
 use crate::session::Table;
@@ -172,10 +172,15 @@ impl ServerShared {
 
     /// Admits a token transfer. A timeout of 0 takes the server's.
     pub fn open_token(&self, request: &TokenRequest) -> Result<TokenTransfer> {
+        self.open_token_via(request, None)
+    }
+
+    /// The same, on the port that has the GID `via` if one of ours has.
+    pub fn open_token_via(&self, request: &TokenRequest, via: Option<Gid>) -> Result<TokenTransfer> {
         self.check_accepting()?;
         let timeout_ms =
             if request.timeout_ms == 0 { self.options.execute_ms } else { request.timeout_ms };
-        let transfer = self.tokens.open(&TokenRequest { timeout_ms, ..*request })?;
+        let transfer = self.tokens.open(&TokenRequest { timeout_ms, ..*request }, via)?;
         // Asked again, since a shutdown that began meanwhile may have missed this transfer.
         self.check_accepting().inspect_err(|_| transfer.abort(TokenEnd::ShutDown))?;
         Ok(transfer)

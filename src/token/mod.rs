@@ -100,10 +100,10 @@ impl TokenService {
     }
 
     /// Admits a transfer, and starts to connect it unless a kept connection will do. It calls no
-    /// verb.
-    pub fn open(self: &Arc<Self>, request: &TokenRequest) -> Result<TokenTransfer> {
+    /// verb. If one of our ports has the GID `via`, no other is used.
+    pub fn open(self: &Arc<Self>, request: &TokenRequest, via: Option<Gid>) -> Result<TokenTransfer> {
         let size = request.token.transfer_size(request.op, request.size)?;
-        let route = self.route(request).map_err(|refusal| self.decline(refusal))?;
+        let route = self.route(request, via).map_err(|refusal| self.decline(refusal))?;
         let id = SessionId(self.fabric.runtime.random.bytes());
         let usage = Usage { sessions: 1, qps: 1, bytes: 0 };
         let grant = self.quotas.admit(request.principal, usage, id)?;
@@ -154,7 +154,7 @@ impl TokenService {
         Ok(())
     }
 
-    fn route(&self, request: &TokenRequest) -> Result<Route> {
+    fn route(&self, request: &TokenRequest, via: Option<Gid>) -> Result<Route> {
         let token = &request.token;
         self.check_enabled(token.wire())?;
         if let Some(http_peer) = request.http_peer {
@@ -163,13 +163,13 @@ impl TokenService {
         match token.endpoint {
             TokenEndpoint::V3(address) => {
                 let gid = Gid::from(address.ip());
-                let mut route = self.fabric.route(Some(gid))?;
+                let mut route = self.fabric.route_via(via, Some(gid))?;
                 // RDMA CM finds the peer's real LID.
                 route.aim(Address { gid, lid: route.local.lid })?;
                 Ok(route)
             }
             TokenEndpoint::Dc { gid, lid, .. } => {
-                let mut route = self.fabric.route(Some(gid).filter(|gid| !gid.is_zero()))?;
+                let mut route = self.fabric.route_via(via, Some(gid).filter(|gid| !gid.is_zero()))?;
                 route.aim(Address { gid, lid })?;
                 // InfiniBand delivers by LID. Only a global header holds the client to its GID.
                 route.path.global |= !gid.is_zero();

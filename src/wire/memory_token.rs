@@ -82,15 +82,26 @@ impl MemoryToken {
             DC_FIELDS | MAX_FIELDS if prefix.is_none() => Self::parse_dc(&fields)?,
             _ => bail!(Arg, "the token has neither v3's 5 fields nor DC's 7 or 9"),
         };
-        if token.len == 0 || token.addr.checked_add(token.len - 1).is_none() {
-            bail!(Arg, "the token's buffer is empty, or ends past 2^64");
-        }
+        token.check()?;
         match fields[..] {
             [.., addr, len] if fields.len() == MAX_FIELDS => {
                 token.narrowed(any_width(addr, "second address")?, any_width(len, "second size")?)
             }
             _ => Ok(token),
         }
+    }
+
+    /// Refuses one that no client could have made.
+    pub fn check(&self) -> Result<()> {
+        if let TokenEndpoint::V3(at) = self.endpoint
+            && (at.ip().is_unspecified() || at.ip().is_multicast() || at.port() == 0)
+        {
+            bail!(Arg, "the token's address or port is not one that can be dialled");
+        }
+        if self.len == 0 || self.addr.checked_add(self.len - 1).is_none() {
+            bail!(Arg, "the token's buffer is empty, or ends past 2^64");
+        }
+        Ok(())
     }
 
     /// The token for `len` of its bytes, from `addr`.
@@ -134,9 +145,6 @@ impl MemoryToken {
     fn parse_v3(fields: &[&[u8]]) -> Result<Self> {
         let ip = Gid(bytes(fields[0], "address")?).ip();
         let port = u16::from_be_bytes(bytes(fields[1], "port")?);
-        if ip.is_unspecified() || ip.is_multicast() || port == 0 {
-            bail!(Arg, "the token's address or port is not one that can be dialled");
-        }
         Ok(Self {
             endpoint: TokenEndpoint::V3(SocketAddr::new(ip, port)),
             rkey: Rkey(u32::from_be_bytes(bytes(fields[2], "rkey")?)),

@@ -47,7 +47,12 @@ impl Fabric {
     /// failed it lately, then one on its network, then the least loaded. With no peer it takes the
     /// best GID there is, and leads back to that same port.
     pub fn route(&self, peer: Option<Gid>) -> Result<Route> {
-        Ok(self.best_route(&[peer]).ok_or_else(|| self.no_route(peer))?.0)
+        self.route_via(None, peer)
+    }
+
+    /// As [`Self::route`], but if one of our ports has the GID `via`, no other is taken.
+    pub fn route_via(&self, via: Option<Gid>, peer: Option<Gid>) -> Result<Route> {
+        Ok(self.best_route(via, &[peer]).ok_or_else(|| self.no_route(peer))?.0)
     }
 
     /// The address of each port that is up, for a peer to choose from.
@@ -63,7 +68,7 @@ impl Fabric {
         let is_allowed = |peer: &&Address| is_in_peer_networks(&self.config, peer.gid);
         let allowed: Vec<_> = offered.iter().filter(is_allowed).collect();
         let gids: Vec<_> = allowed.iter().map(|peer| Some(peer.gid)).collect();
-        match (self.best_route(&gids), offered.first()) {
+        match (self.best_route(None, &gids), offered.first()) {
             (Some((mut route, place)), _) => route.aim(*allowed[place]).map(|()| route),
             // This fails too, and says why.
             (None, Some(first)) => self.route_to(Some(*first)),
@@ -72,9 +77,11 @@ impl Fabric {
     }
 
     /// With the place in `peers` of the one that it is for.
-    fn best_route(&self, peers: &[Option<Gid>]) -> Option<(Route, usize)> {
+    fn best_route(&self, via: Option<Gid>, peers: &[Option<Gid>]) -> Option<(Route, usize)> {
         let (open, now) = (self.open.read(), Moment::now());
-        let usable = open.iter().filter(|open| open.rail.is_up());
+        let named = via.and_then(|gid| open.iter().find(|open| open.rail.info().has_gid(gid)));
+        let allowed = named.map_or(&open[..], std::slice::from_ref);
+        let usable = allowed.iter().filter(|open| open.rail.is_up());
         let pairs = usable.flat_map(|open| (0..peers.len()).map(move |place| (open, place)));
         let candidates = pairs
             .filter_map(|(open, place)| Some((open, place, open.rail.choose_gid(peers[place])?)));

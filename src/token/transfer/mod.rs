@@ -59,6 +59,8 @@ struct State {
     is_accounted: bool,
     /// When the client will have kept it waiting too long, if it is waiting.
     deadline: Moment,
+    /// The deadline moves on with each completion, but not past this.
+    last_deadline: Moment,
     /// The deadline under which the service has it.
     filed: Moment,
     /// Threads that wait on `TransferShared::changed`.
@@ -104,6 +106,7 @@ impl TokenTransfer {
             takes_windows: true,
             is_accounted: false,
             deadline: Moment::NEVER,
+            last_deadline: Moment::NEVER,
             filed: Moment::NEVER,
             sleepers: 0,
         };
@@ -136,6 +139,11 @@ impl TokenTransfer {
             Phase::Ended(ending) => Some(ending.why),
             _ => None,
         }
+    }
+
+    /// Makes its timeout cover all that is left of it, however steadily the bytes move.
+    pub fn time_as_a_whole(&self) {
+        self.0.state.lock().last_deadline = Moment::now().after(self.0.request.timeout_ms);
     }
 
     /// Ends when the client has been reached.

@@ -190,7 +190,7 @@ impl TransferShared {
     }
 
     pub(super) fn renew_deadline(&self, state: &mut State) {
-        state.deadline = Moment::now().after(self.request.timeout_ms);
+        state.deadline = Moment::now().after(self.request.timeout_ms).min(state.last_deadline);
     }
 
     /// A deadline that has only moved later stays filed as it is, and is filed again when it comes.
