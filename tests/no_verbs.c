@@ -22,5 +22,11 @@ int main(void) {
     hide_the_library = 0;
     REFUSED(rc_server_init(&opts, &server), RC_E_INTERNAL, "no RDMA device");
     CHECK(!server);
+
+    setenv("RCGATE_DEVICES", "soft", 1);
+    opts.dev_name = NULL;
+    opts.gid_hint = "198.51.100.7";
+    REFUSED(rc_server_init(&opts, &server), RC_E_INTERNAL, "gid_hint");
+    CHECK(!strstr(rc_last_error(), "soft"));
     return 0;
 }

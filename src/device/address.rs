@@ -107,6 +107,19 @@ pub fn matches_hint(gid: Gid, hint: &str) -> bool {
         || format!("{a:x}:{b:x}:{c:x}:{d:x}").starts_with(&hint.to_ascii_lowercase())
 }
 
+/// The rule that keeps to the first GID that `hint` matches. If `rule` names one that it matches,
+/// that stands, since it may tell two such GIDs or their RoCE versions apart.
+pub fn rule_for_hint(port: &PortInfo, rule: GidRule, hint: &str) -> GidRule {
+    let mut matching = port.gids.iter().filter(|entry| matches_hint(entry.gid, hint));
+    let is_named = |entry: &GidEntry| {
+        rule == GidRule::Index(entry.index) || rule == GidRule::Exactly(entry.gid)
+    };
+    if hint.is_empty() || matching.clone().any(is_named) {
+        return rule;
+    }
+    matching.next().map_or(rule, |entry| GidRule::Exactly(entry.gid))
+}
+
 /// The first of those that rank highest.
 fn best<R: Ord>(
     entries: impl DoubleEndedIterator<Item = GidEntry>,

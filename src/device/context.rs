@@ -15,6 +15,9 @@ pub fn hardware_names() -> Result<Vec<String>> {
     verbs::names()
 }
 
+/// How a message ends when the host has no RDMA device at all.
+pub const OR_USE_SOFT: &str = ", or use the device \"soft\"";
+
 /// Each port of each of the host's RDMA devices that can be opened.
 pub fn hardware_ports() -> Result<Vec<(DeviceInfo, u8, PortInfo)>> {
     let (mut ports, mut last_failure) = (Vec::new(), None);

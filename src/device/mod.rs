@@ -24,7 +24,7 @@ mod soft;
 mod verbs;
 mod work;
 
-pub use address::{GidChoice, GidRule, Reach, choose_gid, matches_hint};
+pub use address::{GidChoice, GidRule, Reach, choose_gid, matches_hint, rule_for_hint};
 pub use attributes::{
     DeviceInfo, GidEntry, GidKind, Limits, LinkLayer, Mtu, PortInfo, PortState, ReadDepths,
 };
@@ -33,7 +33,9 @@ pub use backend::{
     Retries, Transition,
 };
 pub use cm::{CmChannel, CmEvent, CmEvents, CmId, CmTerms, Dial};
-pub use context::{Device, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend};
+pub use context::{
+    Device, OR_USE_SOFT, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend,
+};
 pub use cq::Cq;
 pub use dc::{AddressHandle, DcBackend, DcInitiator, DcSetup, DcTarget, DcTargetId};
 pub use driver::{Driver, DriverTraits};

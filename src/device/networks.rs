@@ -27,7 +27,8 @@ pub fn local_gid(address: IpAddr) -> Gid {
 
 /// An IPoIB interface's hardware address is four bytes of its own, then its port's GID.
 fn ipoib_gid(hardware_address: &str) -> Option<Gid> {
-    let bytes: [u8; 20] = const_hex::decode_to_array(hardware_address.trim().replace(':', "")).ok()?;
+    let bytes: [u8; 20] =
+        const_hex::decode_to_array(hardware_address.trim().replace(':', "")).ok()?;
     bytes.last_chunk().copied().map(Gid)
 }
 

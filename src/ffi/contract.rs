@@ -54,7 +54,8 @@ pub struct rc_handle {
 #[derive(Clone, Copy)]
 pub struct rc_device_opts {
     /// Picks the device by an IP address, a GID, or a prefix of a GID's first four bytes such as
-    /// "fe:80:0:0". May be NULL.
+    /// "fe:80:0:0". The first GID that it matches is the only one used, unless gid_index or the gid
+    /// setting names another that it matches. It overrides RCGATE_DEVICES. May be NULL.
     pub gid_hint: *const c_char,
     /// Picks the device by name, or several as the "devices" setting does, and wins over the hint.
     /// "soft" is the software device. With neither, the first device with an active port is taken.

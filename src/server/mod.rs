@@ -176,7 +176,11 @@ impl ServerShared {
     }
 
     /// The same, on the port that has the GID `via` if one of ours has.
-    pub fn open_token_via(&self, request: &TokenRequest, via: Option<Gid>) -> Result<TokenTransfer> {
+    pub fn open_token_via(
+        &self,
+        request: &TokenRequest,
+        via: Option<Gid>,
+    ) -> Result<TokenTransfer> {
         self.check_accepting()?;
         let timeout_ms =
             if request.timeout_ms == 0 { self.options.execute_ms } else { request.timeout_ms };

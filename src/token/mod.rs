@@ -101,7 +101,11 @@ impl TokenService {
 
     /// Admits a transfer, and starts to connect it unless a kept connection will do. It calls no
     /// verb. If one of our ports has the GID `via`, no other is used.
-    pub fn open(self: &Arc<Self>, request: &TokenRequest, via: Option<Gid>) -> Result<TokenTransfer> {
+    pub fn open(
+        self: &Arc<Self>,
+        request: &TokenRequest,
+        via: Option<Gid>,
+    ) -> Result<TokenTransfer> {
         let size = request.token.transfer_size(request.op, request.size)?;
         let route = self.route(request, via).map_err(|refusal| self.decline(refusal))?;
         let id = SessionId(self.fabric.runtime.random.bytes());
@@ -169,7 +173,8 @@ impl TokenService {
                 Ok(route)
             }
             TokenEndpoint::Dc { gid, lid, .. } => {
-                let mut route = self.fabric.route_via(via, Some(gid).filter(|gid| !gid.is_zero()))?;
+                let mut route =
+                    self.fabric.route_via(via, Some(gid).filter(|gid| !gid.is_zero()))?;
                 route.aim(Address { gid, lid })?;
                 // InfiniBand delivers by LID. Only a global header holds the client to its GID.
                 route.path.global |= !gid.is_zero();

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use rcgate::base::{Gid, Op, Status};
 use rcgate::device::Reach;
+use rcgate::engine::{Config, Engine};
 use rcgate::server::{Options, Reason};
 use support::rig::{ALICE, Rig, Setup};
 use support::{eventually, refused};
@@ -158,4 +159,17 @@ fn an_idle_server_lets_its_device_go_and_takes_it_back() {
         run("rdma link add rxe0 type rxe netdev roce0");
         eventually("service resumes", || both_work(&rig));
     }
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_hint_picks_its_device_and_keeps_to_its_gid() {
+    run("ip addr add 198.51.100.2/24 dev roce1");
+    let config = Config { gid_hint: "198.51.100.2".into(), ..Config::default() };
+    eventually("the GID appears", || Engine::open(config.clone()).is_ok());
+    let client = Gid::from("192.0.2.1".parse::<std::net::IpAddr>().unwrap());
+    let engine = Engine::open(config).unwrap();
+    let route = engine.route(Some(client)).unwrap();
+    run("ip addr del 198.51.100.2/24 dev roce1");
+    assert_eq!(format!("{} {}", route.rail, route.local.gid.ip()), "rxe1/1 198.51.100.2");
 }

@@ -115,3 +115,22 @@ fn a_hint_is_a_prefix_an_address_or_a_gid() {
         assert!(!matches_hint(gid("fd00::1"), hint), "{hint}");
     }
 }
+
+#[test]
+fn a_hint_pins_the_gid_that_it_matches() {
+    let table = [(0, "fe80::1", V1), (1, "10.0.0.5", V1), (2, "10.0.0.5", V2), (3, "10.0.1.5", V2)];
+    let port = port(&table);
+    for (hint, rule, index) in [
+        ("", GidRule::Automatic, 3),
+        ("10.0.0.5", GidRule::Automatic, 2),
+        ("fe:80", GidRule::Automatic, 0),
+        ("10.0.0.5", GidRule::Index(3), 2),
+        ("10.0.0.5", GidRule::Index(1), 1),
+        ("0:0:0:0", GidRule::Automatic, 2),
+        ("0:0:0:0", GidRule::Exactly(gid("10.0.1.5")), 3),
+    ] {
+        let pinned = rule_for_hint(&port, rule, hint);
+        let choice = choose_gid(&port, pinned, Some(gid("10.0.1.9")), has_route);
+        assert_eq!(choice.unwrap().entry.index, index, "{hint:?} with {rule:?}");
+    }
+}

@@ -8,8 +8,8 @@ use std::{io, slice};
 use super::failure::{Explain, check, made};
 use super::library::Verbs;
 use super::sys::*;
-use crate::base::{Result, bail};
-use crate::device::{Event, QpFault};
+use crate::base::{Result, bail, error};
+use crate::device::{Event, OR_USE_SOFT, QpFault};
 
 /// The host's devices, valid until dropped.
 pub struct DeviceList {
@@ -21,7 +21,7 @@ pub struct DeviceList {
 impl DeviceList {
     /// Fails if there is no library or no device, saying which.
     pub fn get() -> Result<Self> {
-        let verbs = Verbs::load()?;
+        let verbs = Verbs::load().map_err(|failure| error!(Internal, "{failure}{OR_USE_SOFT}"))?;
         let mut count: c_int = 0;
         // SAFETY: it has no preconditions.
         let list = unsafe { (verbs.ibv_get_device_list)(&mut count) };
@@ -32,7 +32,7 @@ impl DeviceList {
             _ => bail!(
                 Internal,
                 "no RDMA device was found: check the driver, ibverbs-providers and \
-                 /dev/infiniband, or use the device \"soft\""
+                 /dev/infiniband{OR_USE_SOFT}"
             ),
         }
     }

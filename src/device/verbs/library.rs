@@ -51,7 +51,7 @@ macro_rules! entry_points {
 pub(super) use entry_points;
 
 entry_points! {
-    Verbs from "libibverbs.so.1", "install rdma-core 32 or later, or use the device \"soft\"" {
+    Verbs from "libibverbs.so.1", "install rdma-core 32 or later" {
         ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
         ibv_free_device_list(*mut *mut ibv_device);
         ibv_get_device_name(*mut ibv_device) -> *const c_char;

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::base::{Result, bail};
-use crate::device::{Backend, Device, PortState, hardware_names, matches_hint};
+use crate::base::{Error, Result, bail, error};
+use crate::device::{
+    Backend, Device, OR_USE_SOFT, PortInfo, PortState, hardware_names, matches_hint, rule_for_hint,
+};
 use crate::engine::{Config, PortName};
 
 /// Opens a back end by its device's name.
@@ -17,10 +19,11 @@ pub struct FoundDevice {
     pub device: Arc<Device>,
 }
 
-/// Each device once.
-pub fn open_devices(config: &Config, opener: &Opener) -> Result<Vec<FoundDevice>> {
+/// Each device once. A hint that picks the device also sets `config`'s GID.
+pub fn open_devices(config: &mut Config, opener: &Opener) -> Result<Vec<FoundDevice>> {
     if config.devices.is_empty() {
-        let device = first_match(config, opener)?;
+        let (device, port) = first_match(config, opener)?;
+        config.gid = rule_for_hint(&port, config.gid, &config.gid_hint);
         let name = device.info().name.clone();
         return Ok(vec![FoundDevice { name, ports: vec![config.port], device }]);
     }
@@ -39,10 +42,10 @@ pub fn open_devices(config: &Config, opener: &Opener) -> Result<Vec<FoundDevice>
 }
 
 /// The first device whose port matches the hint, or is active if there is no hint.
-fn first_match(config: &Config, opener: &Opener) -> Result<Arc<Device>> {
+fn first_match(config: &Config, opener: &Opener) -> Result<(Arc<Device>, PortInfo)> {
     let (hint, port) = (config.gid_hint.as_str(), config.port);
     let mut passed_over = Vec::new();
-    for name in hardware_names()? {
+    for name in hardware_names().map_err(|failure| blame_hint(failure, hint))? {
         let reason = match opener(&name).and_then(|it| Ok((it.query_port(port)?, it))) {
             Err(failure) => failure.message,
             Ok((info, _)) if info.gids.is_empty() => format!("{name} has no GID"),
@@ -53,7 +56,7 @@ fn first_match(config: &Config, opener: &Opener) -> Result<Arc<Device>> {
                 let gids: Vec<_> = info.gids.iter().map(|entry| entry.gid.to_string()).collect();
                 format!("{name} has {}", gids.join(" and "))
             }
-            Ok((_, backend)) => return Ok(Device::new(backend)),
+            Ok((info, backend)) => return Ok((Device::new(backend), info)),
         };
         passed_over.push(reason);
     }
@@ -62,4 +65,16 @@ fn first_match(config: &Config, opener: &Opener) -> Result<Arc<Device>> {
         bail!(Internal, "no usable RDMA device has port {port} active: {passed_over}");
     }
     bail!(Internal, "no RDMA device matches gid_hint {hint:?} on port {port}: {passed_over}")
+}
+
+/// A hint wins over the `devices` setting, so naming the software device there would not help.
+fn blame_hint(no_devices: Error, hint: &str) -> Error {
+    if hint.is_empty() {
+        return no_devices;
+    }
+    let cause = no_devices.message.trim_end_matches(OR_USE_SOFT);
+    error!(
+        Internal,
+        "{cause}; gid_hint {hint:?} asks for an RDMA device, and overrides RCGATE_DEVICES"
+    )
 }

@@ -72,12 +72,12 @@ pub struct Fabric {
 
 impl Fabric {
     pub(super) fn open(
-        config: Config,
+        mut config: Config,
         opener: Box<Opener>,
         runtime: &Arc<Runtime>,
         opened: &Arc<OpenedDevices>,
     ) -> Result<Arc<Self>> {
-        let found = discover::open_devices(&config, &opener)?;
+        let found = discover::open_devices(&mut config, &opener)?;
         let slots = DeviceSlot::for_each(&found, &config, runtime);
         let fabric = Arc::new_cyclic(|fabric| Self {
             config: Arc::new(config),
