@@ -7,6 +7,9 @@ project(rcgate VERSION ${version} LANGUAGES C CXX
 
 include(cmake/Library.cmake)
 include(cmake/Install.cmake)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  add_subdirectory(versitygw versitygw-objects)
+endif()
 if(rcgate_IS_TOP_LEVEL)
   include(cmake/Packages.cmake)
 endif()

@@ -7,7 +7,7 @@ install(TARGETS rcgate rcgate_static EXPORT rcgate
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/rcgate.h include/rcgate.hpp TYPE INCLUDE)
 install(DIRECTORY include/rcgate TYPE INCLUDE)
-install(FILES LICENSE-APACHE LICENSE-MIT TYPE DOC)
+install(DIRECTORY ${licenses_dir}/ TYPE DOC)
 install(PROGRAMS ${rcgate_command} TYPE BIN)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rcgate)

@@ -6,7 +6,8 @@ root=$(realpath "$(dirname "$0")/..")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-mkdir -p scripts stand-ins versitygw/{rdma,cuwrapper/rc}
+mkdir scripts stand-ins
+cp -r "$root/tests/package/checkout" versitygw
 ln -s "$root/build" "$root/README.md" .
 
 stand_in() {

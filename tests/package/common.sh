@@ -14,12 +14,23 @@ fail() {
     exit 1
 }
 
+# subtle's licence asks for its notice in a binary's papers, and only the command has clap.
+check_licenses() {
+    [[ -s $1/LICENSE-MIT && -s $1/LICENSE-APACHE ]] || fail "$1 lacks our licences"
+    local line
+    for line in '^=* subtle v' 'Redistributions in binary form' '^=* clap v'; do
+        grep -q "$line" "$1/THIRD-PARTY-NOTICES" || fail "the notices in $1 lack '$line'"
+    done
+}
+
 # Fails unless PREFIX holds everything that an installation should.
 check_installed() {
     local prefix=$1 name
     for name in librcgate.so librcgate.so.1 librcgate.a rcgate.h rcgate.hpp asio.hpp rcgate.pc \
-        rcgate-config.cmake rcgate-config-version.cmake LICENSE-MIT; do
+        rcgate-config.cmake rcgate-config-version.cmake swap swap.mk libcuobjwrapper.a; do
         [ -e "$(find "$prefix" -name "$name")" ] || fail "$prefix has no $name"
     done
+    check_licenses "$prefix/share/doc/rcgate"
+    check_licenses "$(find "$prefix" -name licenses)"
     "$prefix/bin/rcgate" --version | grep -F "$version"
 }

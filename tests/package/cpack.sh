@@ -8,6 +8,9 @@ cpack --config "$build/CPackConfig.cmake" -B "$work"
 mkdir tarball
 tar -xf "rcgate-$version"-*.tar.gz -C tarball --strip-components 1
 check_installed tarball
+cp -r "$here/checkout" checkout
+tarball/lib*/rcgate/versitygw/swap checkout
+check_licenses checkout/rcgate/licenses
 
 deb=$(echo "rcgate_$version"_*.deb)
 dpkg-deb --extract "$deb" deb

@@ -118,6 +118,9 @@ func main() {
 		expect(step.name+" moved every byte", bytes.Equal(region, object), true)
 	}
 
+	getOverDC(client, region)
+	getOverV3(client, region)
+
 	C.rc_cancel_all(server)
 	C.rc_server_destroy(server)
 	expect("the log sink was called", logLines.Load() > 0, true)

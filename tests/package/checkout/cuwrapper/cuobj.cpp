@@ -1,0 +1,1 @@
+extern "C" void *cuobj_server_create(const char *, unsigned short, unsigned) { return nullptr; }

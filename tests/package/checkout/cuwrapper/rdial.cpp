@@ -1,0 +1,1 @@
+extern "C" void *rdial_alloc(unsigned long) { return nullptr; }

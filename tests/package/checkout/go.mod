@@ -1,0 +1,3 @@
+module example.com/versitygw
+
+go 1.19

@@ -1,0 +1,7 @@
+if(TARGET rcgate_versitygw)
+  rcgate_folder(versitygw)
+  foreach(program ${programs})
+    set_target_properties(${program} PROPERTIES LINK_LIBRARIES "rcgate_versitygw_shared;Threads::Threads")
+    rcgate_transfer_test(${program} ${program})
+  endforeach()
+endif()

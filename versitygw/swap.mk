@@ -1,0 +1,19 @@
+# Placed by rcgate's swap script; `rcgate/swap --undo .` removes it.
+#
+# make reads this in place of the Makefile. It is that Makefile, but vgwrdma links the archives in
+# rcgate/, and versitygw's own modules are not built.
+
+# The script checks the tree at each run, since the Makefile may have changed since the swap.
+rcgate_modules := $(shell bash rcgate/swap --modules .)
+ifeq ($(rcgate_modules),)
+$(error rcgate no longer fits this tree: take a newer one, or run `rcgate/swap --undo .`)
+endif
+$(foreach module,$(rcgate_modules),$(eval override $(module) :=))
+
+include Makefile
+
+# These come before the folders in the #cgo lines, and before NVIDIA's. Go's cache watches neither
+# an archive nor a header, but it does watch the flags.
+rcgate_sum := $(firstword $(shell cat rcgate/*.a rcgate/*.h | cksum))
+override VGWRDMA_RDMA_CGO_CFLAGS := '-I$(CURDIR)/rcgate' -DRCGATE_SUM=$(rcgate_sum) $(VGWRDMA_RDMA_CGO_CFLAGS)
+override VGWRDMA_RDMA_CGO_LDFLAGS := '-L$(CURDIR)/rcgate' $(VGWRDMA_RDMA_CGO_LDFLAGS)
