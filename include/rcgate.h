@@ -142,7 +142,8 @@ uint32_t rc_version_number(void);
 /// A server's device and limits. A limit of 0 refuses everything, unless its comment says otherwise.
 typedef struct rc_device_opts {
   /// Picks the device by an IP address, a GID, or a prefix of a GID's first four bytes such as
-  /// "fe:80:0:0". May be NULL.
+  /// "fe:80:0:0". The first GID that it matches is the only one used, unless gid_index or the gid
+  /// setting names another that it matches. It overrides RCGATE_DEVICES. May be NULL.
   const char *gid_hint;
   /// Picks the device by name, or several as the "devices" setting does, and wins over the hint.
   /// "soft" is the software device. With neither, the first device with an active port is taken.
