@@ -133,6 +133,10 @@ impl ChannelPools {
         self.idle.lock().connections.len()
     }
 
+    pub fn has_connection(&self, rail: &Arc<Rail>, principal: Principal, to: SocketAddr) -> bool {
+        self.idle.lock().connections.has(&(Arc::as_ptr(rail) as RailKey, principal, to))
+    }
+
     /// One that needs no verb, if there is one.
     #[inline]
     pub fn take(&self, route: &Route, tenant: &Tenant, endpoint: TokenEndpoint) -> Option<Channel> {

@@ -10,7 +10,7 @@ mod stats;
 mod transfer;
 mod windows;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
@@ -139,6 +139,11 @@ impl TokenService {
     /// The transfers that have not ended.
     pub fn ids(&self) -> Vec<SessionId> {
         self.live.lock().keys().copied().collect()
+    }
+
+    /// Whether a v3 connection to a client is being kept for `principal`, on any port.
+    pub fn has_connection(&self, principal: Principal, to: SocketAddr) -> bool {
+        self.fabric.any_rail(|rail| self.pools.has_connection(rail, principal, to))
     }
 
     /// Closes the connections that are being kept.

@@ -21,6 +21,8 @@ use rcgate::server::{Options, Server};
 use rcgate::token::{LocalMemory, TokenRequest, Window};
 use rcgate::wire::MemoryToken;
 
+/// Neither ABI tells us whose request it is.
+const EVERYONE: Principal = Principal([0; 32]);
 /// The gateway does its own rationing, so this is only a bound.
 const MAX_TRANSFERS: u32 = 1 << 16;
 
@@ -36,10 +38,9 @@ fn token_server(engine: &Arc<Engine>) -> Server {
     Server::owning(engine.clone(), Options { quotas, ..Options::default() })
 }
 
-/// For all of `token`'s bytes. Neither ABI tells us the principal or the HTTP peer.
+/// For all of `token`'s bytes. Neither ABI tells us the HTTP peer.
 fn request(op: Op, token: MemoryToken, timeout_ms: u64) -> TokenRequest {
-    let principal = Principal([0; 32]);
-    TokenRequest { principal, op, token, http_peer: None, size: token.len, timeout_ms }
+    TokenRequest { principal: EVERYONE, op, token, http_peer: None, size: token.len, timeout_ms }
 }
 
 /// The first `len` bytes of `region`, for the start of a transfer.

@@ -105,6 +105,11 @@ impl Fabric {
         self.open.read().iter().map(|open| open.rail.clone()).collect()
     }
 
+    /// Whether `holds` does for one of [`Self::rails`].
+    pub fn any_rail(&self, holds: impl Fn(&Arc<Rail>) -> bool) -> bool {
+        self.open.read().iter().any(|open| holds(&open.rail))
+    }
+
     /// One for each device that is open.
     pub fn adapters(&self) -> Vec<Arc<Adapter>> {
         let mut adapters = Vec::from_iter(self.rails().iter().map(|rail| rail.adapter.clone()));

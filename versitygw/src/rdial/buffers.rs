@@ -1,9 +1,9 @@
 //! The gateway's staging buffers. One is allocated before its port is known and outlives its
 //! transfer, so each is a region, which every port can use.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use hashbrown::HashMap;
 use rcgate::base::{Moment, Mutex, Result, bail, error};
 use rcgate::engine::{BackgroundJob, Fabric, Pool};
 use rcgate::memory::{Area, Region, size_class};

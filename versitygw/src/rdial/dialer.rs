@@ -15,7 +15,7 @@ use rcgate::wire::{MemoryToken, TokenEndpoint};
 use super::buffers::RegionPool;
 use super::sources::Sources;
 use crate::report::cannot_start;
-use crate::{request, token_config, token_server, window};
+use crate::{EVERYONE, request, token_config, token_server, window};
 
 pub struct Dialer {
     pub buffers: Arc<RegionPool>,
@@ -61,6 +61,9 @@ impl DialHandle {
     /// Makes sure that a connection to the client is being kept.
     pub fn connect(&mut self, timeout_ms: u64) -> Result<()> {
         let token = self.token(Remote { addr: 0, rkey: Rkey(0) }, 1)?;
+        if Dialer::get()?.server.tokens.has_connection(EVERYONE, self.client) {
+            return Ok(());
+        }
         self.run(Op::Get, token, timeout_ms, |transfer| transfer.connected(Wait::Block))
     }
 

@@ -1,8 +1,8 @@
 //! Which of our ports the routing table picks for a client.
 
-use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
+use hashbrown::HashMap;
 use rcgate::base::{Gid, Moment, Mutex};
 use rcgate::device::local_gid;
 
