@@ -9,7 +9,7 @@ mkdir tarball
 tar -xf "rcgate-$version"-*.tar.gz -C tarball --strip-components 1
 check_installed tarball
 cp -r "$here/checkout" checkout
-tarball/lib*/rcgate/versitygw/swap checkout
+"$(find tarball -name swap)" checkout
 check_licenses checkout/rcgate/licenses
 
 deb=$(echo "rcgate_$version"_*.deb)

@@ -70,7 +70,7 @@ build_gateway
 version=${version//[0-9]/9} expect_modules "${all[@]}"
 
 # A Makefile that changes shape after the swap stops the build.
-sed -i 's/^\(vgwrdma:.*\)$(RCSERVER_LIB)/\1rdma\/librcserver.a/' Makefile
+echo 'vgwrdma: rdma/librcserver.a' >>Makefile
 refused "no longer fits" build_gateway
 cp "$here/checkout/Makefile" .
 
