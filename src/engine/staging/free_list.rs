@@ -57,20 +57,11 @@ impl FreeList {
 
     /// Prefers one that `principal` used last, then a clean one, then to grow, then any.
     pub fn take_ready(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
-        if let Some(own) = self.take_own(principal) {
-            return Some(own);
-        }
         let has_room = may_grow && self.len() < MIN_BEFORE_CLEARING.min(self.max_lingering());
         let newest = || self.ready.iter().enumerate().rev().take(SEARCH);
-        let (place, _) = (newest().find(|(_, buffer)| buffer.dirty == 0))
+        let (place, _) = (newest().find(|(_, buffer)| buffer.user() == principal))
+            .or_else(|| newest().find(|(_, buffer)| buffer.dirty == 0))
             .or_else(|| newest().find(|(_, buffer)| !has_room || buffer.dirty <= CLEAR_INLINE))?;
-        self.ready.remove(place).inspect(|buffer| self.note_user(buffer, principal))
-    }
-
-    /// One that needs no clearing, since it was that principal's.
-    pub fn take_own(&mut self, principal: Principal) -> Option<Buffer> {
-        let mut newest = self.ready.iter().enumerate().rev().take(SEARCH);
-        let (place, _) = newest.find(|(_, buffer)| buffer.user() == principal)?;
         self.ready.remove(place).inspect(|buffer| self.note_user(buffer, principal))
     }
 

@@ -116,20 +116,6 @@ impl StagingPool {
         Ok(StagingBuffer::new(self, class, buffer))
     }
 
-    /// A private buffer as from [`Self::take`], if there is one that costs no waiting or clearing.
-    pub fn try_take_private(
-        self: &Arc<Self>,
-        rail: &Arc<Rail>,
-        size: usize,
-        tenant: &Tenant,
-    ) -> Option<StagingBuffer> {
-        let class = BufferClass::new(rail, BufferKind::Private, size_class(size));
-        let mut buffer = self.idle.lock().list(&class).take_own(tenant.principal)?;
-        self.hits.count(true);
-        buffer.hand_to(tenant, size, &self.budget).ok()?;
-        Some(StagingBuffer::new(self, class, buffer))
-    }
-
     /// Bytes mapped now: in use, idle or poisoned.
     pub fn pinned_bytes(&self) -> u64 {
         self.budget.charged()

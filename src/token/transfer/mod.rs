@@ -198,7 +198,9 @@ impl TokenTransfer {
     ) -> Result<()> {
         let (shared, grant) = (self.0.clone(), self.0.admit_buffer(len)?);
         let TransferShared { service, route, tenant, .. } = &*self.0;
-        if let Some(buffer) = service.staging.try_take_private(&route.rail, len as usize, tenant) {
+        let ready =
+            service.staging.take_if_ready(&route.rail, BufferKind::Private, len as usize, tenant);
+        if let Some(buffer) = ready? {
             done(shared.record_loan(LentBuffer { buffer, len, _grant: Some(grant) }));
             return Ok(());
         }
