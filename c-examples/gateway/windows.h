@@ -13,7 +13,8 @@ class WindowStream {
     static Task<> run(rcgate::asio::Queue &, rc_server *, const rc_token_req &, const DiskStep &);
 
   private:
-    static constexpr uint64_t WINDOW = 512 << 10, MAX_BUFFERS = 4;
+    // Each window costs several switches between threads, so a few large ones beat many small ones.
+    static constexpr uint64_t WINDOW = 2 << 20, MAX_BUFFERS = 2;
 
     WindowStream(rcgate::asio::Queue &, rcgate::TokenTransfer, uint64_t size);
 

@@ -79,9 +79,9 @@ def every_client_moves_objects_and_ranges():
 
 
 def sizes_and_ranges_across_windows():
-    for size in 4096, 512 * KIB, 512 * KIB + 1, 5 * MIB - 1:
+    for size in 4096, 2 * MIB, 2 * MIB + 1, 5 * MIB - 1:
         data = round_trip(CLIENT, size)
-    get(CLIENT, "/bucket/object?versionId=null", data[4000000:], {"range": "bytes=4000000-9999999"})
+    get(CLIENT, "/bucket/object?versionId=null", data[1000000:], {"range": "bytes=1000000-9999999"})
     get(CLIENT, "/bucket/object", data[-7:], {"range": "bytes=-7"})
 
 
@@ -116,7 +116,7 @@ def checksums_cover_the_bytes_that_were_read():
         return base64.b64encode(zlib.crc32(data).to_bytes(4, "big")).decode()
 
     put(CLIENT, "/bucket/object", b"123456789", {"x-amz-checksum-crc64nvme": "rosUhgp5mIg="})
-    data = noise(MIB + 1)
+    data = noise(2 * MIB + 1)
     reply = put(CLIENT, "/bucket/object", data, {"x-amz-checksum-crc32": crc32(data)})
     assert reply.getheader("x-amz-checksum-crc32") == crc32(data)
     token = {HEADER: end.token(len(data), 3)}
@@ -182,8 +182,8 @@ def both_ways_fail(token):
 def a_wrong_key_or_range_fails_one_request():
     both_ways_fail(end.token(9, rkey=end.rkey ^ 0x100000))
     round_trip(CLIENT, 9)
-    # Its first windows are inside the registration.
-    refused(request("PUT", "/bucket/kept", {HEADER: end.token(3 * MIB, 5 * MIB)}), 502, "RdmaTransferFailed")
+    # Its first window is inside the registration.
+    refused(request("PUT", "/bucket/kept", {HEADER: end.token(5 * MIB, 3 * MIB)}), 502, "RdmaTransferFailed")
     round_trip(CLIENT, 9)
 
 
