@@ -812,7 +812,7 @@ int rc_prepare_start(struct rc_server *server,
                      const struct rc_prepare_req *req,
                      const struct rc_prepare_opts *opts);
 
-/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for 50 us,
+/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for 100 us,
 /// which is quicker than a hand-off. A refusal is returned at once, with no event.
 /// After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
 int rc_ready_start(struct rc_server *server,
@@ -1138,7 +1138,7 @@ int rc_server_set_token_networks(struct rc_server *server,
 /// order, and before READY does. The transfer's timer stops while READY waits for one.
 ///
 /// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed or
-/// has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for more than 64
+/// has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for more than 16
 /// windows and one for each 4 KiB. RC_E_STALE means that the session has ended.
 int rc_session_write(struct rc_server *server,
                      struct rc_str_in session_id,

@@ -215,7 +215,12 @@ impl Transfer {
     }
 
     fn data_run(&self, first: Psn) -> Run {
-        Run { first, count: self.route.path.mtu.packets(self.range.size()) }
+        let size = self.range.size();
+        let count = match self.op {
+            Op::Get => self.route.max_stream_packets(size as u32),
+            Op::Put => self.route.path.mtu.packets(size),
+        };
+        Run { first, count }
     }
 
     fn expect(&mut self, answer: &Answer) -> Result<()> {

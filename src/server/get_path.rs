@@ -126,7 +126,7 @@ impl GetPath {
             Writes::Whole(messages, _) => {
                 messages.iter().map(|it| route.path.mtu.packets(length(it))).sum()
             }
-            Writes::Streamed(_) => Stream::max_packets(route, size),
+            Writes::Streamed(_) => route.max_stream_packets(size),
         };
         let run = Run { first: peer_psn, count: 1 };
         let reserve = |qp: &mut SessionQp| qp.reserve_for(tenant, run, packets);

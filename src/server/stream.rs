@@ -14,11 +14,6 @@ use crate::token::{
     CallKind, Calls, Coverage, LentBuffer, LentBuffers, OnDone, Piece, Wait, Window, WindowPlan,
 };
 
-/// Each window can end in a short packet, and the PSNs are reserved before any is known. There are
-/// enough for this many windows, and one more for each `BYTES_FOR_A_WINDOW`.
-const SPARE_WINDOWS: u32 = 64;
-const BYTES_FOR_A_WINDOW: u32 = 4096;
-
 struct StreamState {
     calls: Calls,
     coverage: Coverage,
@@ -41,11 +36,6 @@ pub struct Stream {
 pub struct StreamWriter(Arc<Stream>);
 
 impl Stream {
-    /// How many PSNs a stream of `size` bytes reserves.
-    pub fn max_packets(route: &Route, size: u32) -> u32 {
-        route.path.mtu.packets(size.into()) + SPARE_WINDOWS + size / BYTES_FOR_A_WINDOW
-    }
-
     /// Windows may lie in `buffer`, of which the gateway has asked for the given length.
     pub fn open(
         route: &Arc<Route>,
@@ -60,7 +50,7 @@ impl Stream {
         let progress = Mutex::new(StreamState {
             calls: Calls::default(),
             coverage: Coverage::default(),
-            packets_left: Self::max_packets(route, size).into(),
+            packets_left: route.max_stream_packets(size).into(),
             has_written: false,
             has_ended: false,
         });
@@ -81,7 +71,8 @@ impl Stream {
         } else if packets == 0 {
             bail!(Arg, "the windows hold no bytes");
         } else if packets > progress.packets_left {
-            bail!(Arg, "a GET's windows must average {BYTES_FOR_A_WINDOW} bytes, and not overlap");
+            let least = Route::BYTES_FOR_A_WINDOW;
+            bail!(Arg, "a GET's windows must average {least} bytes, and not overlap");
         }
         progress.packets_left -= packets;
         plan.pieces.iter().for_each(|piece| progress.coverage.add(piece));

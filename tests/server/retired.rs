@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use rcgate::base::Psn;
+use rcgate::client::Answer;
 use rcgate::device::WorkStatus;
 
 use crate::prelude::*;
@@ -71,4 +73,22 @@ fn a_full_ring_refuses_rather_than_forgets() {
     }
     eventually("both sessions' runs are recorded", || rig.server.stats().retired_runs == 4);
     assert_eq!((rig.server.stats().staged_bytes, rig.reasons().len()), (0, 2));
+}
+
+#[test]
+fn a_client_retires_the_psns_that_a_stream_of_short_windows_could_use() {
+    let client_faults = Faults::default();
+    client_faults.script().gives_lowest_free_qpn = true;
+    let client_settings = &[("pool_warm", "0")];
+    let rig = Setup { client_faults, client_settings, ..Setup::default() }.open();
+    let request = unaddressed(ALICE, Get, 16);
+    let Prepared { token, qpn, staging, .. } =
+        rig.server.prepare(&request, PrepareOptions::default()).unwrap();
+    let mut numbers = HashSet::new();
+    // In windows of one byte, each of these GETs would use PSN 16.
+    for psn in 1..=16 {
+        let mut transfer = rig.client.begin(Get, 0, 16).unwrap();
+        transfer.connect(&Answer { token, qpn, psn: Psn::wrapping(psn), staging }).unwrap();
+        assert!(numbers.insert(transfer.offer().qpn), "PSN {psn}");
+    }
 }

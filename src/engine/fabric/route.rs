@@ -134,6 +134,11 @@ impl Fabric {
 }
 
 impl Route {
+    /// A streamed GET may have one window for each of these, besides [`Self::SPARE_WINDOWS`].
+    pub const BYTES_FOR_A_WINDOW: u32 = 4096;
+    /// Few, since a client retires their PSNs after every GET: it is not told which are streamed.
+    pub const SPARE_WINDOWS: u32 = 16;
+
     fn new(
         OpenRail { rail, senders }: &OpenRail,
         choice: GidChoice,
@@ -191,6 +196,12 @@ impl Route {
         } else {
             self.rail.rests.note_failure(self.chosen_for, Moment::now());
         }
+    }
+
+    /// The most PSNs that a streamed GET of `size` bytes takes. Each window can end in a short
+    /// packet, and both ends reserve the PSNs before any window is known.
+    pub fn max_stream_packets(&self, size: u32) -> u32 {
+        self.path.mtu.packets(size.into()) + Self::SPARE_WINDOWS + size / Self::BYTES_FOR_A_WINDOW
     }
 
     /// The token that leads a peer to `qpn` at our end.

@@ -59,7 +59,7 @@ pub unsafe extern "C" fn rc_ready_transfer(
     })
 }
 
-/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for 50 us,
+/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for 100 us,
 /// which is quicker than a hand-off. A refusal is returned at once, with no event.
 /// After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
 #[unsafe(no_mangle)]

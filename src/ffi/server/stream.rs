@@ -16,7 +16,7 @@ use crate::token::Wait;
 /// order, and before READY does. The transfer's timer stops while READY waits for one.
 ///
 /// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed or
-/// has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for more than 64
+/// has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for more than 16
 /// windows and one for each 4 KiB. RC_E_STALE means that the session has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_session_write(
