@@ -145,7 +145,12 @@ impl DataPath {
             Self::Get(path) => path.send(peer, waiter).await,
             Self::Put(path) => path.receive(peer.qpn, waiter).await,
         };
-        self.route().note_outcome(matches!(moved, Ok(()) | Err(WriteFailure::Mismatch(_))));
+        match (&moved, &*self) {
+            // It was not waiting for the client, so this says nothing of the port.
+            (Err(WriteFailure::Interrupted), Self::Get(path)) if !path.is_writing() => {}
+            (Ok(()) | Err(WriteFailure::Mismatch(_)), _) => self.route().note_outcome(true),
+            (Err(_), _) => self.route().note_outcome(false),
+        }
         moved
     }
 

@@ -224,6 +224,11 @@ impl GetPath {
         self.sender.as_ref().is_some_and(|sender| sender.connected == Some(peer))
     }
 
+    /// Whether a write has been posted and not acknowledged.
+    pub fn is_writing(&self) -> bool {
+        self.sender.as_ref().is_some_and(|sender| !sender.qp.is_quiet())
+    }
+
     pub fn stop(&mut self) -> Result<()> {
         self.sender.as_mut().map_or(Ok(()), |sender| sender.qp.stop())
     }

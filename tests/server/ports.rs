@@ -115,6 +115,19 @@ fn both_ends_leave_a_port_on_which_a_transfer_failed() {
 }
 
 #[test]
+fn a_port_is_not_blamed_for_a_get_that_ends_while_it_waits_for_storage() {
+    let rig = open_two(Faults::default());
+    let options = PrepareOptions { stream_buffer: Some(0), ..Default::default() };
+    let flow = rig.begin_with((ALICE, Get), (0, 10), |it| rig.server.prepare(it, options)).unwrap();
+    rig.server.finish_prepare(flow.id(), true).unwrap();
+    let (done, result) = mpsc::channel();
+    rig.server.start_ready(&flow.ready(), move |it| _ = done.send(collected(it))).unwrap();
+    rig.server.cancel(flow.id(), ALICE).unwrap();
+    refused(result.recv().unwrap(), Status::Stale, "cancelled");
+    assert_eq!(rig.publish(ALICE, Get, 10).reply.token.gid, flow.reply.token.gid);
+}
+
+#[test]
 fn a_port_that_is_down_or_lost_is_never_taken() {
     let (rig, [first, second]) = (open_two(Faults::default()), two_devices());
     let set_state = |state| {
