@@ -284,7 +284,7 @@ int rc_borrow_staging(struct rc_server *server,
 
 /// Hands a lease back; RC_E_STALE if it is unknown or spent. The session ends if `ok` is 0
 /// (RC_OK), `written` is not the lease's capacity (RC_E_SHORT) or a string is over 127 bytes
-/// (RC_E_TRUNC). A streamed GET keeps the strings that its PREPARE gave.
+/// (RC_E_TRUNC). For a streamed GET only `ok` is read.
 int rc_finish_staging(struct rc_server *server,
                       struct rc_staging_lease lease,
                       int ok,

@@ -61,7 +61,8 @@ impl ServerShared {
     }
 
     /// Takes a lease back. `filled` is the bytes written and their version, or `None` if the
-    /// gateway failed. Anything but the whole size with a good version ends the session.
+    /// gateway failed. Anything but the whole size with a good version ends the session, except that
+    /// neither is read for a streamed GET.
     pub fn finish_staging(
         &self,
         lease: PinHandle,
@@ -69,8 +70,9 @@ impl ServerShared {
     ) -> Result<()> {
         let mut deadline = Moment::NEVER;
         let finished = self.unpin(lease, PinKind::Lease, |session| {
-            let size = session.payload.grant.amount().bytes;
+            let size = session.size;
             let version = match filled {
+                Some(_) if session.payload.stream().is_some() => return Ok(()),
                 Some((written, _)) if written as u64 != size => {
                     Err(error!(Short, "{written} bytes were staged, not {size}"))
                 }

@@ -82,7 +82,7 @@ fn an_object_streams_through_one_small_buffer_and_storage_is_not_on_the_clients_
         let window = Window { offset: place as u64 * 8192, local };
         rig.server.write_windows(get.flow.id(), &[window], Wait::Block).unwrap();
     }
-    rig.server.finish_staging(lease.handle, Some((8192, Ok(Default::default())))).unwrap();
+    rig.server.finish_staging(lease.handle, Some((3 * 8192, Ok(Default::default())))).unwrap();
     refused(rig.server.checksum(get.flow.id()), Status::State, "streamed");
     rig.conclude(get.flow, ready.recv().unwrap()).unwrap();
     assert!(get.aborts.try_recv().is_err());

@@ -257,7 +257,7 @@ pub unsafe extern "C" fn rc_borrow_staging(
 
 /// Hands a lease back; RC_E_STALE if it is unknown or spent. The session ends if `ok` is 0
 /// (RC_OK), `written` is not the lease's capacity (RC_E_SHORT) or a string is over 127 bytes
-/// (RC_E_TRUNC). A streamed GET keeps the strings that its PREPARE gave.
+/// (RC_E_TRUNC). For a streamed GET only `ok` is read.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_finish_staging(
     server: *mut rc_server,
