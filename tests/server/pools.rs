@@ -133,6 +133,28 @@ fn idle_buffers_are_whole_pages_and_are_returned() {
 }
 
 #[test]
+fn queue_pairs_that_are_renewed_together_keep_to_the_pools_size() {
+    let mut options = Options::default();
+    options.quotas.each = options.quotas.total;
+    let settings = &[("pool_size", "16"), ("pool_idle_ms", "86400000")];
+    let rig = Setup { options, settings, ..Setup::default() }.open();
+    let prepare = |psn| {
+        let request = Prepare { psn, ..unaddressed(ALICE, Get, 10) };
+        rig.server.prepare(&request, PrepareOptions::default()).unwrap();
+    };
+    // A repeated PSN makes each of these be replaced, which takes several verbs.
+    [1; 48].into_iter().for_each(prepare);
+    settle(&rig);
+    rig.faults.script().control_delay = std::time::Duration::from_millis(5);
+    rig.server.cancel_principal(ALICE);
+    // These empty the pool while the others wait, so several threads renew them.
+    (2..18).for_each(prepare);
+    settle(&rig);
+    rig.server.cancel_principal(ALICE);
+    eventually("only the pool's size is kept", || rig.faults.live(Kind::Qp) <= 16);
+}
+
+#[test]
 fn a_device_with_few_domains_serves_as_many_puts_as_it_can() {
     let faults = Faults::default();
     faults.script().edit_device = Some(|device| device.limits.pds = 9);

@@ -156,6 +156,8 @@ impl QpPool {
             if let Some(pool) = pool.upgrade() {
                 while pool.renew_one() {}
                 pool.helpers.fetch_sub(1, Relaxed);
+                // The recycler may have looked for surplus ones before these were ready.
+                pool.recycler.run_by(Moment::now().after(pool.rail.adapter.config.pool_idle_ms));
             }
         });
     }
@@ -204,9 +206,17 @@ impl QpPool {
         let wanted = idle.ready.len() < self.max_idle;
         drop(idle);
         if wanted && qp.renew().is_ok() {
-            self.idle.lock().ready.push_back((Moment::now(), qp));
+            self.add_ready(qp);
         }
         true
+    }
+
+    /// Other threads may have filled the pool meanwhile. Then `qp` is destroyed, with no lock held.
+    fn add_ready(&self, qp: Box<SessionQp>) {
+        let mut idle = self.idle.lock();
+        if idle.ready.len() < self.max_idle {
+            idle.ready.push_back((Moment::now(), qp));
+        }
     }
 
     /// A failure is left for the request that next needs a queue pair to meet and report.
@@ -216,7 +226,7 @@ impl QpPool {
         let wanted = idle.ready.len() < idle.warm;
         drop(idle);
         if wanted && let Ok(qp) = SessionQp::new(&self.rail, &self.pd, self.role) {
-            self.idle.lock().ready.push_back((Moment::now(), qp));
+            self.add_ready(qp);
             return true;
         }
         false
