@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use rcgate::base::Op;
 use rcgate::engine::Queue;
+use rcgate::memory::Area;
 use rcgate::server::{ObjectVersion, Options, Prepare, PrepareOptions};
+use rcgate::wire::Checksum;
 use support::rig::{ALICE, BOB, Flow, Rig, Setup, lent};
 
 const SESSIONS: usize = 64;
@@ -102,7 +104,12 @@ fn checksum() {
         }
         20.0 * BYTES as f64 / 1e9 / start.elapsed().as_secs_f64()
     };
-    let ours = || rig.server.checksum(flow.id()).unwrap();
+    #[expect(unsafe_code, reason = "it is what rc_session_checksum does")]
+    // SAFETY: nothing writes to a GET that has been staged.
+    let add = |area: &Area, offset, len, sum: &mut Checksum| unsafe {
+        area.add_to_checksum_in_place(offset, len, sum)
+    };
+    let ours = || rig.server.checksum_with(flow.id(), add).unwrap();
     let theirs = || crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, black_box(&flow.bytes));
     assert_eq!(ours(), theirs());
     for _ in 0..15 {

@@ -3,6 +3,7 @@
 use super::ServerShared;
 use super::session::{Content, ServerSession, no_session};
 use crate::base::{Moment, Op, Principal, Result, SessionId, bail};
+use crate::memory::Area;
 use crate::session::State;
 use crate::wire::Checksum;
 
@@ -73,6 +74,15 @@ impl ServerShared {
 
     /// The CRC-64/NVME of a staged GET's or a completed PUT's bytes.
     pub fn checksum(&self, id: Option<SessionId>) -> Result<u64> {
+        self.checksum_with(id, Area::add_to_checksum)
+    }
+
+    /// As [`Self::checksum`], with `add` in place of [`Area::add_to_checksum`].
+    pub fn checksum_with(
+        &self,
+        id: Option<SessionId>,
+        add: impl Fn(&Area, usize, usize, &mut Checksum) -> Result<()>,
+    ) -> Result<u64> {
         let (content, size) = self.update(id, |session| {
             let whole = match session.op {
                 Op::Get => session.payload.staged,
@@ -89,10 +99,10 @@ impl ServerShared {
         })?;
         let mut sum = Checksum::new();
         let read = match &content {
-            Content::Staged(area) => area.add_to_checksum(0, size, &mut sum),
-            Content::Ranges(ranges) => {
-                ranges.iter().try_for_each(|range| range.add_to_checksum(&mut sum))
-            }
+            Content::Staged(area) => add(area, 0, size, &mut sum),
+            Content::Ranges(ranges) => ranges.iter().try_for_each(|range| {
+                add(range.region().area(), range.offset() as usize, range.size() as usize, &mut sum)
+            }),
             Content::Streamed(..) => unreachable!("it was refused"),
         };
         // Let go of first, since returning the pin may report that the ranges are free.

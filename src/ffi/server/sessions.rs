@@ -104,7 +104,10 @@ pub unsafe extern "C" fn rc_session_checksum(
 ) -> c_int {
     serve(server, |server| {
         let (out, id) = (output(out, "out")?, session_id.session_id()?);
-        out.write(server.checksum(id)?);
+        // SAFETY: a PUT is sealed, and the caller leaves a GET's bytes alone.
+        out.write(server.checksum_with(id, |area, offset, len, sum| unsafe {
+            area.add_to_checksum_in_place(offset, len, sum)
+        })?);
         Ok(())
     })
 }
