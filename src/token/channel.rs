@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use super::dial::RcConnection;
 use super::kept::Kept;
-use crate::base::{Moment, Mutex, Principal, Result};
+use crate::base::{Moment, Mutex, Principal, Result, Status};
 use crate::device::{AddressHandle, DcInitiator, DcTargetId, KeepAlive, Mtu, Path, SendWork};
 use crate::engine::{Adapter, BackgroundJob, Fabric, Pool, Rail, Route, Runtime, WatchedCq};
 use crate::memory::Tenant;
@@ -161,7 +161,9 @@ impl ChannelPools {
     pub fn make_dc(&self, route: &Route, target: DcTargetId) -> Result<Channel> {
         let (key, rail) = (rail_key(route), &route.rail);
         let make_address = || {
-            let ah = AddressHandle::new(&rail.adapter.pd, &route.path)?;
+            // It fails for a client that does not resolve, which is no reason to empty the pools.
+            let ah = AddressHandle::new(&rail.adapter.pd, &route.path)
+                .map_err(|failure| failure.with_status(Status::Wire))?;
             Ok(Box::new(PooledAh { ah, rail: rail.clone() }))
         };
         let address = self.idle.lock().addresses.take(&(key, route.path));

@@ -43,12 +43,19 @@ impl DcChecks {
     /// Runs the check, unless its verdict is known.
     pub fn run(&self, fabric: &Fabric, rail: &Arc<Rail>) -> Result<()> {
         self.refuse_if_known_bad(rail)?;
+        // A port that has passed does not wait for another's check.
+        if let Some(verdict) = self.verdict(rail) {
+            return verdict;
+        }
         let _running = self.running.lock();
         if let Some(verdict) = self.verdict(rail) {
             return verdict;
         }
-        let result =
-            fabric.route_from(rail).and_then(|route| fabric.with_room(|| loop_back(&route)));
+        // Firmware that refuses DC would otherwise have every pool emptied at each recheck.
+        let is_first = !self.verdicts.lock().iter().any(|known| known.is_for(rail));
+        let result = fabric.route_from(rail).and_then(|route| {
+            if is_first { fabric.with_room(|| loop_back(&route)) } else { loop_back(&route) }
+        });
         let result = result
             .map_err(|cause| error!(Declined, "DC's loopback check failed on {rail}: {cause}"));
         let failure =

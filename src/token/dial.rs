@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::channel::{DEPTH, read_depth};
-use crate::base::{Result, Status, error};
+use crate::base::{Result, Status, bail, error};
 use crate::device::{Access, CmChannel, CmEvent, CmId, Dial, LinkLayer, QpShape, Transition};
 use crate::engine::{Adapter, Interrupt, LinkQp, Rail, Route, WatchedCq};
 
@@ -47,23 +47,11 @@ impl RcConnection {
             retries: config.retries,
             traffic_class: config.traffic_class,
         };
+        // From here on the client can cause a failure, so none counts as a lack of room.
         let unreachable = |cause| error!(Wire, "cannot dial {to}: {cause}");
         let mut id = cm.dial(&dial).map_err(unreachable)?;
         agree(&mut *id, interrupt).await.map_err(unreachable)?;
-
-        let terms = id.terms()?;
-        if terms.path.port != rail.port {
-            return Err(error!(
-                Wire,
-                "the routing table reaches {to} through another port than {rail}"
-            ));
-        }
-        let (path, peer, psn) = (terms.path, terms.peer, terms.receive_psn);
-        let rnr_timer = config.rnr_timer;
-        qp.modify(&rail.init(Access::NONE)?)?;
-        qp.modify(&Transition::ReadyToReceive { path, peer, psn, reads_in: 0, rnr_timer })?;
-        qp.modify(&rail.ready_to_send(terms.send_psn, terms.reads_out.min(dial.reads_out), None))?;
-        id.establish()?;
+        establish(&mut qp, &mut *id, rail, dial.reads_out).map_err(unreachable)?;
         Ok(Self { qp, cq, id, rail: rail.clone() })
     }
 
@@ -86,4 +74,17 @@ async fn agree(id: &mut dyn CmId, interrupt: &Interrupt) -> Result<()> {
         interrupt.poll(context).map(|()| Err(error!(Stale, "the transfer has ended")))
     })
     .await
+}
+
+fn establish(qp: &mut LinkQp, id: &mut dyn CmId, rail: &Rail, reads_out: u8) -> Result<()> {
+    let terms = id.terms()?;
+    if terms.path.port != rail.port {
+        bail!(Wire, "the routing table reaches it through another port than {rail}");
+    }
+    let (path, peer, psn) = (terms.path, terms.peer, terms.receive_psn);
+    let rnr_timer = rail.adapter.config.rnr_timer;
+    qp.modify(&rail.init(Access::NONE)?)?;
+    qp.modify(&Transition::ReadyToReceive { path, peer, psn, reads_in: 0, rnr_timer })?;
+    qp.modify(&rail.ready_to_send(terms.send_psn, terms.reads_out.min(reads_out), None))?;
+    id.establish()
 }

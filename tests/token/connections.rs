@@ -79,3 +79,60 @@ fn transfers_resume_on_a_device_that_was_lost() {
     eventually("it is back", || rig.engine.route(None).is_ok());
     kinds().for_each(|kind| Exchange::new(&rig, kind, 10).serve(&rig).unwrap());
 }
+
+/// Makes the one step fail in which the server resolves or answers its client.
+fn fail_to_reach(rig: &Rig, wire: TokenWire) {
+    let step = if wire == TokenWire::Dc { Verb::Create(Kind::Ah) } else { Verb::Modify };
+    rig.faults.fail(move |verb| verb == step);
+}
+
+#[test]
+fn a_client_that_cannot_be_reached_empties_no_pool() {
+    for wire in wires() {
+        let rig = Setup { settings: &[("pool_warm", "0")], ..Setup::default() }.open();
+        let bystander = Exchange::at(&rig, BOB, (wire, Get), 0, 10).unwrap();
+        let held = rig.server.open_token(&bystander.request).unwrap();
+        held.connected(Wait::Block).unwrap();
+        held.release(held.borrow(100).unwrap()).unwrap();
+        let pinned = rig.server.stats().pinned_bytes;
+        fail_to_reach(&rig, wire);
+        refused(Exchange::new(&rig, (wire, Get), 10).serve(&rig), Status::Wire, "made to fail");
+        assert!(pinned > 0 && rig.server.stats().pinned_bytes == pinned);
+    }
+}
+
+#[test]
+fn a_port_that_cannot_reach_a_client_is_passed_over_for_it() {
+    for wire in [TokenWire::V3, TokenWire::Dc] {
+        let (settings, client_settings) =
+            (&[("devices", "soft, soft@127.0.0.2")], &[("devices", "soft@127.0.0.3")]);
+        let rig = Setup { settings, client_settings, ..Setup::default() }.open();
+        rig.server.tokens.check_wire(wire).unwrap();
+        let exchange = Exchange::new(&rig, (wire, Get), 10);
+        let chosen =
+            || rig.engine.route(Some(exchange.request.token.ip().into())).unwrap().rail.index;
+        assert_eq!(chosen(), 0);
+        fail_to_reach(&rig, wire);
+        refused(exchange.serve(&rig), Status::Wire, "made to fail");
+        rig.faults.heal();
+        eventually("its route has gone", || rig.engine.rails()[0].load() == 0);
+        assert_eq!(chosen(), 1);
+        exchange.serve(&rig).unwrap();
+    }
+}
+
+#[test]
+fn a_dead_connection_that_will_not_stop_does_not_hold_up_a_shutdown() {
+    let rig = with_cm(&[("ack_timeout", "14"), ("retry_count", "1"), ("pool_warm", "0")]);
+    let exchange = Exchange::new(&rig, (TokenWire::V3, Get), 10);
+    rig.client_faults.script().skips_pairing = true;
+    rig.server.open_token(&exchange.request).unwrap().connected(Wait::Block).unwrap();
+    rig.faults.fail(|verb| verb == Verb::Destroy(Kind::Qp));
+    let transfer = rig.server.open_token(&exchange.request).unwrap();
+    let result = start(|wait| transfer.finish(&exchange.whole(), wait));
+    eventually("it is poisoned", || rig.server.stats().poisoned > 0);
+    rig.server.shut_down();
+    assert!(result.try_recv().is_err());
+    rig.faults.heal();
+    refused(result.recv().unwrap(), Status::Stale, "shut down");
+}

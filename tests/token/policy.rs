@@ -106,6 +106,6 @@ fn both_ends_need_the_same_dc_key() {
     for (client_settings, works) in [(&ours[..], true), (device, false)] {
         let rig = Setup { settings: &ours, client_settings, ..Setup::default() }.open();
         let served = Exchange::new(&rig, (TokenWire::Dc, Put), 10).serve(&rig);
-        assert_eq!(served.is_ok(), works, "{served:?}");
+        if works { served.unwrap() } else { refused(served, Status::Wire, "dc_key") }
     }
 }

@@ -158,8 +158,6 @@ impl TransferShared {
                 route.rail.adapter.recheck_ports();
             }
             channel.stop(Arc::new(StopGuard(transfer.clone())));
-            // If the device would not destroy it, the calls wait on, but a shutdown must not.
-            transfer.account(&mut transfer.state.lock());
             service.active.leave();
         });
     }
@@ -170,7 +168,8 @@ impl TransferShared {
         state.grant = None;
     }
 
-    /// Once the transfer is ending: counts it, logs it and takes it off the service's lists.
+    /// Once the transfer is ending: counts it, logs it and takes it off the service's lists. If
+    /// the device will not destroy its queue pair, the calls wait on, but a shutdown must not.
     pub(super) fn account(&self, state: &mut Locked) {
         let (Phase::Stopping(Some(ending)) | Phase::Ended(ending)) = &state.phase else { return };
         let service = &self.service;
@@ -185,7 +184,11 @@ impl TransferShared {
         if state.filed != Moment::NEVER {
             service.deadlines.lock().remove(state.filed, id);
         }
-        if matches!(why, TokenEnd::Done | TokenEnd::TimedOut | TokenEnd::Unanswered) {
+        let was_not_reached = matches!(why, TokenEnd::TimedOut | TokenEnd::Unanswered)
+            || (why == TokenEnd::Unreachable
+                && fault.as_ref().is_some_and(|it| it.status == Status::Wire));
+        // A transfer of no bytes has not tried the port.
+        if was_not_reached || (why == TokenEnd::Done && self.request.size > 0) {
             self.route.note_outcome(why == TokenEnd::Done);
         }
         service.counters.ended(why, op, self.request.size);

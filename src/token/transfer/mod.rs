@@ -205,6 +205,8 @@ impl TokenTransfer {
             return Ok(());
         }
         service.active.enter();
+        // Asked again, since a shutdown that has ended meanwhile leaves no worker for the job.
+        shared.state.lock().check_not_ended().inspect_err(|_| service.active.leave())?;
         service.fabric.runtime.run_for(tenant, move || {
             done(shared.lend(len, grant));
             shared.service.active.leave();

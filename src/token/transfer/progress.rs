@@ -180,7 +180,8 @@ impl TransferShared {
         let (wire, peer, why) =
             (token.wire().name(), token.ip(), rail.adapter.explain(done, self.route.path.mtu));
         let is_transport = done.status.ran_out_of_retries();
-        let key = if is_transport && token.wire() == TokenWire::Dc {
+        let may_be_key = is_transport || done.status == WorkStatus::REMOTE_ACCESS;
+        let key = if may_be_key && token.wire() == TokenWire::Dc {
             " Has it the same dc_key?"
         } else {
             ""
@@ -221,7 +222,7 @@ impl TransferShared {
 
     /// Wakes the threads whose calls may have ended, and delivers results in order.
     pub(super) fn unlock(&self, mut state: Locked) {
-        if let Phase::Ended(_) = state.phase {
+        if state.is_ending() {
             self.account(&mut state);
         }
         if !state.calls.is_delivering {
