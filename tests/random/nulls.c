@@ -153,6 +153,65 @@ static void on_links(rc_device *device, void *some) {
     REFUSED(rc_batch_answer(NULL, some, 1, 0));
 }
 
+/* Either the transfer is null and the rest is there, or the other way round. */
+static void on_token_transfer(rc_token_transfer *transfer, void *some) {
+    REFUSED(rc_token_borrow(transfer, 1, some));
+    REFUSED(rc_token_borrow_start(transfer, 1, NULL, 0));
+    REFUSED(rc_token_release(transfer, some));
+    /* Another thread may have ended it, but the arguments are checked first. */
+    REFUSED(rc_token_move(transfer, some, 1));
+    REFUSED(rc_token_move_start(transfer, NULL, 0, NULL, 0));
+    REFUSED(rc_token_finish(transfer, some, 1));
+    REFUSED(rc_token_finish_start(transfer, NULL, 0, NULL, 0));
+    REFUSED(rc_token_cancel_start(transfer, NULL, 0));
+}
+
+static void on_tokens(struct actor *actor, void *some) {
+    rc_server *server = actor->world->server;
+    char text[TOKEN_CHARS];
+    rc_client_token *token;
+    struct object object = {RC_OP_GET, 1, 1};
+    rc_token_req request = expose_object(actor, object, text, &token), no_token = request, no_peer = request;
+    no_token.token = no_peer.http_peer = broken;
+    const rc_token_req *const bad_requests[] = {NULL, &no_token, &no_peer};
+    for (size_t place = 0; place < COUNT(bad_requests); place++) {
+        REFUSED(rc_token_serve(server, bad_requests[place], NULL, 0));
+        REFUSED(rc_token_open(server, bad_requests[place], some));
+    }
+    REFUSED(rc_token_serve(NULL, &request, NULL, 0));
+    REFUSED(rc_token_serve(server, &request, NULL, 1));
+    REFUSED(rc_token_serve_start(NULL, &request, NULL, 0, NULL, 0));
+    REFUSED(rc_token_serve_start(server, &request, NULL, 0, NULL, 0));
+    REFUSED(rc_token_open(NULL, &request, some));
+    REFUSED(rc_token_open(server, &request, NULL));
+    REFUSED(rc_token_open_start(NULL, &request, NULL, 0, some));
+    REFUSED(rc_token_open_start(server, &request, NULL, 0, some));
+    REFUSED(rc_token_cancel(NULL));
+    on_token_transfer(NULL, some);
+    rc_token_transfer *transfer = NULL;
+    ALLOW(rc_token_open(server, &request, &transfer), RC_OK, RC_E_STALE, RC_E_LIMIT);
+    on_token_transfer(transfer, NULL);
+    rc_token_destroy(transfer);
+
+    REFUSED(rc_server_check_token_wire(NULL, RC_TOKEN_DC));
+    REFUSED(rc_server_set_token_networks(NULL, who, NULL));
+    REFUSED(rc_client_expose(NULL, RC_TOKEN_DC, RC_OP_GET, 0, 1, some));
+    REFUSED(rc_client_expose(actor->client.handle, RC_TOKEN_DC, RC_OP_GET, 0, 1, NULL));
+    REFUSED(rc_client_token_write(NULL, NULL, NULL));
+    REFUSED(rc_client_token_write(token, NULL, NULL));
+    REFUSED(rc_client_token_finish(NULL, 200, NULL, 0, some));
+    REFUSED(rc_client_token_finish(token, 200, NULL, 1, some));
+    REFUSED(rc_client_token_finish(token, 200, NULL, 0, NULL));
+    rc_client_token_destroy(token);
+
+    rc_wire_offer offer = {.struct_size = sizeof offer};
+    REFUSED(rc_wire_read_offer(broken, id, NULL, 0, &offer));
+    REFUSED(rc_wire_read_offer(id, broken, NULL, 0, &offer));
+    REFUSED(rc_wire_read_offer(id, id, NULL, 1, &offer));
+    REFUSED(rc_wire_read_offer(id, id, NULL, 0, NULL));
+    REFUSED(rc_wire_write_token_reply(RC_TOKEN_DC, 200, 1, NULL, NULL));
+}
+
 static void on_wire(void *some) {
     REFUSED(rc_wire_write_prepare(NULL, NULL, NULL));
     REFUSED(rc_wire_write_prepared(NULL, NULL, NULL, NULL));
@@ -188,6 +247,7 @@ void pass_nulls(struct actor *actor) {
     on_table(NULL, NULL, some);
     on_table(world->table, world->small_ring, NULL);
     on_links(world->server_device, some);
+    on_tokens(actor, some);
     on_wire(some);
     CHECK(memcmp(some, zeros, sizeof zeros) == 0);
 
@@ -195,6 +255,8 @@ void pass_nulls(struct actor *actor) {
     rc_device_destroy(NULL);
     rc_server_destroy(NULL);
     rc_client_destroy(NULL);
+    rc_client_token_destroy(NULL);
+    rc_token_destroy(NULL);
     rc_table_destroy(NULL);
     rc_ring_destroy(NULL);
     rc_listener_destroy(NULL);

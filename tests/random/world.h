@@ -4,6 +4,7 @@
 
 #define ACTORS 4
 #define PRINCIPALS 3
+#define TOKEN_CHARS 128
 #define LARGEST (256 * KIB)
 
 /* Gives a call's status, which must be one of those listed. */
@@ -46,7 +47,7 @@ struct actor {
     struct client client;
     /* For regions to be made of. */
     uint8_t *spare_bytes;
-    unsigned sessions, transfers, link_operations;
+    unsigned sessions, transfers, token_transfers, link_operations;
 };
 
 int allow(int status, const int *allowed, const char *call, const char *file, int line);
@@ -60,6 +61,10 @@ void meddle_with(struct actor *actor, struct notice notice);
 void meddle(struct actor *actor);
 void operate(struct actor *actor);
 void race_destroy(struct actor *actor);
+/* Gives the request for the client's first bytes. It points into `text`. */
+rc_token_req expose_object(struct actor *actor, struct object object, char text[TOKEN_CHARS],
+                           rc_client_token **token);
+void play_token(struct actor *actor);
 void play_link(struct actor *actor);
 void use_table(struct actor *actor);
 void use_ring(struct actor *actor);

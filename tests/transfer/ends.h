@@ -285,7 +285,8 @@ static inline uint64_t sum(const uint64_t *values, size_t count) {
 /* Whether no session, quota or poisoned object is left. Idle buffers may be. */
 static inline bool is_idle(rc_server *server) {
     rc_stats stats = stats_of(server);
-    return sum(stats.sessions, COUNT(stats.sessions)) + stats.staged_bytes + stats.poisoned == 0;
+    uint64_t open = sum(stats.sessions, COUNT(stats.sessions)) + stats.token_transfers;
+    return open + stats.staged_bytes + stats.poisoned == 0;
 }
 
 static inline size_t entries_in(const char *folder) {
