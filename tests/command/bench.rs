@@ -31,7 +31,7 @@ fn every_op_is_timed_and_its_figures_agree() {
     let help = assert_exits(0, &mut rcgate("bench --help")).out;
     let listed =
         help.split("Ops:\n").nth(1).unwrap().lines().map_while(|it| it.split_whitespace().next());
-    let ops = Vec::from_iter(listed);
+    let ops = Vec::from_iter(listed.filter(|op| !op.starts_with(lacking_wire().unwrap_or(" "))));
     assert!(ops.contains(&"get") && ops.contains(&"put"));
     assert_eq!(rows(&results).len(), 2 * ops.len());
     let wanted = [1, 16385].into_iter().flat_map(|size| ops.iter().map(move |&op| (op, size)));
@@ -104,4 +104,17 @@ fn either_end_outlives_the_other() {
     let output = client.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert_contains(String::from_utf8_lossy(&output.stderr), "rcgate: put of 4 KiB: ");
+}
+
+#[test]
+fn a_declined_wire_is_left_out_of_all_but_fails_when_it_is_named() {
+    let wire = if lacking_wire() == Some("dc") { "v3" } else { "dc" };
+    let run = |code, ops: &str| {
+        let mut command = on_one_host(&format!("--sizes 1 --batch 1 --json --ops {ops}"));
+        assert_exits(code, command.env("RCGATE_TOKEN_WIRES", "none"))
+    };
+    let all = run(0, "all");
+    assert_contains(&all.errors, &format!("{wire}-put of 1 B is left out: the server says: "));
+    assert!(rows(&all.json()).iter().all(|row| !row["op"].as_str().unwrap().starts_with(wire)));
+    assert_contains(&run(1, &format!("{wire}-get")).json()["failures"][0], "not in token_wires");
 }

@@ -49,10 +49,25 @@ fn a_working_device_passes_every_check() {
 
 #[test]
 fn the_text_lists_gids_and_ends_with_the_verdict() {
-    let finished = assert_exits(0, &mut rcgate(&format!("doctor --device {}", server_device())));
+    let mut command = rcgate(&format!("doctor --device {}", server_device()));
+    let finished = assert_exits(0, command.env("RCGATE_TOKEN_WIRES", "dc"));
     assert_contains(&finished.out, &format!("{}/1: active, Ethernet, MTU ", server_device()));
     assert_contains(&finished.out, "  GID 0 ");
     assert!(finished.out.ends_with("\nTransfers work.\n"), "{finished:?}");
+}
+
+#[test]
+fn each_token_wire_is_tried_or_its_decline_is_explained() {
+    let (report, none) = (doctor(0, "", &[]), doctor(0, "", &[("RCGATE_TOKEN_WIRES", "none")]));
+    for wire in ["v3", "dc"] {
+        let (status, saying) = match lacking_wire().filter(|lacking| *lacking == wire) {
+            Some("dc") => ("ok", "not an mlx5"),
+            Some(_) => ("warning", "rdma_ucm"),
+            None => ("ok", "tokens: a GET and a PUT of 64 KiB+1 moved the right bytes"),
+        };
+        assert_contains(found(&report, wire, status), saying);
+        assert_contains(found(&none, wire, "ok"), "is not in token_wires");
+    }
 }
 
 #[test]

@@ -77,3 +77,12 @@ impl Drop for BenchServer {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
+
+/// Soft-RoCE has no DC, and the simulated ConnectX has no RDMA CM.
+pub fn lacking_wire() -> Option<&'static str> {
+    match crate::support::server_device() {
+        name if name.starts_with("rxe") => Some("dc"),
+        name if name.starts_with("mlx5") => Some("v3"),
+        _ => None,
+    }
+}

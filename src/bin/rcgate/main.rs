@@ -8,6 +8,7 @@ mod output;
 mod pattern;
 mod session;
 mod size;
+mod token;
 
 use std::process::ExitCode;
 

@@ -83,6 +83,12 @@ pub struct ServerEnd {
     open: Option<Ready>,
 }
 
+pub fn numbered_principal(number: u32) -> Principal {
+    let mut principal = Principal([0; 32]);
+    principal.0[..4].copy_from_slice(&number.to_le_bytes());
+    principal
+}
+
 impl SessionKind {
     fn op(self) -> Op {
         if self == Self::Put { Op::Put } else { Op::Get }
@@ -154,8 +160,8 @@ impl ServerEnd {
 impl ControlPlane for ServerEnd {
     fn prepare(&mut self, request: PrepareRequest) -> Result<PrepareReply> {
         self.end_open_session();
-        let (psn, cookie, mut principal) = (request.psn, request.cookie, Principal([0; 32]));
-        principal.0[..4].copy_from_slice(&request.principal.to_le_bytes());
+        let (psn, cookie) = (request.psn, request.cookie);
+        let principal = numbered_principal(request.principal);
         let (op, size, token) = (self.kind.op(), self.size, request.token.as_bytes());
         let prepare = Prepare { principal, op, target: b"/", offset: 0, size, psn, cookie, token };
         let source = match (self.kind, &self.object) {

@@ -4,15 +4,16 @@ use std::fmt::{self, Display};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use rcgate::base::Gid;
+use rcgate::base::{Gid, Op};
 use rcgate::blocks::Verb;
 use rcgate::link::Direction;
+use rcgate::wire::TokenWire;
 use serde::{Deserialize, Serialize};
 
 use super::control::Control;
 use super::host::Host;
 use super::timing::Worker;
-use super::{blocks, messages, one_sided, sessions, tcp};
+use super::{blocks, messages, one_sided, sessions, tcp, tokens};
 use crate::session::SessionKind;
 use crate::size::Size;
 
@@ -34,6 +35,14 @@ pub enum BenchOp {
     GetStaged,
     /// A session that receives an object, as far as the view of it
     Put,
+    /// A GET by hipObject v3 token, from the server's own region
+    V3Get,
+    /// A PUT by hipObject v3 token, into the server's own region
+    V3Put,
+    /// A GET by cuObject (DC) token, from the server's own region
+    DcGet,
+    /// A PUT by cuObject (DC) token, into the server's own region
+    DcPut,
     /// A batch of one-sided writes on a link
     Write,
     /// A batch of one-sided reads on a link
@@ -70,6 +79,27 @@ pub struct WorkerSetup<'a> {
     pub principals: u32,
 }
 
+/// The principals that one thread's requests belong to in turn.
+pub struct PrincipalTurns {
+    last: u32,
+    count: u32,
+}
+
+impl WorkerSetup<'_> {
+    /// Spread out, so that threads seldom work for one principal at once.
+    pub fn principal_turns(&self) -> PrincipalTurns {
+        let count = self.principals;
+        PrincipalTurns { last: self.thread * count.div_ceil(self.threads) % count, count }
+    }
+}
+
+impl PrincipalTurns {
+    pub fn advance(&mut self) -> u32 {
+        self.last = (self.last + 1) % self.count;
+        self.last
+    }
+}
+
 impl Job {
     pub fn new(op: BenchOp, size: Size, batch: Option<u32>) -> Self {
         let usual = (DEFAULT_BATCH_BYTES / size.0).clamp(1, DEFAULT_BATCH) as u32;
@@ -99,6 +129,10 @@ impl Job {
             BenchOp::Get => sessions::start(setup, SessionKind::Get, self.size),
             BenchOp::GetStaged => sessions::start(setup, SessionKind::StagedGet, self.size),
             BenchOp::Put => sessions::start(setup, SessionKind::Put, self.size),
+            BenchOp::V3Get => tokens::start(setup, TokenWire::V3, Op::Get, self.size),
+            BenchOp::V3Put => tokens::start(setup, TokenWire::V3, Op::Put, self.size),
+            BenchOp::DcGet => tokens::start(setup, TokenWire::Dc, Op::Get, self.size),
+            BenchOp::DcPut => tokens::start(setup, TokenWire::Dc, Op::Put, self.size),
             BenchOp::Write => one_sided::start(setup, self, Direction::Write),
             BenchOp::Read => one_sided::start(setup, self, Direction::Read),
             BenchOp::Message => messages::start(setup, self),
@@ -115,6 +149,8 @@ impl Job {
             BenchOp::Get => sessions::serve(host, control, SessionKind::Get, self.size),
             BenchOp::GetStaged => sessions::serve(host, control, SessionKind::StagedGet, self.size),
             BenchOp::Put => sessions::serve(host, control, SessionKind::Put, self.size),
+            BenchOp::V3Get | BenchOp::DcGet => tokens::serve(host, control, Op::Get, self.size),
+            BenchOp::V3Put | BenchOp::DcPut => tokens::serve(host, control, Op::Put, self.size),
             BenchOp::Write | BenchOp::Read => one_sided::serve(host, control, self),
             BenchOp::Message => messages::serve(host, control, self),
             BenchOp::BlockGet | BenchOp::BlockPut => blocks::serve(host, control, self),

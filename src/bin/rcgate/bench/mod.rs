@@ -18,6 +18,7 @@ mod sessions;
 mod table;
 mod tcp;
 mod timing;
+mod tokens;
 
 use std::net::SocketAddr;
 
@@ -47,6 +48,11 @@ pub fn run(options: &BenchArgs) -> Result<bool> {
     for job in jobs {
         match measure(&host, address, job, options) {
             Ok(row) => table.add(row)?,
+            Err(cause) if cause.is::<tokens::NotServed>() && !options.names(job.op) => {
+                output::print_error(
+                    &cause.context(format!("{} of {} is left out", job.op, job.size)),
+                );
+            }
             Err(failure) => {
                 let failure = failure.context(format!("{} of {}", job.op, job.size));
                 output::print_error(&failure);

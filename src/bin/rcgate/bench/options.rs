@@ -48,16 +48,16 @@ pub struct BenchArgs {
     /// Measure against the server at HOST, PORT or HOST:PORT
     #[arg(long, value_name = "ADDRESS", value_parser = address::parse)]
     pub connect: Option<SocketAddr>,
-    /// What to time: any of the ops below, or all
+    /// What to time: any of the ops below, or all that both ends can do
     #[arg(long, value_name = "LIST", value_parser = ops, default_value = "get,put")]
-    ops: Vec<List<BenchOp>>,
+    ops: Vec<List<OpChoice>>,
     /// Bytes in each object. Units are powers of 1024, and 4M+1 is a byte over 4 MiB
     #[arg(long, value_name = "LIST", value_parser = sizes, default_value = "4k,64k,1M,4M")]
     sizes: Vec<List<Size>>,
     /// Threads at each end, each with one operation under way
     #[arg(long, value_name = "N", value_parser = count::<MAX_THREADS>, default_value = "1")]
     pub threads: u32,
-    /// Tenants that the sessions take turns to belong to
+    /// Tenants that the sessions and tokens take turns to belong to
     #[arg(long, value_name = "N", value_parser = count::<1_000_000>, default_value = "1")]
     pub principals: u32,
     /// Objects in each batch of the ops that have batches [default: 256, or what fits in 16 MiB]
@@ -80,7 +80,27 @@ pub struct BenchArgs {
 /// One argument's values. The alias keeps clap from taking it for several arguments.
 type List<T> = Vec<T>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OpChoice {
+    One(BenchOp),
+    All,
+}
+
+impl OpChoice {
+    fn ops(&self) -> &[BenchOp] {
+        match self {
+            Self::One(op) => std::slice::from_ref(op),
+            Self::All => BenchOp::value_variants(),
+        }
+    }
+}
+
 impl BenchArgs {
+    /// Whether `op` was asked for by name, and not just as one of all.
+    pub fn names(&self, op: BenchOp) -> bool {
+        self.ops.iter().flatten().any(|choice| *choice == OpChoice::One(op))
+    }
+
     /// The rows to measure, in order, unless one of them is past a limit.
     pub fn jobs(&self) -> Result<Vec<Job>> {
         let mut jobs = Vec::new();
@@ -88,7 +108,7 @@ impl BenchArgs {
             return Ok(jobs);
         }
         for &size in self.sizes.iter().flatten() {
-            for &op in self.ops.iter().flatten() {
+            for &op in self.ops.iter().flatten().flat_map(OpChoice::ops) {
                 let job = Job::new(op, size, self.batch);
                 job.check()?;
                 let (need, most) = (Size(job.bytes() * u64::from(self.threads)), self.memory);
@@ -123,17 +143,17 @@ fn sizes(text: &str) -> Result<Vec<Size>, String> {
     items.into_iter().map(Size::from_str).collect()
 }
 
-fn ops(text: &str) -> Result<Vec<BenchOp>, String> {
+fn ops(text: &str) -> Result<Vec<OpChoice>, String> {
     let named = |name: &str| match BenchOp::from_str(&name.replace('_', "-"), true) {
-        Ok(op) => Ok(vec![op]),
-        Err(_) if name.eq_ignore_ascii_case("all") => Ok(BenchOp::value_variants().to_vec()),
+        Ok(op) => Ok(OpChoice::One(op)),
+        Err(_) if name.eq_ignore_ascii_case("all") => Ok(OpChoice::All),
         Err(_) => {
             let known: Vec<_> = BenchOp::value_variants().iter().map(BenchOp::to_string).collect();
             Err(format!("there is no op {name:?}; there are {} and all", known.join(", ")))
         }
     };
     let names = items(text)?.into_iter().flat_map(str::split_whitespace);
-    Ok(names.map(named).collect::<Result<Vec<_>, _>>()?.concat())
+    names.map(named).collect()
 }
 
 fn count<const MAX: u32>(text: &str) -> Result<u32, String> {

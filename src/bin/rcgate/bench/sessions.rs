@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::Control;
 use super::host::Host;
-use super::job::WorkerSetup;
+use super::job::{PrincipalTurns, WorkerSetup};
 use super::timing::Worker;
 use crate::pattern::fill_random;
 use crate::session::{
@@ -24,20 +24,17 @@ enum SessionRequest {
 struct SessionWorker {
     client_end: ClientEnd,
     control: Control,
-    /// The principal of the last session.
-    principal: u32,
-    principals: u32,
+    principals: PrincipalTurns,
 }
 
 pub fn start(setup: WorkerSetup<'_>, kind: SessionKind, size: Size) -> Result<Box<dyn Worker>> {
-    let WorkerSetup { host, control, server, thread, threads, principals } = setup;
+    let principals = setup.principal_turns();
+    let WorkerSetup { host, control, server, .. } = setup;
     let object = host.object(size.0)?;
     let client = Client::new(&host.engine, object.region().clone())?;
     client.set_server(Some(server));
-    // Spread out, so that threads seldom work for one principal at once.
-    let principal = thread * principals.div_ceil(threads) % principals;
     let client_end = ClientEnd { client, kind, object };
-    Ok(Box::new(SessionWorker { client_end, control, principal, principals }))
+    Ok(Box::new(SessionWorker { client_end, control, principals }))
 }
 
 pub fn serve(host: &Host, control: &mut Control, kind: SessionKind, size: Size) -> Result<()> {
@@ -57,14 +54,13 @@ pub fn serve(host: &Host, control: &mut Control, kind: SessionKind, size: Size) 
 
 impl Worker for SessionWorker {
     fn step(&mut self) -> Result<()> {
-        self.principal = (self.principal + 1) % self.principals;
-        self.client_end.run(&mut self.control, self.principal, false)
+        self.client_end.run(&mut self.control, self.principals.advance(), false)
     }
 
     /// New bytes at our end make the checksums differ unless the object moves, in either direction.
     fn verify(&mut self) -> Result<()> {
         fill_random(&self.client_end.object)?;
-        self.client_end.run(&mut self.control, self.principal, true)
+        self.client_end.run(&mut self.control, self.principals.advance(), true)
     }
 }
 

@@ -7,9 +7,10 @@ use rcgate::client::Client;
 use rcgate::engine::{Config, Engine, PortName, Rail};
 use rcgate::memory::{Area, Range};
 use rcgate::server::{Options, Server};
+use rcgate::wire::TokenWire;
 
-use super::Check;
 use super::seal::{self, SealOutcome};
+use super::{Check, tokens};
 use crate::pattern::fill_random;
 use crate::session::{ClientEnd, ServerEnd, SessionKind};
 use crate::size::Size;
@@ -18,21 +19,23 @@ const LOOPBACK: &str = "loopback";
 const SEAL: &str = "seal";
 
 /// Many packets at any MTU, and a last one that is not full.
-const OBJECT: Size = Size((64 << 10) + 1);
+pub const OBJECT: Size = Size((64 << 10) + 1);
 const EXECUTE_MS: u64 = 10_000;
 
 const TRANSFER_REMEDY: &str = "mend what is reported above; if nothing is, see whether \
                               ibv_rc_pingpong works on this port, and read dmesg";
 
 pub fn check(engine: &Engine, rail: &Rail) -> Vec<Check> {
-    let sealed = server_on(engine, rail).and_then(|(engine, server)| {
+    let tried = server_on(engine, rail).and_then(|(engine, server)| {
         get_and_put(&engine, &server)?;
-        Ok(seal::probe(&engine, &server))
+        let wires = [TokenWire::V3, TokenWire::Dc];
+        let wires = wires.map(|wire| tokens::check(&engine, &server, rail, wire));
+        Ok((seal::probe(&engine, &server), wires))
     });
-    match sealed {
-        Ok(sealed) => {
+    match tried {
+        Ok((sealed, [v3, dc])) => {
             let detail = format!("a GET and a PUT of {OBJECT} on {rail} moved the right bytes");
-            vec![Check::pass(LOOPBACK, detail), check_seal(rail, sealed)]
+            vec![Check::pass(LOOPBACK, detail), check_seal(rail, sealed), v3, dc]
         }
         Err(failure) => {
             vec![Check::fail(LOOPBACK, failure.context(rail.to_string()), TRANSFER_REMEDY)]
@@ -50,14 +53,15 @@ fn server_on(engine: &Engine, rail: &Rail) -> Result<(Arc<Engine>, Arc<Server>)>
     Ok((engine, Arc::new(server)))
 }
 
+pub fn random_object(engine: &Engine) -> Result<Range> {
+    let region = engine.register(Area::map(OBJECT.0 as usize, None, None)?)?;
+    let object = Range::new(&region, 0, OBJECT.0)?;
+    fill_random(&object)?;
+    Ok(object)
+}
+
 fn get_and_put(engine: &Arc<Engine>, server: &Arc<Server>) -> Result<()> {
-    let object = || -> Result<Range> {
-        let region = engine.register(Area::map(OBJECT.0 as usize, None, None)?)?;
-        let object = Range::new(&region, 0, OBJECT.0)?;
-        fill_random(&object)?;
-        Ok(object)
-    };
-    let (ours, theirs) = (object()?, object()?);
+    let (ours, theirs) = (random_object(engine)?, random_object(engine)?);
     let client = Client::new(engine, ours.region().clone())?;
     let client_end = ClientEnd { client, kind: SessionKind::Get, object: ours };
     let mut server_end = ServerEnd::for_gets(server.clone(), SessionKind::Get, theirs);

@@ -7,6 +7,7 @@ mod ports;
 mod report;
 mod seal;
 mod settings;
+mod tokens;
 
 use std::net::IpAddr;
 
@@ -21,8 +22,9 @@ use report::{Check, Report};
 /// Check that transfers can work on this host
 ///
 /// Lists the devices, shows which GID would be used, checks the settings, the locked-memory limit
-/// and fork safety, and runs a GET and a PUT from each port in use to itself. It exits with 1 if
-/// transfers cannot work. Run it as the gateway's user, with the gateway's limits and variables.
+/// and fork safety, and runs a GET and a PUT from each port in use to itself, as a session and
+/// on each token wire. It exits with 1 if transfers cannot work. Run it as the gateway's user, with
+/// the gateway's limits and variables.
 #[derive(clap::Args)]
 pub struct DoctorArgs {
     /// The ports to check, such as mlx5_0, mlx5_1/2 or soft [default: RCGATE_DEVICES, or else the
