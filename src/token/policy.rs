@@ -77,6 +77,9 @@ impl AddressPolicy {
 /// Reads an address as HTTP servers give it: with or without a port, brackets or a zone.
 pub fn parse_http_peer(text: &[u8]) -> Result<IpAddr> {
     let text = str::from_utf8(text).unwrap_or_default().trim();
+    if let Ok(address) = text.parse() {
+        return Ok(address);
+    }
     let bare = text.strip_prefix('[').unwrap_or(text).split([']', '%']).next().unwrap_or_default();
     let address = bare.parse().or_else(|_| text.parse::<SocketAddr>().map(|address| address.ip()));
     address.map_err(|_| error!(Arg, "the HTTP peer is not an IP address"))

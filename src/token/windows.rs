@@ -11,8 +11,9 @@ use crate::device::{KeepAlive, LocalKey, Sge};
 use crate::engine::{Route, StagingBuffer};
 use crate::memory::{Grant, Range};
 
-/// A transfer's deadline moves on with each piece, so a piece must not take long.
-const MAX_PIECE: u32 = 4 << 20;
+/// A transfer's deadline moves on with each piece, so a piece must not take long. And a read that
+/// waits behind too many bytes passes its ack timeout, which has them all sent again.
+const MAX_PIECE: u32 = 1 << 20;
 
 /// Our end of a window.
 #[derive(Clone)]

@@ -48,7 +48,7 @@ impl Calls {
     /// Gives the new call's number.
     pub fn push(&mut self, kind: CallKind, plan: WindowPlan, on_done: Option<OnDone>) -> u64 {
         let (pieces_left, memory) = (plan.pieces.len(), plan.memory);
-        self.pieces.extend(plan.pieces);
+        self.pieces.extend(plan.pieces.as_slice());
         self.queue.push_back(Call { kind, pieces_left, memory, on_done });
         self.ended + self.queue.len() as u64
     }

@@ -223,8 +223,12 @@ impl TokenTransfer {
 
 impl Drop for TokenTransfer {
     fn drop(&mut self) {
-        self.0.cancel(TokenEnd::Cancelled);
-        let _released = std::mem::take(&mut self.0.state.lock().lent);
+        let mut state = self.0.state.lock();
+        if !state.is_ending() {
+            MutexGuard::unlocked(&mut state, || self.0.cancel(TokenEnd::Cancelled));
+        }
+        let _released = std::mem::take(&mut state.lent);
+        drop(state);
     }
 }
 

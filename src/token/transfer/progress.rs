@@ -62,17 +62,17 @@ impl TransferShared {
             }
             Wait::Block => {
                 let call = state.calls.push(kind, plan, None);
-                drop(state);
-                self.wait(call).or_else(|failure| {
+                self.wait(state, call).or_else(|failure| {
                     if kind == CallKind::AwaitEnd { Ok(()) } else { Err(failure) }
                 })
             }
         }
     }
 
-    fn wait(self: &Arc<Self>, call: u64) -> Result<()> {
+    fn wait(self: &Arc<Self>, state: Locked, call: u64) -> Result<()> {
+        let mut held = Some(state);
         let spun = self.route.rail.adapter.spinner.poll(|| {
-            let mut state = self.state.lock();
+            let mut state = held.take().unwrap_or_else(|| self.state.lock());
             self.drive(&mut state, None);
             let (result, is_running) =
                 (state.result(call), matches!(state.phase, Phase::Running(_)));
@@ -143,7 +143,10 @@ impl TransferShared {
                 };
                 SendWork { id: 0, op, payload: Payload::Gather(&piece.local), signalled: true }
             });
-            channel.post(&work.collect::<ArrayVec<_, { DEPTH as usize }>>())?;
+            // Filled in place, since collecting would copy the whole array.
+            let mut batch = ArrayVec::<_, { DEPTH as usize }>::new();
+            batch.extend(work);
+            channel.post(&batch)?;
         }
 
         // Asked first, so that work which completed before the client left still counts.
