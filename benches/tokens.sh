@@ -8,8 +8,9 @@ set -euo pipefail
 if [ "${1:-}" = connectx ]; then
     CONNECTX_LOG=$CONNECTX_FABRIC/commands bench-tokens dc small
     for verb in write read; do
-        compare "DC: 1 MiB ${verb}s" $MIB "bench-tokens dc $verb" \
-            "ib_${verb}_bw: perftest ib_${verb}_bw $MIB 4000 -x 3 -c DC" 0.9
+        peer="ib_${verb}_bw: perftest ib_${verb}_bw $MIB 4000 -x 3 -c DC"
+        compare "DC: 1 MiB ${verb}s, blocking" $MIB "bench-tokens dc $verb" "$peer" 0.9
+        compare "DC: 1 MiB ${verb}s, 8 started" $MIB "bench-tokens dc $verb 8" "$peer" 0.9
     done
     bench-tokens dc stream
     exit

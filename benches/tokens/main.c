@@ -1,11 +1,12 @@
 /* Token transfers through the C API: DC on the simulated ConnectX, and v3 on Soft-RoCE.
  *
- *   bench-tokens dc|v3 small|stream     prints rows
- *   bench-tokens dc|v3 write|read       prints the microseconds that a window of 1 MiB takes
+ *   bench-tokens dc|v3 small|stream            prints rows
+ *   bench-tokens dc|v3 write|read [STARTED]    prints the microseconds that a window of 1 MiB takes,
+ *                                              in blocking calls or with that many started
  */
 #include "tokens.h"
 
-enum { TURNS = 9, WINDOWS = 4000, WINDOWS_IN_FLIGHT = 8 };
+enum { TURNS = 9, WINDOWS = 4000 };
 
 static const char *figure(const struct gateway *gateway, uint8_t op, const char *what) {
     static char text[128];
@@ -76,7 +77,7 @@ static void time_small(const struct gateway *gateway, uint8_t op) {
 }
 
 int main(int argc, char **argv) {
-    CHECK(argc == 3);
+    CHECK(argc >= 3);
     bool is_small = !strcmp(argv[2], "small"), is_stream = !strcmp(argv[2], "stream");
     uint32_t wire = !strcmp(argv[1], "dc") ? RC_TOKEN_DC : RC_TOKEN_V3;
     struct gateway gateway = open_gateway(wire, is_small ? 4 * KIB : is_stream ? 64 * MIB : MIB);
@@ -102,7 +103,7 @@ int main(int argc, char **argv) {
         return 0;
     } else {
         uint8_t op = !strcmp(argv[2], "write") ? RC_OP_GET : RC_OP_PUT;
-        printf("%g\n", time_windows(&gateway, op, WINDOWS, WINDOWS_IN_FLIGHT));
+        printf("%g\n", time_windows(&gateway, op, WINDOWS, (unsigned)argument(argc, argv, 3, 0)));
     }
     check_client_has(&gateway, 1);
     return 0;
