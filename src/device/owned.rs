@@ -87,6 +87,8 @@ type Notify = Box<dyn Fn(&Error) + Send + Sync>;
 #[derive(Default)]
 pub(super) struct Poisoned {
     objects: Mutex<Vec<Owned>>,
+    /// Held while objects are off the list. A second retry would find none, and arrange no more.
+    retrying: Mutex<()>,
     notify: OnceLock<Notify>,
 }
 
@@ -103,6 +105,7 @@ impl Device {
 
     /// Tries again to destroy each poisoned object, and says how many are left.
     pub fn retry_poisoned(&self) -> usize {
+        let _retrying = self.poisoned.retrying.lock();
         let mut objects = mem::take(&mut *self.poisoned.objects.lock());
         objects.retain_mut(|object| object.destroy().is_err());
         let mut left = self.poisoned.objects.lock();
