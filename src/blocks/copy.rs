@@ -23,7 +23,7 @@ pub fn copy_locally(
     let runs = runs(from, to, layers)?;
     let (sources, targets) = (from.layout.ours()?.to_vec(), to.layout.ours()?.to_vec());
     if !sources.iter().chain(&targets).all(|plane| plane.region().area().is_on_host()) {
-        bail!(Arg, "the CPU cannot reach a dma-buf; a local copy needs host memory");
+        bail!(Arg, "the CPU cannot reach device memory; a local copy needs host memory");
     }
     if !targets.iter().all(|plane| plane.region().area().is_writable()) {
         bail!(Arg, "cannot copy into a region that was registered as read-only");

@@ -50,6 +50,13 @@ impl Owned {
         }
     }
 
+    /// As [`Self::keep`], but `kept` is dropped before everything else.
+    pub fn keep_first(&mut self, kept: KeepAlive) {
+        if self.raw.is_some() {
+            self.kept_alive.insert(0, kept);
+        }
+    }
+
     pub fn destroy(&mut self) -> Result<()> {
         let Some(raw) = self.raw else { return Ok(()) };
         let backend = self.device.backend();

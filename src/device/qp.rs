@@ -104,7 +104,8 @@ impl Qp {
         let Some((_, cq)) = self.parents.take() else { return };
         let posted = cq.receives.lock().take(self.number);
         if !posted.is_empty() {
-            self.owned.keep(Arc::new(posted));
+            // Dropping what `keep` was given may tell the application that this memory is free.
+            self.owned.keep_first(Arc::new(posted));
         }
     }
 

@@ -1,7 +1,7 @@
 //! A message's data, as a list of pieces that is used from front to back.
 
-use std::ops;
 use std::sync::Arc;
+use std::{mem, ops};
 
 use smallvec::SmallVec;
 
@@ -14,7 +14,7 @@ pub type Sges = SmallVec<[Sge; 2]>;
 
 /// One piece of a message's data.
 pub enum Buffer {
-    /// Registered memory, which a rendezvous can use with no copy.
+    /// Registered memory, a host's or a device's, which a rendezvous can use with no copy.
     Registered(Range),
     /// Part of any host memory.
     Plain(Arc<Area>, ops::Range<usize>),
@@ -30,8 +30,9 @@ pub struct Buffers {
     used: u64,
     /// The piece that is next, and how much of it is used.
     cursor: (usize, u64),
-    /// Where the device has the start of each piece. Empty unless it has them all.
-    starts: SmallVec<[Sge; 1]>,
+    /// Where the NIC has the start of each piece. Empty until they are located.
+    starts: SmallVec<[Option<Sge>; 1]>,
+    has_device_memory: bool,
 }
 
 impl Buffer {
@@ -49,6 +50,10 @@ impl Buffer {
         }
     }
 
+    fn is_on_host(&self) -> bool {
+        self.place().is_none_or(|(area, _)| area.is_on_host())
+    }
+
     /// The area that it is in, and where.
     fn place(&self) -> Option<(&Area, usize)> {
         match self {
@@ -64,6 +69,7 @@ impl Buffers {
     pub fn push(&mut self, piece: Buffer) {
         if piece.size() > 0 {
             self.size = self.size.saturating_add(piece.size());
+            self.has_device_memory |= !piece.is_on_host();
             self.pieces.push(piece);
         }
     }
@@ -83,30 +89,36 @@ impl Buffers {
 
     /// Whether the CPU can reach every piece.
     pub(super) fn are_on_host(&self) -> bool {
-        self.pieces.iter().filter_map(Buffer::place).all(|(area, _)| area.is_on_host())
+        !self.has_device_memory
     }
 
-    /// Notes where a device has each piece, if `start_of` knows them all. Then a rendezvous can use
-    /// them with no copy.
+    /// Notes where the NIC has each piece that `start_of` knows. If that is all of them, a
+    /// rendezvous can use them with no copy.
     pub fn locate_with(&mut self, start_of: impl FnMut(&Buffer) -> Option<Sge>) {
-        self.starts = self.pieces.iter().map(start_of).collect::<Option<_>>().unwrap_or_default();
+        self.starts = self.pieces.iter().map(start_of).collect();
     }
 
-    /// [`Self::locate_with`], for pieces that are registered in `pd`.
-    pub(super) fn locate(&mut self, pd: &Arc<Pd>) {
-        self.locate_with(|piece| match piece {
-            Buffer::Registered(range) => Some(range.region().mr(pd).ok()?.sge(range.offset(), 0)),
-            _ => None,
-        });
+    /// [`Self::locate_with`], for pieces that are registered in `pd`. Device memory must be.
+    pub(super) fn locate(&mut self, pd: &Arc<Pd>) -> Result<()> {
+        let start_of = |piece: &Buffer| {
+            let Buffer::Registered(range) = piece else { return Ok(None) };
+            match range.region().mr(pd) {
+                Ok(mr) => Ok(Some(mr.sge(range.offset(), 0))),
+                Err(_) if piece.is_on_host() => Ok(None),
+                Err(error) => Err(error),
+            }
+        };
+        self.starts = self.pieces.iter().map(start_of).collect::<Result<_>>()?;
+        Ok(())
     }
 
     pub(super) fn are_located(&self) -> bool {
-        self.starts.len() == self.pieces.len()
+        self.starts.len() == self.pieces.len() && self.starts.iter().all(Option::is_some)
     }
 
     /// Whether any part of them fits one work request of `max_pieces`.
     pub(super) fn can_gather(&self, max_pieces: usize) -> bool {
-        self.are_located() && self.pieces.len() <= max_pieces
+        self.pieces.len() <= max_pieces && self.are_located()
     }
 
     /// Checks that a message of `len` bytes can be received into them.
@@ -117,15 +129,24 @@ impl Buffers {
         if !self.pieces.iter().all(|piece| piece.place().is_some_and(|it| it.0.is_writable())) {
             bail!(Arg, "a buffer is read-only");
         }
-        // Some drivers copy a short SEND to its receive's address with the CPU.
-        if !self.are_on_host() {
-            bail!(
-                Arg,
-                "a message cannot be received into device memory, such as a dma-buf; read or \
-                 write it instead"
-            );
-        }
         Ok(())
+    }
+
+    /// How many of the next bytes the CPU can copy, up to `max`.
+    #[inline]
+    pub(super) fn next_on_host(&self, max: u64) -> u64 {
+        if self.are_on_host() {
+            return self.left().min(max);
+        }
+        let (index, mut used) = self.cursor;
+        let mut count = 0;
+        for piece in &self.pieces[index..] {
+            if count >= max || !piece.is_on_host() {
+                break;
+            }
+            count += piece.size() - mem::take(&mut used);
+        }
+        count.min(max)
     }
 
     /// Copies the next `count` bytes to the end of `out`.
@@ -162,7 +183,7 @@ impl Buffers {
         let (mut sges, mut total) = (Sges::new(), 0);
         while total < max
             && sges.len() < max_pieces
-            && let Some(&start) = self.starts.get(self.cursor.0)
+            && let Some(&Some(start)) = self.starts.get(self.cursor.0)
             && let Some((_, offset, len)) = self.advance((max - total).into())
         {
             sges.push(Sge { addr: start.addr + offset as u64, len: len as u32, ..start });

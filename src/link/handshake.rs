@@ -1,16 +1,19 @@
 //! From nothing to a paired link. The verbs that this takes run on a worker.
 //!
-//! The end that connects makes its queue pairs and sends a hello. The other makes and pairs its own
-//! only once its application has accepted, and sends a welcome. The first then pairs, and sends a
-//! packet.
+//! The end that connects makes queue pairs on each of its ports, and offers them all in a hello.
+//! The other chooses the pair of ports. It makes and pairs its own only once its application has
+//! accepted, and sends a welcome. The first then destroys the offers that were not taken, pairs the
+//! one that was, and sends a packet.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{iter, mem};
 
 use super::dial::Dial;
 use super::listener::ReplyPath;
 use super::shared::{LinkShared, State};
 use super::socket::resolve;
-use super::transport::Transport;
+use super::transport::Offer;
 use super::wire::{Endpoint, Greeting};
 use super::{Event, PlanScope};
 use crate::base::{Error, Gid, Moment, Result, bail, error};
@@ -18,8 +21,8 @@ use crate::engine::Route;
 
 #[derive(Default)]
 pub struct Handshake {
-    /// Set while the answer to our hello is awaited.
-    pub transport: Option<Box<Transport>>,
+    /// Empty unless the answer to our hello is awaited.
+    pub offers: Vec<Offer>,
     dial: Option<Dial>,
     was_answered: bool,
 }
@@ -42,18 +45,18 @@ impl Handshake {
         if self.was_answered {
             return Err(answered_already());
         }
-        let Some(transport) = &self.transport else {
+        if self.offers.is_empty() {
             bail!(State, "the link has sent no hello that this could answer");
-        };
+        }
         match Greeting::parse(answer)? {
-            Greeting::Welcome { from, to } if to == transport.ours.nonce => {
+            Greeting::Welcome { from, to } => {
+                let Some(chosen) = self.offers.iter().position(|it| it.ours.nonce == to) else {
+                    bail!(Arg, "this answers the hello of another link");
+                };
                 self.was_answered = true;
-                if let Some(transport) = self.transport.take() {
-                    link.run(move |link| _ = link.set_up(|| link.pair(transport, &from, true)));
-                }
+                link.run(move |link| _ = link.set_up(|| link.pair_offer(chosen, &from)));
                 Ok(None)
             }
-            Greeting::Welcome { .. } => bail!(Arg, "this answers the hello of another link"),
             Greeting::Hello { .. } => bail!(Arg, "this is a hello, which only a listener takes"),
             Greeting::Refusal(refusal) => Ok(Some(refused(refusal.error))),
         }
@@ -114,10 +117,9 @@ impl LinkShared {
     }
 
     /// Pairs with the end that sent a hello, and answers it.
-    pub fn send_welcome(&self, theirs: Endpoint, mut reply_path: ReplyPath) {
+    pub fn send_welcome(&self, theirs: Endpoint, route: Result<Route>, mut reply_path: ReplyPath) {
         self.run(move |link| {
-            let route = || link.fabric.route_to(Some(theirs.address));
-            let paired = link.set_up(|| link.pair(link.new_transport(route)?, &theirs, false));
+            let paired = link.set_up(|| link.pair(link.offer(route?)?, &theirs, false));
             if let Some(from) = paired
                 && let Err(failure) = reply_path.send(&Greeting::Welcome { from, to: theirs.nonce })
             {
@@ -136,21 +138,41 @@ impl LinkShared {
         })
     }
 
-    fn new_transport(&self, route: impl Fn() -> Result<Route>) -> Result<Box<Transport>> {
-        self.fabric.with_room(|| Transport::new(route()?, &self.options)).map(Box::new)
+    fn offer(&self, route: Route) -> Result<Offer> {
+        Offer::new(&self.fabric, route, &self.options)
+    }
+
+    /// One for each port that is up, starting with the best for `hint`. A port that fails is left
+    /// out, unless they all do.
+    fn make_offers(&self, hint: Option<Gid>) -> Result<Vec<Offer>> {
+        let best = self.fabric.route(hint).or_else(|_| self.fabric.route(None))?;
+        let mut rails = self.fabric.rails();
+        rails.retain(|rail| rail.is_up() && !Arc::ptr_eq(rail, &best.rail));
+        let (mut offers, mut first_failure) = (Vec::new(), None);
+        let others = rails.iter().filter_map(|rail| {
+            let mut route = self.fabric.route_from(rail).ok()?;
+            route.set_counted(false);
+            Some(route)
+        });
+        for route in iter::once(best).chain(others).take(Greeting::MAX_ENDPOINTS) {
+            match self.offer(route) {
+                Ok(offer) => offers.push(offer),
+                Err(failure) => _ = first_failure.get_or_insert(failure),
+            }
+        }
+        first_failure.filter(|_| offers.is_empty()).map_or(Ok(offers), Err)
     }
 
     /// Gives the hello if it is for the application to carry.
     fn make_hello(&self, addresses: Option<Vec<SocketAddr>>) -> Result<Option<Vec<u8>>> {
         // The listener's address is the only hint of where its port is.
         let hint = addresses.iter().flatten().map(SocketAddr::ip).find(|ip| !ip.is_loopback());
-        let route = || self.fabric.route(hint.map(Gid::from)).or_else(|_| self.fabric.route(None));
-        let transport = self.new_transport(route)?;
-        let credentials = &self.options.credentials;
-        let hello = Greeting::Hello { from: transport.ours, credentials }.encode();
+        let offers = self.make_offers(hint.map(Gid::from))?;
+        let from = offers.iter().map(|offer| offer.ours).collect();
+        let hello = Greeting::Hello { from, credentials: &self.options.credentials }.encode();
         let mut state = self.state.lock();
         let handshake = state.handshake.get_or_insert_default();
-        handshake.transport = Some(transport);
+        handshake.offers = offers;
         let Some(addresses) = addresses else { return Ok(Some(hello)) };
         handshake.dial = Some(Dial::new(addresses, hello));
         state.step_handshake(self, Moment::now());
@@ -158,15 +180,17 @@ impl LinkShared {
         Ok(None)
     }
 
+    fn pair_offer(&self, chosen: usize, theirs: &Endpoint) -> Result<Endpoint> {
+        let offers = self.state.lock().handshake.as_mut().map(|it| mem::take(&mut it.offers));
+        let offer = offers.into_iter().flatten().nth(chosen);
+        self.pair(offer.ok_or_else(|| error!(Stale, "the link has ended"))?, theirs, true)
+    }
+
     /// Gives our own endpoint.
-    fn pair(
-        &self,
-        mut transport: Box<Transport>,
-        theirs: &Endpoint,
-        sent_hello: bool,
-    ) -> Result<Endpoint> {
-        let (pairing, ours) = (transport.pair(theirs, sent_hello)?, transport.ours);
-        self.exposures.open(transport.domain.as_ref(), ours.nonce);
+    fn pair(&self, offer: Offer, theirs: &Endpoint, sent_hello: bool) -> Result<Endpoint> {
+        let ours = offer.ours;
+        let (transport, pairing) = offer.pair(&self.fabric, theirs, sent_hello)?;
+        self.exposures.open(transport.domain(), ours.nonce);
         self.scope.get_or_init(|| PlanScope::new(transport.rail(), theirs));
         let mut state = self.state.lock();
         (state.handshake, state.transport) = (None, Some(transport));

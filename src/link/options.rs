@@ -23,8 +23,9 @@ pub struct LinkOptions {
     pub connect_timeout_ms: u32,
     /// How long a silence means that the peer is dead.
     pub peer_timeout_ms: u32,
-    /// How long work that was posted may take to drain after a cancel or a deadline.
-    pub grace_ms: u32,
+    /// How long work that was posted may take to drain after a cancel or a deadline. `None` is two
+    /// seconds more than a NIC takes to send a lost packet again.
+    pub grace_ms: Option<u32>,
     /// Bytes of the peer's messages that are held for one id. All ids share four times as many.
     pub message_window: u32,
     /// How many operations may be outstanding.
@@ -40,7 +41,7 @@ impl Default for LinkOptions {
             exposes: false,
             connect_timeout_ms: 5000,
             peer_timeout_ms: 10_000,
-            grace_ms: 2000,
+            grace_ms: None,
             message_window: 4 << 20,
             max_operations: 1 << 16,
             service: None,
@@ -91,7 +92,7 @@ impl From<u64> for OpOptions {
 /// When a message's data moves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// Eager when small, and rendezvous when large.
+    /// Eager when small and in host memory, and otherwise rendezvous.
     #[default]
     Automatic,
     /// As soon as there is credit, to be held by the receiver's library.

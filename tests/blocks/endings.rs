@@ -71,7 +71,7 @@ fn a_put_that_is_being_stored_is_waited_for() {
 
 #[test]
 fn a_put_whose_store_outlasts_the_grace_fails_and_leaves_the_link_open() {
-    let options = LinkOptions { grace_ms: 1000, ..exposing() };
+    let options = LinkOptions { grace_ms: Some(1000), ..exposing() };
     let rig =
         Rig::open((Host::client(), Host::server()), shape(4, false), options, Default::default());
     let batch = rig.ask(Verb::Put, &[0]);

@@ -4,12 +4,12 @@ use std::thread;
 use std::time::Duration;
 
 use rcgate::base::Status;
-use rcgate::device::{Event as DeviceEvent, Kind};
+use rcgate::device::{Event as DeviceEvent, Kind, QpFault};
 use rcgate::link::*;
 
 use crate::rig::*;
 use crate::support::faulty::Verb;
-use crate::support::{client_device, eventually, refused};
+use crate::support::{client_device, eventually, refused, server_device};
 
 fn request() -> Outgoing<'static> {
     Outgoing { wants_reply: true, ..Outgoing::default() }
@@ -143,6 +143,41 @@ fn nothing_completes_until_a_queue_pair_that_will_not_go_has_gone() {
     refused(host.closed(), Status::Stale, "aborted");
     source.deregister().unwrap();
     host.assert_bare(0);
+}
+
+#[test]
+fn a_receive_that_was_cut_off_has_let_go_of_its_region_when_it_completes() {
+    let (near, far) = pair();
+    let (source, mut target) = (near.region(4096), far.region(4096));
+    let data = Buffer::Registered(whole(&source)).into();
+    near.link.send(Outgoing { data, mode: Mode::Rendezvous, ..request() }, 1.into()).unwrap();
+    let message = far.message();
+    // The receive is posted, and its clear is not.
+    far.faults.fail(|verb| matches!(verb, Verb::PostSend | Verb::Destroy(Kind::Qp)));
+    message.receive(Buffer::Registered(whole(&target)).into(), 2.into()).unwrap();
+    far.assert_quiet();
+    refused(target.deregister(), Status::State, "in use");
+    far.faults.heal();
+    refused(far.failed(2), Status::Wire, "made to fail");
+    target.deregister().unwrap();
+}
+
+#[test]
+fn a_link_that_ends_with_a_flush_names_the_event_behind_it() {
+    let (near, far) = pair();
+    let (source, target) = (near.region(4096), far.region(4096));
+    let remote = &far.link.expose(&target, Rights::Write).unwrap();
+    far.link.revoke(&target).unwrap();
+    if !far.engine.adapters()[0].traits.reports_qp_faults {
+        let qps = Vec::from_iter(far.faults.script().live.values().filter_map(|facts| facts.qpn));
+        for number in qps.iter().map(|qp| qp.get()) {
+            far.faults.raise(&server_device(), DeviceEvent::Qp { number, fault: QpFault::Access });
+        }
+        far.assert_quiet();
+    }
+    let batch = [Transfer { local: &[whole(&source)], remote, offset: 0 }];
+    near.link.write(&batch, None, 1.into()).unwrap();
+    refused(far.closed(), Status::Wire, "address, length or rkey was wrong");
 }
 
 #[test]

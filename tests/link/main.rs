@@ -3,10 +3,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod device_memory;
 mod endings;
 mod faults;
 mod listener;
 mod messages;
+mod ports;
 mod process;
 mod queue;
 mod rig;

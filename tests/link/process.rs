@@ -155,7 +155,7 @@ fn a_cancel_that_cannot_drain_ends_the_link_after_its_grace() {
     let host = Host::open(&server_device(), &[("ack_timeout", "22")], Default::default());
     let (_listener, address) = host.listen(ListenerOptions::default());
     let (peer, region) = (Peer::start(&address), host.region(1 << 20));
-    let link = host.accept(LinkOptions { grace_ms: 200, ..LinkOptions::default() });
+    let link = host.accept(LinkOptions { grace_ms: Some(200), ..LinkOptions::default() });
     host.opened();
     let offer = host.message();
     let remote = &link.import(offer.header()).unwrap();

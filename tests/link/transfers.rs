@@ -235,21 +235,4 @@ fn a_dma_buf_moves_on_soft_and_is_refused_by_soft_roce() {
     let mut bytes = vec![0; 1 << 16];
     file.read_exact_at(&mut bytes, 4096).unwrap();
     assert!(bytes == pattern(1 << 16, 9));
-
-    let from_gpu = |mode| Outgoing {
-        data: Buffer::Registered(range(&gpu, 0, 100)).into(),
-        mode,
-        ..Outgoing::default()
-    };
-    refused(near.link.send(from_gpu(Mode::Eager), 2.into()), Status::Arg, "dma-buf");
-    near.link.send(from_gpu(Mode::Automatic), 2.into()).unwrap();
-    let (message, copy) = (far.message(), far.region(100));
-    refused(
-        message.receive(Buffer::plain(copy.area().clone()).into(), 3.into()),
-        Status::Arg,
-        "dma-buf",
-    );
-    message.receive(Buffer::Registered(whole(&copy)).into(), 3.into()).unwrap();
-    far.done(3);
-    assert_eq!(contents(copy.area(), 0, 100), pattern(100, 9));
 }

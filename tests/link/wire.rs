@@ -27,7 +27,7 @@ fn endpoint() -> Endpoint {
 #[test]
 fn greetings_come_back_as_they_were() {
     for greeting in [
-        Greeting::Hello { from: endpoint(), credentials: b"secret" },
+        Greeting::Hello { from: vec![endpoint(); 2], credentials: b"secret" },
         Greeting::Welcome { from: endpoint(), to: 77 },
         Greeting::Refusal(Refusal {
             error: Error { status: Status::Limit, message: "it's \"full\"".into() },
@@ -68,6 +68,16 @@ fn limits_that_would_stall_or_flood_a_link_are_refused() {
 }
 
 #[test]
+fn a_hello_offers_at_least_one_endpoint_and_the_largest_fits() {
+    let credentials = &[0; Greeting::MAX_CREDENTIALS];
+    let hello = |count| Greeting::Hello { from: vec![endpoint(); count], credentials }.encode();
+    assert!(Greeting::parse(&hello(Greeting::MAX_ENDPOINTS)).is_ok());
+    for count in [0, Greeting::MAX_ENDPOINTS + 1] {
+        refused(Greeting::parse(&hello(count)), Status::Arg, "number of endpoints");
+    }
+}
+
+#[test]
 fn a_descriptor_has_the_documented_bytes() {
     let start = Remote { addr: 2, rkey: Rkey(3) };
     let (descriptor, mut bytes) =
@@ -83,7 +93,7 @@ fn a_descriptor_has_the_documented_bytes() {
 
 #[test]
 fn every_frame_comes_back_as_it_was() {
-    let mode = DataMode::Offered { direct: true, copied: false };
+    let mode = DataMode::Offered { direct: true };
     let envelope = Envelope {
         channel: Channel::Id(65535),
         mode,
@@ -97,7 +107,7 @@ fn every_frame_comes_back_as_it_was() {
         Frame::Eager { data: b"data" },
         Frame::Credit { channel: Channel::Calls, bytes: 9 },
         Frame::Starved,
-        Frame::Clear { send: 1, len: 2 },
+        Frame::Clear { send: 1, len: 2, pad: 3 },
         Frame::Pull { send: 1 },
         Frame::Pulled { send: 2, data: b"data" },
         Frame::Withdrawn { send: 2 },

@@ -31,8 +31,8 @@ fn frame(choices: &mut Choices) -> Frame<'static> {
     let channel = choices.pick(&[Channel::Id(0), Channel::Id(1), Channel::Notices, Channel::Calls]);
     match choices.below(18) {
         0 | 1 => {
-            let (direct, copied) = choices.pick(&[(true, false), (false, true), (true, true)]);
-            let mode = choices.pick(&[DataMode::Eager, DataMode::Offered { direct, copied }]);
+            let direct = choices.one_in(2);
+            let mode = choices.pick(&[DataMode::Eager, DataMode::Offered { direct }]);
             let (wants_reply, reply_to) = (choices.one_in(2), choices.pick(&[0, send / 2]));
             let envelope = Envelope { channel, mode, wants_reply, send, reply_to, len };
             Frame::Message { envelope, header: data }
@@ -40,7 +40,7 @@ fn frame(choices: &mut Choices) -> Frame<'static> {
         2 => Frame::Eager { data },
         3 => Frame::Credit { channel, bytes: len as u32 },
         4 => Frame::Starved,
-        5 => Frame::Clear { send, len: len as u32 },
+        5 => Frame::Clear { send, len: len as u32, pad: choices.pick(&[0, 1024, 1025]) },
         6 => Frame::Pull { send },
         7 => Frame::Pulled { send, data },
         8 => Frame::Received { send },

@@ -1,6 +1,7 @@
 //! One end's memory, which knows what a device may touch.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -21,6 +22,11 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 thread_local! {
     /// Kept between runs, since mapping would take longer than a run does.
     static AREAS: [Arc<Area>; 2] = [(); 2].map(|()| Area::map(BYTES, None, None).unwrap());
+    /// The same offsets as device memory: the CPU fails to reach them this way.
+    static DEVICE: Arc<Area> = {
+        let fd = File::open("/dev/null").unwrap().into();
+        Area::of_dma_buf(fd, 0, BYTES, true).unwrap()
+    };
 }
 
 /// Bytes that differ for each key.
@@ -30,6 +36,16 @@ pub fn pattern(key: usize, len: usize) -> &'static [u8] {
 
 pub fn sge(addr: usize) -> Sge {
     Sge { addr: addr as u64, len: 0, lkey: Lkey(0) }
+}
+
+/// What a message's buffers are made of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MemoryKind {
+    Plain,
+    Registered,
+    Device,
+    /// Device memory and plain memory in turn.
+    Mixed,
 }
 
 /// Addresses are offsets, and none is used twice in a run.
@@ -75,12 +91,18 @@ impl Memory {
         self.area.write(start, bytes).unwrap();
     }
 
-    pub fn buffers(&self, block: &Range<usize>, pieces: usize, is_registered: bool) -> Buffers {
+    pub fn buffers(&self, block: &Range<usize>, pieces: usize, kind: MemoryKind) -> Buffers {
         let at = |piece| block.start + block.len() * piece / pieces;
-        let piece = |piece| Buffer::Plain(self.area.clone(), at(piece)..at(piece + 1));
+        let area = |piece: usize| match (kind, piece % 2) {
+            (MemoryKind::Device, _) | (MemoryKind::Mixed, 1) => DEVICE.with(Arc::clone),
+            _ => self.area.clone(),
+        };
+        let piece = |piece| Buffer::Plain(area(piece), at(piece)..at(piece + 1));
         let mut buffers: Buffers = (0..pieces).map(piece).collect();
         buffers.locate_with(|piece| match piece {
-            Buffer::Plain(_, part) if is_registered => Some(sge(part.start)),
+            Buffer::Plain(area, part) if kind == MemoryKind::Registered || !area.is_on_host() => {
+                Some(sge(part.start))
+            }
             _ => None,
         });
         buffers

@@ -11,14 +11,15 @@ use rcgate::link::proto::*;
 use rcgate::link::{LinkOptions, Terms};
 
 use crate::choices::Choices;
-use crate::memory::Memory;
+use crate::memory::{Memory, sge};
 
 pub const MAX_REQUEST: u32 = 16 << 10;
 const SEND_DEPTH: u32 = SLOTS as u32 + 6;
-const RENDEZVOUS_SGES: usize = 3;
+const RENDEZVOUS_SGES: usize = 4;
+pub const RESEND_MS: u32 = 2148;
 
 enum Work {
-    Packet(Vec<u8>),
+    Packet(Vec<u8>, Option<Sge>),
     Transfer(SendOp, Vec<Sge>),
     Rendezvous(Vec<Sge>, Option<u32>),
 }
@@ -107,6 +108,8 @@ impl Network {
         let now = Moment(1000);
         let hosts = [0, 1].map(|side| {
             let (peer, mut connection) = (options[1 - side], Connection::new(now, options[side]));
+            let mut memory = Memory::new(side);
+            let pad = sge(memory.lend(&[0; PAD_BYTES as usize]).start);
             let (mtu, message_window) = (Mtu::MAX, peer.message_window);
             connection.handle_paired(Pairing {
                 terms: Terms { mtu, read_depth: 1, max_request: MAX_REQUEST, message_window },
@@ -115,12 +118,14 @@ impl Network {
                 send_depth: SEND_DEPTH,
                 write_sges: 3,
                 read_sges: 2,
-                rendezvous_sges: RENDEZVOUS_SGES,
+                rendezvous_sges: RENDEZVOUS_SGES - 1,
+                pad,
+                resend_ms: RESEND_MS,
                 port_name: "sim".into(),
             });
             Host {
                 connection,
-                memory: Memory::new(side),
+                memory,
                 paused_until: now,
                 send_queues: Default::default(),
                 posted_slots: SLOTS,
@@ -151,7 +156,7 @@ impl Network {
     pub fn packet_in_transit(&mut self, side: usize) -> Option<&mut Vec<u8>> {
         let mut requests = self.hosts[side].send_queues[0].in_transit.iter_mut().rev();
         requests.find_map(|request| match &mut request.work {
-            Work::Packet(bytes) => Some(bytes),
+            Work::Packet(bytes, _) => Some(bytes),
             _ => None,
         })
     }
@@ -191,9 +196,11 @@ impl Network {
         if self.acknowledgement_due(side, queue) <= self.now {
             let host = &mut self.hosts[side];
             let request = host.send_queues[queue].unacknowledged.pop_front().unwrap();
-            if let Work::Transfer(_, sges) | Work::Rendezvous(sges, _) = &request.work {
-                sges.iter().for_each(|sge| _ = host.check_lent(sge));
-            }
+            let sges = match &request.work {
+                Work::Packet(_, tail) => tail.as_slice(),
+                Work::Transfer(_, sges) | Work::Rendezvous(sges, _) => sges,
+            };
+            sges.iter().for_each(|sge| _ = host.check_lent(sge));
             if request.is_signalled {
                 host.cq.push_back(completion(request.id, WorkStatus::SUCCESS, 0, None));
             }
@@ -276,10 +283,12 @@ impl Network {
         let host = &mut self.hosts[side];
         while let Some(transmit) = host.connection.poll_transmit(self.now) {
             posted.push(match transmit {
-                Transmit::Packet { sequence, bytes, freed_slots, signalled } => {
+                Transmit::Packet { sequence, bytes, tail, freed_slots, signalled } => {
                     host.posted_slots += freed_slots;
-                    assert!(host.posted_slots <= SLOTS && bytes.len() <= 8192);
-                    (WorkId::Requester(sequence), Work::Packet(bytes.into()), signalled)
+                    assert!(
+                        host.posted_slots <= SLOTS && bytes.len() + total(tail.as_slice()) <= 8192
+                    );
+                    (WorkId::Requester(sequence), Work::Packet(bytes.into(), tail), signalled)
                 }
                 Transmit::Transfer { sequence, op, sges } => {
                     (WorkId::Requester(sequence), Work::Transfer(op, sges.into()), false)
@@ -319,8 +328,9 @@ impl Network {
         let mut request = host.send_queues[queue].in_transit.pop_front().unwrap();
         let mut is_refused = false;
         match &mut request.work {
-            Work::Packet(_) if peer.posted_slots == 0 => is_refused = true,
-            Work::Packet(bytes) => {
+            Work::Packet(..) if peer.posted_slots == 0 => is_refused = true,
+            Work::Packet(bytes, tail) => {
+                bytes.extend(host.gather(tail.as_slice()));
                 peer.posted_slots -= 1;
                 peer.cq.push_back(Entry::Packet(std::mem::take(bytes)));
             }

@@ -7,8 +7,8 @@ use rcgate::link::wire::{Channel, Frame, Packet};
 use rcgate::link::*;
 
 use crate::choices::Choices;
-use crate::memory::{MAX_BLOCK, pattern, sge};
-use crate::network::Network;
+use crate::memory::{MAX_BLOCK, MemoryKind, pattern, sge};
+use crate::network::{Network, RESEND_MS};
 
 const NEAR: usize = 0;
 const FAR: usize = 1;
@@ -98,7 +98,7 @@ fn a_link_outlives_a_silence_just_short_of_its_timeout_whenever_it_starts() {
 
 #[test]
 fn an_eager_send_that_expires_while_the_peer_is_paused_leaves_the_link_open() {
-    let mut pair = Pair::new(LinkOptions::default());
+    let mut pair = Pair::new(LinkOptions { grace_ms: Some(2000), ..LinkOptions::default() });
     (pair.net.pauses_devices, pair.net.hosts[FAR].paused_until) = (true, pair.net.now.after(8000));
     pair.send(1, 10, Mode::Eager, OpOptions { tag: 1, timeout_ms: 100 });
     pair.send(1, 1 << 20, Mode::Eager, OpOptions { tag: 2, timeout_ms: 100 });
@@ -181,11 +181,11 @@ fn a_small_transfer_passes_a_large_one() {
 
 #[test]
 fn a_small_rendezvous_passes_a_large_one() {
-    for is_registered in [true, false] {
+    for kind in [MemoryKind::Registered, MemoryKind::Plain] {
         let mut pair = Pair::new(LinkOptions::default());
         for (tag, len) in [(1, MAX_BLOCK), (2, 100)] {
             let block = pair.net.hosts[NEAR].memory.lend(pattern(0, len));
-            let data = pair.net.hosts[NEAR].memory.buffers(&block, 1, is_registered);
+            let data = pair.net.hosts[NEAR].memory.buffers(&block, 1, kind);
             let message = Outgoing { data, mode: Mode::Rendezvous, ..Outgoing::default() };
             pair.start(PendingOp::send(message, None, forever(tag)).unwrap());
         }
@@ -193,7 +193,7 @@ fn a_small_rendezvous_passes_a_large_one() {
         let (now, far) = (pair.net.now, &mut pair.net.hosts[FAR]);
         for (tag, message) in (1..).zip(&pair.arrived[FAR]) {
             let block = far.memory.lend(pattern(1, message.envelope.len as usize));
-            let into = far.memory.buffers(&block, 1, is_registered);
+            let into = far.memory.buffers(&block, 1, kind);
             far.connection.receive(now, message, into, forever(tag)).unwrap();
         }
         pair.run_for(1);
@@ -203,7 +203,7 @@ fn a_small_rendezvous_passes_a_large_one() {
 
 #[test]
 fn a_call_that_the_peer_cannot_release_ends_the_link_after_its_grace() {
-    let mut pair = Pair::new(LinkOptions::default());
+    let mut pair = Pair::new(LinkOptions { grace_ms: Some(2000), ..LinkOptions::default() });
     pair.start(PendingOp::call(vec![1], 0, 1, OpOptions { tag: 1, timeout_ms: 100 }));
     pair.run_for(1);
     pair.net.hosts[FAR].paused_until = pair.net.now.after(5000);
@@ -212,6 +212,18 @@ fn a_call_that_the_peer_cannot_release_ends_the_link_after_its_grace() {
     pair.run_for(200);
     assert_eq!(pair.completed_tags(NEAR), [1]);
     assert!(pair.ends[NEAR].clone().unwrap().unwrap_err().message.contains("grace_ms"));
+}
+
+#[test]
+fn a_cancel_whose_packet_is_sent_again_by_a_nic_leaves_the_link_open() {
+    let mut pair = Pair::new(LinkOptions::default());
+    let [local, remote] = [NEAR, FAR].map(|side| pair.net.hosts[side].memory.lend(&[0; 100]));
+    let step = Step::new(sge(local.start), 100, Remote { addr: remote.start as _, rkey: Rkey(0) });
+    let plan = Plan::new(Direction::Write, std::iter::once(step), Regions::default());
+    pair.net.down_until = pair.net.now.after(RESEND_MS.into());
+    pair.start(PendingOp::transfer(plan, None, OpOptions { tag: 1, timeout_ms: 1 }).unwrap());
+    pair.run_for(20_000);
+    assert_eq!((pair.completed_tags(NEAR), &pair.ends), (vec![1], &[None, None]));
 }
 
 #[test]

@@ -12,6 +12,8 @@ use crate::session::Run;
 /// A driver that gives out its lowest free number may have this many retired ones to get past.
 const REPLACEMENTS: usize = 4096;
 const MAX_RETRIES: u8 = 7;
+/// ConnectX is reported to raise any shorter ack timeout to about this one, which is 0.5 s.
+const LEAST_NIC_ACK_TIMEOUT: u8 = 17;
 
 /// A queue pair whose number has no run in the retired ring, and is retired whole when it goes.
 pub struct LinkQp {
@@ -45,6 +47,14 @@ impl LinkQp {
         let lasts_ms = |exponent: u8| u64::from(MAX_RETRIES) * (4096 << exponent) / 1_000_000;
         let enough = (configured.ack_timeout..31).find(|&it| lasts_ms(it) >= silence_ms.into());
         Retries { ack_timeout: enough.unwrap_or(31), ..configured }
+    }
+
+    /// How long a NIC takes to send a lost packet again with these retries. 0 for any other device.
+    pub fn resend_ms(adapter: &Adapter, retries: Retries) -> u32 {
+        if adapter.traits.outwaits_silence {
+            return 0;
+        }
+        (4096u64 << retries.ack_timeout.max(LEAST_NIC_ACK_TIMEOUT)).div_ceil(1_000_000) as u32
     }
 }
 

@@ -1,6 +1,7 @@
 //! Choosing a port and a GID for a peer.
 
 use std::cmp::Reverse;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -40,6 +41,7 @@ pub struct Route {
     pub max_message: u32,
     infiniband: bool,
     chosen_for: Option<Gid>,
+    is_counted: bool,
 }
 
 impl Fabric {
@@ -167,6 +169,7 @@ impl Route {
             max_message: info.max_message,
             infiniband,
             chosen_for,
+            is_counted: true,
         }
     }
 
@@ -187,6 +190,15 @@ impl Route {
         self.path.global |= other_subnet || !config.peer_networks.is_empty();
         (self.path.peer_gid, self.path.peer_lid) = (peer.gid, peer.lid);
         Ok(())
+    }
+
+    /// Sets whether it counts toward its port's load, which one that may never be used should not.
+    pub fn set_counted(&mut self, is_counted: bool) {
+        match (mem::replace(&mut self.is_counted, is_counted), is_counted) {
+            (false, true) => _ = self.rail.load.fetch_add(1, Relaxed),
+            (true, false) => _ = self.rail.load.fetch_sub(1, Relaxed),
+            _ => {}
+        }
     }
 
     /// Records whether the peer was reached. If not, other ports are preferred for it for a while.
@@ -238,6 +250,6 @@ impl Rail {
 
 impl Drop for Route {
     fn drop(&mut self) {
-        self.rail.load.fetch_sub(1, Relaxed);
+        self.set_counted(false);
     }
 }

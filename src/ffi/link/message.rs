@@ -12,8 +12,8 @@ use crate::link::wire::Frame;
 use crate::link::{Buffer, Buffers, Message, Mode, OpOptions, Outgoing};
 use crate::memory::Area;
 
-/// A message is eager up to 32 KiB, and goes by rendezvous above that. So does a smaller one if ids
-/// that nobody reads have kept the peer's windows full for 250 ms.
+/// A message is eager up to 32 KiB, and goes by rendezvous above that. So does a smaller one that
+/// has device memory, or if ids that nobody reads have kept the peer's windows full for 250 ms.
 pub const RC_MODE_AUTOMATIC: u8 = 0;
 /// A message's data goes as soon as the peer's window has room, and the receiver's library holds
 /// it.
@@ -31,7 +31,8 @@ pub struct rc_message {
     message: Message,
 }
 
-/// A piece of a message's data: any host memory, or part of a region.
+/// A piece of a message's data: any host memory, or part of a region. A device's memory must be
+/// given as part of a region.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_buffer {
@@ -85,7 +86,7 @@ pub struct rc_message_info {
     pub wants_reply: u8,
     /// The header that its sender gave it.
     pub header: rc_bytes,
-    /// Bytes of data.
+    /// Bytes of data in the message.
     pub len: u64,
     /// The data, if it came eagerly, or else NULL. It has no particular alignment.
     pub data: *const c_void,
@@ -162,9 +163,12 @@ pub unsafe extern "C" fn rc_link_tell(link: *mut rc_link, id: u16, header: rc_by
     guard(|| input(link, "link")?.link.tell(id, header.get("header")?))
 }
 
-/// Starts to move a message's data into host buffers, in order. If they are too short it gives
+/// Starts to move a message's data into buffers, in order. If they are too short it gives
 /// RC_E_SHORT, changes nothing, and can be tried again. `timeout_ms` is its deadline: 0 is 30 s,
 /// and `RC_NEVER` is none. The message may be destroyed at once.
+///
+/// Device memory can take only a rendezvous in which both ends use regions alone and the sender has
+/// at most 16 pieces. Any other message gives RC_E_ARG, and can still be received into host memory.
 ///
 /// Data that is still with the sender gives RC_E_STATE once you have replied, and RC_E_STALE once
 /// the link has ended. Eager data gives RC_E_STALE only after `RC_EVENT_LINK_CLOSED`, and can still

@@ -58,7 +58,7 @@ pub struct rc_link_opts {
     /// once the peer is dead; 10,000 by default, and at least 40.
     pub peer_timeout_ms: u32,
     /// How long posted work may take to drain after a cancel or a deadline, before the link is
-    /// ended; 2,000 by default.
+    /// ended. By default it is 2,000, plus on a NIC the time in which a lost packet is sent again.
     pub grace_ms: u32,
     /// Bytes of the peer's messages held for one id; 4 MiB by default, and from 64 KiB to 1 GiB.
     /// All ids share four times as many.
@@ -117,7 +117,7 @@ unsafe fn new_link(
         exposes: opts.flags != 0,
         connect_timeout_ms: or_default(opts.connect_timeout_ms, default.connect_timeout_ms),
         peer_timeout_ms: or_default(opts.peer_timeout_ms, default.peer_timeout_ms),
-        grace_ms: or_default(opts.grace_ms, default.grace_ms),
+        grace_ms: (opts.grace_ms != 0).then_some(opts.grace_ms),
         message_window: or_default(opts.message_window, default.message_window),
         max_operations: or_default(opts.max_operations, default.max_operations),
         service: opts.block_server.as_ref().map(|it| it.service(principal, queue.sink(), tag)),

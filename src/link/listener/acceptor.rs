@@ -101,7 +101,7 @@ impl ListenerShared {
 
     fn watch(self: &Arc<Self>, socket: &TcpListener) -> Result<Watch> {
         let listener = Arc::downgrade(self);
-        self.runtime.watch(socket.as_fd(), move || {
+        self.fabric.runtime.watch(socket.as_fd(), move || {
             let Some(listener) = listener.upgrade() else { return };
             // A hello that is there already is read before newer connections can crowd it out.
             let accepted = iter::from_fn(|| listener.with_acceptor(|it| listener.accept_one(it)));
@@ -135,7 +135,7 @@ impl ListenerShared {
                 listener.on_readable(number);
             }
         };
-        let socket = HandshakeSocket::new(stream, &self.runtime, on_ready).ok()?;
+        let socket = HandshakeSocket::new(stream, &self.fabric.runtime, on_ready).ok()?;
         let deadline = Moment::now().after(self.options.connect_timeout_ms.into());
         acceptor.awaiting_hello.insert(number, PendingConnection { socket, address, deadline });
         self.timer.fire_by(deadline);

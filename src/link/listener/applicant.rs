@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{ListenerShared, busy};
 use crate::base::{Error, Gid, Mutex, Result, error};
+use crate::engine::{Address, Fabric, Route};
 use crate::link::wire::{Endpoint, Greeting, Refusal};
 use crate::link::{Event, EventSink, Link, LinkOptions};
 
@@ -33,7 +34,8 @@ pub struct Permit {
 /// A request for a link. Dropping it refuses it.
 pub struct Applicant {
     /// Until it is answered.
-    pending: Mutex<Option<(Permit, ReplyPath)>>,
+    pending: Mutex<Option<(Permit, ReplyPath, Result<Route>)>>,
+    /// The one of its endpoints that was chosen.
     from: Endpoint,
     credentials: Vec<u8>,
     socket_address: Option<SocketAddr>,
@@ -109,11 +111,11 @@ impl Applicant {
         let Greeting::Hello { from, credentials } = Greeting::parse(hello)? else {
             return Err(error!(Arg, "the first greeting must be a hello").into());
         };
-        let permit = Permit::new(listener, from.nonce)?;
-        let pending = Mutex::new(Some((
-            permit,
-            ReplyPath { listener: listener.clone(), destination: Some(destination) },
-        )));
+        let permit = Permit::new(listener, from[0].nonce)?;
+        // Chosen now, so that the application judges the address that it would be connected to.
+        let (from, route) = choose_endpoint(&listener.fabric, &from);
+        let reply_path = ReplyPath { listener: listener.clone(), destination: Some(destination) };
+        let pending = Mutex::new(Some((permit, reply_path, route)));
         Ok(Self { pending, from, credentials: credentials.into(), socket_address })
     }
 
@@ -122,7 +124,7 @@ impl Applicant {
         &self.credentials
     }
 
-    /// The port that the peer asks us to connect to.
+    /// The peer's port that accepting connects to.
     pub fn gid(&self) -> Gid {
         self.from.address.gid
     }
@@ -136,22 +138,23 @@ impl Applicant {
     pub fn accept(&self, options: LinkOptions, events: EventSink, tag: u64) -> Result<Link> {
         options.check()?;
         let mut pending = self.pending.lock();
-        let (permit, reply_path) = pending.as_mut().ok_or_else(answered_already)?;
+        let (permit, reply_path, _) = pending.as_mut().ok_or_else(answered_already)?;
         if let Some(Destination::Socket(number)) = reply_path.destination {
             permit.listener.check_connected(number)?;
         }
         let engine = permit.listener.engine.upgrade();
         let engine = engine.ok_or_else(|| error!(Stale, "the listener's device has closed"))?;
         permit.make_link()?;
-        let (permit, reply_path) = pending.take().ok_or_else(answered_already)?;
+        let (permit, reply_path, route) = pending.take().ok_or_else(answered_already)?;
         let link = Link::new(&engine, options, events, tag, Some(permit));
-        link.shared.send_welcome(self.from, reply_path);
+        link.shared.send_welcome(self.from, route, reply_path);
         Ok(link)
     }
 
     /// Refuses it. The peer is shown the start of `reason`.
     pub fn refuse(&self, reason: &str) -> Result<()> {
-        let (permit, mut reply_path) = self.pending.lock().take().ok_or_else(answered_already)?;
+        let (permit, mut reply_path, _) =
+            self.pending.lock().take().ok_or_else(answered_already)?;
         permit.listener.permits.lock().stats.refused += 1;
         drop(permit);
         let reason = if reason.is_empty() { "no reason given" } else { reason };
@@ -166,6 +169,15 @@ impl Drop for Applicant {
             let _ = self.refuse("");
         }
     }
+}
+
+/// Gives the first if there is no route to any.
+fn choose_endpoint(fabric: &Fabric, offered: &[Endpoint]) -> (Endpoint, Result<Route>) {
+    let route = fabric.route_to_any(&Vec::from_iter(offered.iter().map(|it| it.address)));
+    let chosen = route.as_ref().ok().and_then(|Route { path, .. }| {
+        offered.iter().find(|it| it.address == Address { gid: path.peer_gid, lid: path.peer_lid })
+    });
+    (*chosen.unwrap_or(&offered[0]), route)
 }
 
 fn answered_already() -> Error {

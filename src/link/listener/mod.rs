@@ -17,7 +17,7 @@ use super::socket::resolve;
 use super::wire::Refusal;
 use super::{Event, EventSink};
 use crate::base::{Mutex, RateLimit, Result, bail, error};
-use crate::engine::{Engine, Runtime, Timer};
+use crate::engine::{Engine, Fabric, Timer};
 
 /// A listener's limits.
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +79,7 @@ struct ListenerShared {
     events: EventSink,
     tag: u64,
     engine: Weak<Engine>,
-    runtime: Arc<Runtime>,
+    fabric: Arc<Fabric>,
 }
 
 impl Listener {
@@ -106,7 +106,7 @@ impl Listener {
                 events,
                 tag,
                 engine: Arc::downgrade(engine),
-                runtime: engine.runtime.clone(),
+                fabric: engine.fabric().clone(),
             }
         });
         let address = socket.as_ref().and_then(|socket| socket.local_addr().ok());
@@ -150,7 +150,7 @@ impl ListenerShared {
         }
         self.permits.lock().stats.failed += 1;
         let line = format_args!("a hello from {from} failed: {}", refusal.error);
-        self.runtime.logger.error_within(&self.refusal_lines, line);
+        self.fabric.runtime.logger.error_within(&self.refusal_lines, line);
     }
 }
 

@@ -100,10 +100,6 @@ impl Connection {
 
     #[inline]
     pub(super) fn check_send(&self, sending: &Sending) -> Result<()> {
-        if !sending.is_eager && !sending.data.are_on_host() && !self.can_gather(&sending.data) {
-            let max = self.pairing.rendezvous_sges;
-            bail!(Arg, "a message from a dma-buf can have at most {max} pieces, all registered");
-        }
         let (cost, window) = (sending.cost(), self.outbox.credit.window(sending.channel));
         if cost > window {
             bail!(

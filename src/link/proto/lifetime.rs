@@ -35,6 +35,8 @@ pub struct Lifetime {
     failure: Option<Error>,
     was_aborted: bool,
     heard_abort: bool,
+    /// The failure is that the peer did not answer.
+    is_unreachable: bool,
     pub abort_is_due: bool,
     reserved_events: usize,
     connect_timeout_ms: u32,
@@ -42,7 +44,7 @@ pub struct Lifetime {
     /// When the peer counts as dead, unless it is heard first.
     hear_by: Moment,
     send_by: Moment,
-    /// However late the timeout for this is handled, our own process stood still for that long.
+    /// A timeout that only measures our own pauses: the peer is not blamed for its lateness.
     check_at: Moment,
     /// Set once either end has begun to close.
     close_by: Option<Moment>,
@@ -60,6 +62,7 @@ impl Lifetime {
             failure: None,
             was_aborted: false,
             heard_abort: false,
+            is_unreachable: false,
             abort_is_due: false,
             reserved_events: 0,
             connect_timeout_ms: options.connect_timeout_ms,
@@ -136,7 +139,7 @@ impl Connection {
         }
         if now >= life.hear_by {
             let error = life.silence_error(&self.pairing.port_name);
-            return self.handle_failure(error);
+            return self.handle_unreachable(error);
         }
         if life.close_by.is_some_and(|close_by| now >= close_by) {
             let error = error!(Wire, "the link did not finish within the time given for closing");
@@ -156,6 +159,23 @@ impl Connection {
     #[cold]
     pub fn handle_failure(&mut self, error: Error) {
         self.life.failure.get_or_insert(error);
+    }
+
+    /// Whether a failure has come already, so that no other will count.
+    pub fn has_failed(&self) -> bool {
+        self.life.failure.is_some() || self.has_ended()
+    }
+
+    /// Replaces the reason of a link that is stopping because it failed.
+    pub fn reword_failure(&mut self, fuller: Error) {
+        if let Phase::Stopping(Err(reason)) = &mut self.life.phase {
+            *reason = fuller;
+        }
+    }
+
+    /// Whether it is stopping because the peer did not answer.
+    pub fn peer_was_unreachable(&self) -> bool {
+        self.life.is_unreachable && matches!(self.life.phase, Phase::Stopping(Err(_)))
     }
 
     /// True once, when the link ends. Then post what [`Self::poll_transmit`] still gives, destroy
@@ -324,6 +344,11 @@ impl Connection {
                 _ => self.life.goodbye_sequence = Some(self.send_queue.next_sequence()),
             }
         }
+    }
+
+    pub(super) fn handle_unreachable(&mut self, error: Error) {
+        self.life.is_unreachable |= !self.has_failed();
+        self.handle_failure(error);
     }
 
     pub(super) fn on_abort(&mut self) -> Result<()> {

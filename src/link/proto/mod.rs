@@ -41,11 +41,11 @@ pub use receiving::IncomingMessage;
 use rendezvous::Rendezvous;
 use send_queue::SendQueue;
 pub use stats::LinkStats;
-pub use work::{RENDEZVOUS_DEPTH, SLOTS, Transmit, WorkId};
+pub use work::{PAD_BYTES, RENDEZVOUS_DEPTH, SLOTS, Transmit, WorkId};
 
 use super::{Failure, LinkOptions, Terms};
-use crate::base::{Error, Moment, Result, error};
-use crate::device::{Completion, Mtu, WorkStatus};
+use crate::base::{Error, Lkey, Moment, Result, error};
+use crate::device::{Completion, Mtu, Sge, WorkStatus};
 
 /// What the application must hear, in order.
 pub enum ConnectionEvent {
@@ -84,8 +84,12 @@ pub struct Pairing {
     pub write_sges: usize,
     /// Pieces in one read.
     pub read_sges: usize,
-    /// Pieces in one request on the rendezvous queue pair.
+    /// Pieces in one request on the rendezvous queue pair, besides a pad.
     pub rendezvous_sges: usize,
+    /// [`PAD_BYTES`] of host memory that the NIC may read and write, and the peer may see.
+    pub pad: Sge,
+    /// How long a NIC takes to send a lost packet again.
+    pub resend_ms: u32,
     /// Names our port in errors.
     pub port_name: String,
 }
@@ -95,7 +99,7 @@ pub struct Connection {
     /// The latest time that it was given.
     now: Moment,
     pairing: Pairing,
-    grace_ms: u32,
+    grace_ms: Option<u32>,
     max_operations: usize,
     life: Lifetime,
     ops: OpTable,
@@ -119,6 +123,8 @@ impl Connection {
             write_sges: 0,
             read_sges: 0,
             rendezvous_sges: 0,
+            pad: Sge { addr: 0, len: 0, lkey: Lkey(0) },
+            resend_ms: 0,
             port_name: String::new(),
         };
         Self {
@@ -173,7 +179,11 @@ impl Connection {
         if let Some(op) = failed_op.and_then(|id| self.ops.get_mut(id)) {
             op.failure = Some(Failure { error: error.clone(), work_status });
         }
-        self.handle_failure(error);
+        if work_status == WorkStatus::RETRIES_EXCEEDED {
+            self.handle_unreachable(error);
+        } else {
+            self.handle_failure(error);
+        }
     }
 
     /// The next work request. Call it until it gives `None`, and post them in order.

@@ -7,6 +7,8 @@ use crate::link::Failure;
 
 /// A timeout that is handled this late shows that our own process stood still.
 const LATE_MS: u64 = 100;
+/// The default grace, besides the time for one lost packet to be sent again.
+const GRACE_MS: u32 = 2000;
 
 /// An operation that did not start. It is given back, since dropping it may run any code.
 pub struct Refused(pub Error, pub Box<PendingOp>);
@@ -85,14 +87,19 @@ impl Connection {
         }
         self.complete_if_over(id);
         if self.ops.get_mut(id).is_some() {
-            self.ops.set_deadline(id, self.now.after(self.grace_ms.into()));
+            self.ops.set_deadline(id, self.now.after(self.grace_ms().into()));
         }
+    }
+
+    fn grace_ms(&self) -> u32 {
+        self.grace_ms.unwrap_or(GRACE_MS.saturating_add(self.pairing.resend_ms))
     }
 
     /// Acts on the deadlines and the graces that have passed.
     pub(super) fn expire_ops(&mut self) {
+        let grace = self.grace_ms();
         while let Some(id) = self.ops.pop_due(self.now) {
-            let (Some(op), grace) = (self.ops.get_mut(id), self.grace_ms) else { continue };
+            let Some(op) = self.ops.get_mut(id) else { continue };
             if op.failure.is_none() {
                 self.stats.deadlines_passed += 1;
                 self.fail_op(id, Failure::timed_out());

@@ -6,8 +6,9 @@
 use std::mem;
 
 use super::frame_queue::FrameQueue;
-use super::{Connection, SLOTS, Transmit, violation};
+use super::{Connection, OpId, SLOTS, Transmit, violation};
 use crate::base::{Moment, Result};
+use crate::device::Sge;
 use crate::link::wire::{Frame, Packet};
 
 /// Receives are posted this many or more at a time.
@@ -28,6 +29,8 @@ pub struct Packets {
     pulls_first: bool,
     /// The latest packet.
     bytes: Vec<u8>,
+    /// Device memory that ends the packet which is being filled, and whose it is.
+    pub tail: Option<(OpId, Sge)>,
 }
 
 impl Packets {
@@ -39,6 +42,7 @@ impl Packets {
             heartbeat_is_due: false,
             pulls_first: false,
             bytes: Vec::new(),
+            tail: None,
         }
     }
 }
@@ -96,7 +100,11 @@ impl Connection {
             return None;
         }
         self.packets.bytes = packet;
-        Some(self.send_packet(freed_slots))
+        let tail = self.packets.tail.take().map(|(id, sge)| {
+            self.hold_until_packet_completes(id);
+            sge
+        });
+        Some(self.send_packet(freed_slots, tail))
     }
 
     /// Tells the peer that the link has failed here, if that is due and there is a slot for it.
@@ -108,16 +116,16 @@ impl Connection {
         }
         Packet::begin(0, &mut self.packets.bytes);
         Frame::Abort.encode(&mut self.packets.bytes);
-        Some(self.send_packet(0))
+        Some(self.send_packet(0, None))
     }
 
     #[inline]
-    fn send_packet(&mut self, freed_slots: u8) -> Transmit<'_> {
+    fn send_packet(&mut self, freed_slots: u8, tail: Option<Sge>) -> Transmit<'_> {
         self.packets.free_slots -= 1;
         self.note_packet_sent();
         let sequence = self.send_queue.add_packet();
         let signalled = self.life.goodbye_sequence == Some(sequence);
-        Transmit::Packet { sequence, bytes: &self.packets.bytes, freed_slots, signalled }
+        Transmit::Packet { sequence, bytes: &self.packets.bytes, tail, freed_slots, signalled }
     }
 
     fn fill(&mut self, packet: &mut Vec<u8>) -> Result<()> {
@@ -155,7 +163,7 @@ impl Connection {
             Frame::Eager { data } => self.on_eager(data)?,
             Frame::Credit { channel, bytes } => self.on_credit(channel, bytes)?,
             Frame::Starved => self.inbox.peer_is_starved = true,
-            Frame::Clear { send, len } => self.on_clear(send, len)?,
+            Frame::Clear { send, len, pad } => self.on_clear(send, len, pad)?,
             Frame::Pull { send } => self.on_pull(send)?,
             Frame::Pulled { send, data } => self.on_pulled(send, data)?,
             Frame::Received { send } => self.on_received(send)?,

@@ -126,6 +126,13 @@ impl Connection {
         let Some(data) = message.data() else {
             return self.receive_offer(now, &message.envelope, buffers, options);
         };
+        if !buffers.are_on_host() {
+            bail!(
+                Arg,
+                "the message came eagerly, and the CPU cannot copy it to device memory; copy it \
+                 from its data, or have it sent with RC_MODE_RENDEZVOUS"
+            );
+        }
         self.check_not_closed()?;
         buffers.fill(data)?;
         self.stats.operations_done += 1;

@@ -4,6 +4,9 @@
 //! queue pair and sends a clear, and the sender answers each clear with exactly one SEND. Nothing
 //! is exposed. Otherwise the receiver sends a pull, and the data is copied through packets.
 //!
+//! Some drivers copy the start of a receive with the CPU. So a receive into device memory starts
+//! with a *pad* of host memory, and the clear asks the sender to fill that first.
+//!
 //! Either way, large messages take turns, and a send succeeds only if its data is in the buffers of
 //! the receive.
 
@@ -13,10 +16,10 @@ use super::op::Work;
 use super::op_table::{NO_OP, OpQueue};
 use super::packets::room;
 use super::sending::{Expects, SendStage};
-use super::work::MAX_POSTED_BYTES;
+use super::work::{MAX_POSTED_BYTES, PAD_BYTES};
 use super::{Connection, OpId, PendingOp, RENDEZVOUS_DEPTH, Transmit, WorkId, violation};
 use crate::base::{Moment, Result, bail, error};
-use crate::device::Completion;
+use crate::device::{Completion, Sge};
 use crate::link::buffers::Sges;
 use crate::link::wire::{DataMode, Envelope, Frame};
 use crate::link::{Buffers, OpOptions};
@@ -32,16 +35,24 @@ pub struct Receiving {
     buffers: Buffers,
 }
 
+/// A work request on the rendezvous queue pair.
+#[derive(Clone, Copy)]
+struct Chunk {
+    op: OpId,
+    len: u32,
+    pad: u16,
+}
+
 #[derive(Default)]
 pub struct Rendezvous {
     /// Our messages whose data the peer has pulled.
     pulls: OpQueue,
     /// Answers to the peer's clears, yet to be posted.
-    unposted_sends: VecDeque<(OpId, Sges)>,
-    posted_sends: VecDeque<(OpId, u32)>,
+    unposted_sends: VecDeque<(Chunk, Sges)>,
+    posted_sends: VecDeque<Chunk>,
     /// Our direct receives that have more to post.
     unposted_receives: OpQueue,
-    posted_receives: VecDeque<(OpId, u32)>,
+    posted_receives: VecDeque<Chunk>,
     posted_receive_bytes: u64,
 }
 
@@ -59,15 +70,11 @@ impl Rendezvous {
     pub fn oldest_op(&self, id: WorkId) -> Option<OpId> {
         let is_send = id == WorkId::RendezvousSend;
         let posted = if is_send { &self.posted_sends } else { &self.posted_receives };
-        posted.front().map(|&(id, _)| id)
+        posted.front().map(|chunk| chunk.op)
     }
 }
 
 impl Connection {
-    pub(super) fn can_gather(&self, data: &Buffers) -> bool {
-        data.can_gather(self.pairing.rendezvous_sges)
-    }
-
     pub(super) fn receive_offer(
         &mut self,
         now: Moment,
@@ -75,11 +82,16 @@ impl Connection {
         buffers: Buffers,
         options: OpOptions,
     ) -> Result<()> {
-        let is_direct = match envelope.mode {
-            DataMode::Offered { direct: true, .. } if buffers.are_located() => true,
-            DataMode::Offered { copied: true, .. } => false,
-            _ => bail!(Arg, "a message from a dma-buf can be received only into registered memory"),
-        };
+        let is_direct =
+            envelope.mode == DataMode::Offered { direct: true } && buffers.are_located();
+        if !is_direct && !buffers.are_on_host() {
+            bail!(
+                Arg,
+                "the CPU cannot copy a message to device memory; receive it into host memory, or \
+                 use regions alone at both ends, with at most {} pieces at the sender",
+                self.pairing.rendezvous_sges
+            );
+        }
         let receiving = Receiving { len: envelope.len, send: envelope.send, is_direct, buffers };
         let op = PendingOp::new(Work::Receive(receiving), options);
         self.start(now, op).map_err(|refused| refused.0)
@@ -100,10 +112,10 @@ impl Connection {
     pub(super) fn next_rendezvous_work(&mut self) -> Option<Transmit<'static>> {
         let rendezvous = &mut self.rendezvous;
         if rendezvous.posted_sends.len() < RENDEZVOUS_DEPTH
-            && let Some((id, sges)) = rendezvous.unposted_sends.pop_front()
+            && let Some((chunk, sges)) = rendezvous.unposted_sends.pop_front()
         {
-            rendezvous.posted_sends.push_back((id, sges.iter().map(|sge| sge.len).sum()));
-            let immediate = if id == NO_OP { WITHDRAWN } else { None };
+            rendezvous.posted_sends.push_back(chunk);
+            let immediate = if chunk.op == NO_OP { WITHDRAWN } else { None };
             return Some(Transmit::RendezvousSend { sges, immediate });
         }
         while rendezvous.posted_receives.len() < RENDEZVOUS_DEPTH
@@ -116,7 +128,9 @@ impl Connection {
                 continue;
             };
             let left = receiving.len - receiving.buffers.used();
-            let max_bytes = left.min(self.pairing.terms.max_request.into()) as u32;
+            let pad = if receiving.buffers.are_on_host() { 0 } else { PAD_BYTES };
+            let max_bytes =
+                left.min((self.pairing.terms.max_request - u32::from(pad)).into()) as u32;
             let (sges, len) = receiving.buffers.next_sges(max_bytes, self.pairing.rendezvous_sges);
             if left == u64::from(len) {
                 rendezvous.unposted_receives.pop();
@@ -124,17 +138,18 @@ impl Connection {
                 rendezvous.unposted_receives.rotate();
             }
             *posted += 1;
-            rendezvous.posted_receives.push_back((id, len));
+            rendezvous.posted_receives.push_back(Chunk { op: id, len, pad });
             rendezvous.posted_receive_bytes += u64::from(len);
-            self.packets.control.push(Frame::Clear { send: receiving.send, len });
-            return Some(Transmit::RendezvousReceive { sges });
+            self.packets.control.push(Frame::Clear { send: receiving.send, len, pad });
+            return Some(Transmit::RendezvousReceive { sges: padded(sges, pad, self.pairing.pad) });
         }
         None
     }
 
-    pub(super) fn on_clear(&mut self, id: OpId, len: u32) -> Result<()> {
+    pub(super) fn on_clear(&mut self, id: OpId, len: u32, pad: u16) -> Result<()> {
         let is_too_many = self.rendezvous.unposted_sends.len() >= RENDEZVOUS_DEPTH;
-        if is_too_many || !(1..=self.pairing.terms.max_request).contains(&len) {
+        let max_len = self.pairing.terms.max_request.saturating_sub(pad.into());
+        if is_too_many || pad > PAD_BYTES || !(1..=max_len).contains(&len) {
             return Err(violation("it cleared too much at once"));
         }
         let answer = match self.ops.live(id) {
@@ -150,27 +165,29 @@ impl Connection {
                     sending.stage = SendStage::Sent;
                 }
                 *posted += 1;
-                (id, sges)
+                (Chunk { op: id, len, pad }, padded(sges, pad, self.pairing.pad))
             }
-            _ => (NO_OP, Sges::new()),
+            _ => (Chunk { op: NO_OP, len: 0, pad: 0 }, Sges::new()),
         };
         self.rendezvous.unposted_sends.push_back(answer);
         Ok(())
     }
 
     pub(super) fn on_rendezvous_sent(&mut self) {
-        if let Some((id, len)) = self.rendezvous.posted_sends.pop_front() {
-            self.note_moved(id, len);
+        if let Some(chunk) = self.rendezvous.posted_sends.pop_front() {
+            self.note_moved(chunk.op, chunk.len);
         }
     }
 
     pub(super) fn on_rendezvous_received(&mut self, done: &Completion) {
-        let Some((id, len)) = self.rendezvous.posted_receives.pop_front() else { return };
+        let Some(Chunk { op: id, len, pad }) = self.rendezvous.posted_receives.pop_front() else {
+            return;
+        };
         self.rendezvous.posted_receive_bytes -= u64::from(len);
         if done.immediate == WITHDRAWN {
             self.fail_withdrawn_receive(id);
             self.note_moved(id, 0);
-        } else if done.len == len {
+        } else if done.len == len + u32::from(pad) {
             self.note_moved(id, len);
         } else {
             self.handle_failure(violation("it sent less than was cleared"));
@@ -182,8 +199,7 @@ impl Connection {
         let Some(PendingOp { work: Work::Send(sending), .. }) = self.ops.live(id) else {
             return Ok(());
         };
-        let data = &sending.data;
-        if sending.stage != SendStage::Offered || data.used() > 0 || !data.are_on_host() {
+        if sending.stage != SendStage::Offered || sending.data.used() > 0 {
             return Err(violation("it pulled what was not offered"));
         }
         sending.stage = SendStage::Pulled;
@@ -192,10 +208,15 @@ impl Connection {
     }
 
     pub(super) fn write_pulls(&mut self, packet: &mut Vec<u8>) -> Result<()> {
-        while let Some(id) = self.rendezvous.pulls.front().filter(|_| room(packet) > 0) {
+        while room(packet) > 0
+            && self.packets.tail.is_none()
+            && let Some(id) = self.rendezvous.pulls.front()
+        {
             let has_more = match self.ops.sending(id) {
                 Some(sending) if sending.stage == SendStage::Pulled => {
-                    !sending.write_data(packet, Frame::Pulled { send: id, data: &[] })?
+                    let tail = sending.write_data(packet, Frame::Pulled { send: id, data: &[] })?;
+                    self.packets.tail = tail.map(|sge| (id, sge));
+                    sending.data.left() > 0
                 }
                 _ => false,
             };
@@ -251,4 +272,12 @@ impl Connection {
         (sending.stage, sending.was_discarded) = (SendStage::Sent, true);
         self.complete_if_over(id);
     }
+}
+
+/// Puts `len` bytes at `pad` before `sges`.
+fn padded(mut sges: Sges, len: u16, pad: Sge) -> Sges {
+    if len > 0 {
+        sges.insert(0, Sge { len: len.into(), ..pad });
+    }
+    sges
 }

@@ -26,6 +26,8 @@ pub struct SendQueue {
     completed: u64,
     /// Eager messages, each with the sequence number of its last packet.
     unacknowledged: VecDeque<(u64, OpId)>,
+    /// The sequence number of each packet that gathers device memory, and whose that is.
+    gathering: VecDeque<(u64, OpId)>,
     /// Of the latest transfer.
     sges: Vec<Sge>,
 }
@@ -135,6 +137,14 @@ impl Connection {
         Some((sequence, op))
     }
 
+    /// Notes that the NIC will read an operation's memory for the next packet.
+    pub(super) fn hold_until_packet_completes(&mut self, id: OpId) {
+        if let Some(op) = self.ops.get_mut(id) {
+            op.posted += 1;
+            self.send_queue.gathering.push_back((self.send_queue.next_sequence(), id));
+        }
+    }
+
     /// Notes that every request up to `sequence` has succeeded.
     pub(super) fn complete_through(&mut self, sequence: u64) {
         while self.send_queue.completed < sequence
@@ -147,6 +157,12 @@ impl Connection {
                 continue;
             }
             self.send_queue.posted_packets -= 1;
+            if let Some(&(packet, id)) = self.send_queue.gathering.front()
+                && self.send_queue.has_completed(packet)
+            {
+                self.send_queue.gathering.pop_front();
+                self.note_moved(id, 0);
+            }
             while let Some(&(last_packet, id)) = self.send_queue.unacknowledged.front()
                 && self.send_queue.has_completed(last_packet)
             {

@@ -10,6 +10,7 @@ use super::op::Work;
 use super::packets::room;
 use super::{Connection, IncomingMessage, OpId, PendingOp};
 use crate::base::{Result, bail};
+use crate::device::Sge;
 use crate::link::wire::{Channel, DataMode, Envelope, Frame, NoticeHeader};
 use crate::link::{Buffer, Buffers, Mode, Outgoing, Plan};
 
@@ -64,9 +65,6 @@ impl Sending {
         let (len, max) = (message.header.len(), Frame::MAX_HEADER);
         if len > max {
             bail!(Arg, "the header has {len} bytes; the limit is {max}");
-        }
-        if message.mode == Mode::Eager && !message.data.are_on_host() {
-            bail!(Arg, "a dma-buf cannot be sent eagerly");
         }
         Ok(Self::unchecked(message))
     }
@@ -129,16 +127,20 @@ impl Sending {
         is_out.then_some(&mut self.expects)
     }
 
-    /// Adds `frame`, which has no data yet, to `packet` with as much of the next data as fits. Says
-    /// whether that was the last.
+    /// Adds `frame`, which has no data yet, to `packet` with some of the next data. Device memory
+    /// is not copied but given back, and must end the packet.
     #[inline]
-    pub fn write_data(&mut self, packet: &mut Vec<u8>, frame: Frame<'_>) -> Result<bool> {
-        let count = self.data.left().min(room(packet) as u64) as u16;
+    pub fn write_data(&mut self, packet: &mut Vec<u8>, frame: Frame<'_>) -> Result<Option<Sge>> {
+        let room = room(packet) as u16;
+        let count = self.data.next_on_host(room.into()) as u16;
         if count > 0 {
             frame.encode_before_data(count, packet);
             self.data.append_to(count.into(), packet)?;
+        } else if let (mut sges, len @ 1..) = self.data.next_sges(room.into(), 1) {
+            frame.encode_before_data(len as u16, packet);
+            return Ok(sges.pop());
         }
-        Ok(self.data.left() == 0)
+        Ok(None)
     }
 
     #[inline]
@@ -146,8 +148,7 @@ impl Sending {
         let mode = if self.is_eager {
             DataMode::Eager
         } else {
-            let (direct, copied) = (self.data.can_gather(max_pieces), self.data.are_on_host());
-            DataMode::Offered { direct, copied }
+            DataMode::Offered { direct: self.data.can_gather(max_pieces) }
         };
         Envelope {
             channel: self.channel,
@@ -177,11 +178,14 @@ impl Connection {
     }
 
     pub(super) fn write_messages(&mut self, packet: &mut Vec<u8>) -> Result<()> {
+        if self.packets.tail.is_some() {
+            return Ok(());
+        }
         self.outbox.write_any_request_for_credit(packet);
         if !self.outbox.tells.drain_into(packet) {
             return Ok(());
         }
-        while let Some(id) = self.outbox.admitted.front() {
+        while let Some(id) = self.outbox.admitted.front().filter(|_| self.packets.tail.is_none()) {
             let Some(PendingOp { work: Work::Send(sending), .. }) = self.ops.live(id) else {
                 self.outbox.admitted.pop();
                 continue;
@@ -194,9 +198,13 @@ impl Connection {
                 Frame::Message { envelope, header: &sending.header }.encode(packet);
                 sending.stage = SendStage::Streaming;
             }
+            if sending.is_eager {
+                let tail = sending.write_data(packet, Frame::Eager { data: &[] })?;
+                self.packets.tail = tail.map(|sge| (id, sge));
+            }
             sending.stage = if !sending.is_eager {
                 SendStage::Offered
-            } else if !sending.write_data(packet, Frame::Eager { data: &[] })? {
+            } else if sending.data.left() > 0 {
                 break;
             } else if let Expects::Nothing = sending.expects {
                 self.send_queue.await_acknowledgement(id);

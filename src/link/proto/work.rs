@@ -1,12 +1,15 @@
 //! The work requests that a connection asks for.
 
-use crate::device::{SendOp, Sge};
+use crate::device::{RECEIVE_HEAD_BYTES, SendOp, Sge};
 use crate::link::buffers::Sges;
 
 /// Packets that can be on their way in each direction.
 pub const SLOTS: u8 = 32;
 /// Rendezvous requests that can be outstanding in each direction.
 pub const RENDEZVOUS_DEPTH: usize = 32;
+/// Host memory at the start of a receive into device memory. The wire format allows no more.
+pub const PAD_BYTES: u16 = 1024;
+const _: () = assert!(PAD_BYTES as u32 >= RECEIVE_HEAD_BYTES);
 /// Bytes posted on one queue pair. More would keep no wire fuller, and would delay heartbeats,
 /// cancels and small operations.
 pub(super) const MAX_POSTED_BYTES: u64 = 8 << 20;
@@ -22,6 +25,8 @@ pub enum Transmit<'a> {
         sequence: u64,
         /// To be copied.
         bytes: &'a [u8],
+        /// Device memory that follows those bytes, for the NIC to gather.
+        tail: Option<Sge>,
         /// How many of our slots must have their receives posted again first.
         freed_slots: u8,
         /// It must be signalled, since the peer may acknowledge nothing after it.

@@ -25,10 +25,20 @@ impl LinkShared {
                 return;
             }
             let (handshake, transport) = (state.handshake.take(), state.transport.take());
+            let was_unreachable = state.connection.peer_was_unreachable();
             drop(state);
             let link = self.this.upgrade().expect("our caller holds it");
             let guard: KeepAlive = Arc::new(CloseGuard(link));
-            if let Some(transport) = transport.or(handshake.and_then(|it| it.transport)) {
+            for offer in handshake.into_iter().flat_map(|handshake| handshake.offers) {
+                offer.dismantle(&guard);
+            }
+            if let Some(transport) = transport {
+                if was_unreachable {
+                    transport.note_unreachable();
+                }
+                if let Some(cause) = transport.explain_flush() {
+                    self.state.lock().connection.reword_failure(cause);
+                }
                 transport.dismantle(&guard);
             }
             self.exposures.close();

@@ -162,11 +162,11 @@ impl LinkShared {
         self.with(|connection, now| connection.start(now, op)).map_err(|refused| refused.0)
     }
 
-    /// Finds where the device has a message's data, if that is to go by rendezvous.
+    /// Finds where the NIC has a message's data, unless the CPU is sure to copy it all.
     #[inline]
     pub fn locate(&self, message: &mut Outgoing<'_>) -> Result<()> {
-        if !message.is_eager() {
-            message.data.locate(self.scope()?.pd());
+        if !message.is_eager() || !message.data.are_on_host() {
+            message.data.locate(self.scope()?.pd())?;
         }
         Ok(())
     }

@@ -154,7 +154,7 @@ impl State {
             return Poll::Pending;
         };
         let (context, mut completions) = (&mut Context::from_waker(waker), Completions::new());
-        let polled = transport.cq.poll_or_sleep(context, &mut completions, WaitMode::Yield);
+        let polled = transport.cq().poll_or_sleep(context, &mut completions, WaitMode::Yield);
         let now = Moment::now();
         transport.hand_over(&completions, &mut self.connection, now);
         if let Poll::Ready(Err(error)) = polled {

@@ -1,13 +1,16 @@
 //! Posting a connection's work requests, in chains that are signalled seldom, and giving it their
 //! completions.
 
+use std::mem;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
 use super::{Slots, Transport};
-use crate::base::{Moment, Result, bail, error};
-use crate::device::{Completions, Payload, RecvWork, SendOp, SendWork, Sge, WorkStatus};
+use crate::base::{Moment, Result, bail};
+use crate::device::{
+    Completion, Completions, Payload, RecvWork, SendOp, SendWork, Sge, WorkStatus,
+};
 use crate::link::proto::{Connection, SLOTS, Transmit, WorkId};
 use crate::link::wire::Packet;
 
@@ -59,19 +62,18 @@ impl Transport {
         if self.rail().adapter.is_lost() {
             bail!(Wire, "{} has failed or gone", self.rail());
         }
-        self.cq.cq().poll(completions)
+        self.cq().cq().poll(completions)
     }
 
     #[inline]
     pub fn hand_over(&mut self, completions: &Completions, to: &mut Connection, now: Moment) {
         for done in completions {
             match WorkId::of(done.id) {
-                _ if done.status != WorkStatus::SUCCESS => {
-                    let rail = self.rail();
-                    let cause = rail.adapter.explain(done, self.route.path.mtu);
-                    to.handle_failed_work(done, error!(Wire, "work on {rail} ended with {cause}"));
-                }
+                _ if done.status != WorkStatus::SUCCESS => self.hand_over_failure(done, to),
                 WorkId::Slot(slot) => {
+                    if !mem::replace(&mut self.has_heard_peer, true) {
+                        self.route.note_outcome(true);
+                    }
                     let (start, len) = (Slots::offset(slot), Packet::MAX_BYTES.min(done.len as _));
                     let handle = |packet: &[u8]| to.handle_packet(now, packet);
                     if let Err(error) = self.incoming.area.with_copy(start, len, handle) {
@@ -89,14 +91,25 @@ impl Transport {
         }
     }
 
+    #[cold]
+    fn hand_over_failure(&mut self, done: &Completion, to: &mut Connection) {
+        if done.status != WorkStatus::FLUSHED {
+            return to.handle_failed_work(done, self.explain(done));
+        }
+        if !to.has_failed() {
+            self.first_flush = Some(*done);
+        }
+        to.handle_failed_work(done, self.failed_with(done.status));
+    }
+
     #[inline]
     fn add(&mut self, work: Transmit<'_>) -> Result<()> {
         match work {
-            Transmit::Packet { sequence, bytes, freed_slots, signalled } => {
+            Transmit::Packet { sequence, bytes, tail, freed_slots, signalled } => {
                 if freed_slots > 0 {
                     self.post_slots(freed_slots)?;
                 }
-                let request = self.stage_packet(bytes)?;
+                let request = self.stage_packet(bytes, tail)?;
                 self.chain.requests.push((sequence, signalled, request));
             }
             Transmit::Transfer { sequence, op, sges } => {
@@ -112,11 +125,11 @@ impl Transport {
             Transmit::RendezvousSend { sges, immediate } => {
                 let (id, op) = (WorkId::RendezvousSend.get(), SendOp::Send { immediate });
                 let work = SendWork { id, op, payload: Payload::Gather(&sges), signalled: true };
-                self.rendezvous_qp.post_send(&[work])?;
+                self.queues.rendezvous_qp.post_send(&[work])?;
             }
             Transmit::RendezvousReceive { sges } => {
                 let id = WorkId::RendezvousReceive.get();
-                self.rendezvous_qp.post_recv(&[RecvWork { id, scatter: &sges }])?;
+                self.queues.rendezvous_qp.post_recv(&[RecvWork { id, scatter: &sges }])?;
             }
         }
         Ok(())
@@ -124,15 +137,18 @@ impl Transport {
 
     /// Slots are used in turn, and no more packets are outstanding than there are slots.
     #[inline]
-    fn stage_packet(&mut self, bytes: &[u8]) -> Result<Request> {
+    fn stage_packet(&mut self, bytes: &[u8], tail: Option<Sge>) -> Result<Request> {
         let chain = &mut self.chain;
-        if bytes.len() <= self.requester_shape.inline_bytes as usize {
+        if tail.is_none() && bytes.len() <= self.queues.requester_shape.inline_bytes as usize {
             return Ok(Request::Inline(append(&mut chain.inline_bytes, bytes)));
         }
         let slot = chain.next_slot;
         chain.next_slot = (slot + 1) % SLOTS;
         self.outgoing.area.write(Slots::offset(slot), bytes)?;
-        Ok(Request::Gather(SEND, append(&mut chain.sges, &[self.outgoing.sge(slot, bytes.len())])))
+        let first = chain.sges.len();
+        chain.sges.push(self.outgoing.sge(slot, bytes.len()));
+        chain.sges.extend(tail);
+        Ok(Request::Gather(SEND, first..chain.sges.len()))
     }
 
     #[inline(never)]
@@ -149,7 +165,7 @@ impl Transport {
             chain.signals += usize::from(signalled);
             work.push(SendWork { id: WorkId::Requester(*sequence).get(), op, payload, signalled });
         }
-        let posted = self.requester_qp.post_send(&work);
+        let posted = self.queues.requester_qp.post_send(&work);
         drop(work);
         chain.requests.clear();
         chain.inline_bytes.clear();

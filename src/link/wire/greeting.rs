@@ -18,7 +18,7 @@ const REFUSAL_STATUSES: [Status; 5] =
 /// One end's address, queue pairs and limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Endpoint {
-    /// Drawn afresh for each link. It tells links apart, and is no secret.
+    /// Drawn afresh for each endpoint. It tells links apart, and is no secret.
     pub nonce: u64,
     /// Its port.
     pub address: Address,
@@ -63,8 +63,8 @@ impl From<Error> for Refusal {
 pub enum Greeting<'a> {
     /// Asks for a link.
     Hello {
-        /// Who asks.
-        from: Endpoint,
+        /// One for each port that it offers, best first. There is at least one.
+        from: Vec<Endpoint>,
         /// For the application to judge.
         credentials: &'a [u8],
     },
@@ -72,7 +72,7 @@ pub enum Greeting<'a> {
     Welcome {
         /// Who grants it.
         from: Endpoint,
-        /// The hello's nonce, so that an old answer cannot be taken for a new one.
+        /// The nonce of the hello's endpoint that was chosen.
         to: u64,
     },
     /// Says why not.
@@ -122,6 +122,8 @@ impl Endpoint {
 impl<'a> Greeting<'a> {
     /// The most credentials that a hello carries.
     pub const MAX_CREDENTIALS: usize = 8192;
+    /// The most endpoints that a hello offers.
+    pub const MAX_ENDPOINTS: usize = 16;
     /// The part that gives the size of the whole. It is the same in every version.
     pub const PREFIX_BYTES: usize = 8;
     /// The most bytes that a greeting has.
@@ -132,7 +134,8 @@ impl<'a> Greeting<'a> {
         let mut body = Vec::new();
         let kind = match self {
             Self::Hello { from, credentials } => {
-                from.encode(&mut body);
+                put!(body, from.len() as u8);
+                from.iter().for_each(|endpoint| endpoint.encode(&mut body));
                 put_counted(&mut body, credentials);
                 HELLO
             }
@@ -173,7 +176,12 @@ impl<'a> Greeting<'a> {
         whole.end()?;
         let greeting = match kind {
             HELLO => Self::Hello {
-                from: Endpoint::read(reader)?,
+                from: match reader.u8()?.into() {
+                    count @ 1..=Self::MAX_ENDPOINTS => {
+                        (0..count).map(|_| Endpoint::read(reader)).collect::<Result<_>>()?
+                    }
+                    count => return Err(reader.invalid("number of endpoints", count)),
+                },
                 credentials: reader.counted("credentials", Self::MAX_CREDENTIALS)?,
             },
             WELCOME => Self::Welcome { from: Endpoint::read(reader)?, to: reader.u64()? },

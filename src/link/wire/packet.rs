@@ -19,12 +19,10 @@ pub enum Channel {
 pub enum DataMode {
     /// In the frames that follow.
     Eager,
-    /// When the receiver asks, in a way that both ends' memory allows.
+    /// When the receiver asks. The sender answers [`Frame::Pull`].
     Offered {
-        /// The sender answers [`Frame::Clear`].
+        /// It answers [`Frame::Clear`] too.
         direct: bool,
-        /// The sender answers [`Frame::Pull`].
-        copied: bool,
     },
 }
 
@@ -85,8 +83,9 @@ pub enum Frame<'a> {
     Credit { channel: Channel, bytes: u32 },
     /// The sender is waiting for credit.
     Starved,
-    /// A receive is posted on the rendezvous queue pair, for the next `len` bytes of an offer.
-    Clear { send: u64, len: u32 },
+    /// A receive is posted on the rendezvous queue pair, for `pad` bytes of anything and then the
+    /// next `len` bytes of an offer.
+    Clear { send: u64, len: u32, pad: u16 },
     /// Asks for an offer's data in packets.
     Pull { send: u64 },
     /// The next data for a pull.
@@ -141,7 +140,7 @@ impl Envelope {
     fn encode(&self, out: &mut Vec<u8>) {
         let mode = match self.mode {
             DataMode::Eager => 0,
-            DataMode::Offered { direct, copied } => u8::from(direct) | u8::from(copied) << 1,
+            DataMode::Offered { direct } => 1 + u8::from(direct),
         };
         put!(out, self.channel.code(), mode, u8::from(self.wants_reply));
         put!(out, self.send, self.reply_to, self.len);
@@ -152,7 +151,7 @@ impl Envelope {
             channel: Channel::read(reader)?,
             mode: match reader.u8()? {
                 0 => DataMode::Eager,
-                ways @ 1..=3 => DataMode::Offered { direct: ways & 1 != 0, copied: ways & 2 != 0 },
+                mode @ (1 | 2) => DataMode::Offered { direct: mode == 2 },
                 other => return Err(reader.invalid("mode", other)),
             },
             wants_reply: reader.flag("reply flag")?,
@@ -180,7 +179,7 @@ impl<'a> Frame<'a> {
             Self::Eager { .. } => put!(out, 2u8),
             Self::Credit { channel, bytes } => put!(out, 3u8, channel.code(), bytes),
             Self::Starved => put!(out, 4u8),
-            Self::Clear { send, len } => put!(out, 5u8, send, len),
+            Self::Clear { send, len, pad } => put!(out, 5u8, send, len, pad),
             Self::Pull { send } => put!(out, 6u8, send),
             Self::Pulled { send, .. } => put!(out, 7u8, send),
             Self::Withdrawn { send } => put!(out, 8u8, send),
@@ -222,7 +221,7 @@ impl<'a> Frame<'a> {
             2 => Self::Eager { data: data(reader)? },
             3 => Self::Credit { channel: Channel::read(reader)?, bytes: reader.u32()? },
             4 => Self::Starved,
-            5 => Self::Clear { send: reader.u64()?, len: reader.u32()? },
+            5 => Self::Clear { send: reader.u64()?, len: reader.u32()?, pad: reader.u16()? },
             6 => Self::Pull { send: reader.u64()? },
             7 => Self::Pulled { send: reader.u64()?, data: data(reader)? },
             8 => Self::Withdrawn { send: reader.u64()? },

@@ -17,7 +17,7 @@ macro_rules! put_ {
 
 pub(crate) use put_ as put;
 
-/// Appends at max 65,535 bytes, after their count.
+/// Appends at most 65,535 bytes, after their count.
 #[inline]
 pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
     put!(out, u16::try_from(bytes.len()).expect("each field's limit is lower"));

@@ -9,9 +9,13 @@ use rcgate::link::wire::Channel;
 use rcgate::link::*;
 
 use super::{Held, IDS, Kind, Record, World};
-use crate::memory::{MAX_BLOCK, pattern, sge};
+use crate::memory::{MAX_BLOCK, MemoryKind, pattern, sge};
 
 static ZEROS: [u8; MAX_BLOCK] = [0; MAX_BLOCK];
+const MEMORY_KINDS: [MemoryKind; 6] = {
+    use MemoryKind::*;
+    [Registered, Registered, Plain, Plain, Device, Mixed]
+};
 
 impl World {
     pub(super) fn start_something(&mut self, side: usize) {
@@ -169,8 +173,8 @@ impl World {
         let (record, choices) = (&mut self.records[index], &mut self.net.choices);
         record.mode = choices.pick(&[Mode::Automatic, Mode::Eager, Mode::Rendezvous]);
         record.answers = request.and_then(|(_, record)| record);
-        let (pieces, is_registered) = (choices.pick(&[1, 3, 5]), !choices.one_in(3));
-        let data = self.net.hosts[side].memory.buffers(&record.local, pieces, is_registered);
+        let (pieces, kind) = (choices.pick(&[1, 3, 5]), choices.pick(&MEMORY_KINDS));
+        let data = self.net.hosts[side].memory.buffers(&record.local, pieces, kind);
         let (id, wants_reply) = (choices.below(IDS) as u16, choices.one_in(2));
         let message = Outgoing { id, header, data, mode: record.mode, wants_reply };
         let op = PendingOp::send(message, request.map(|(message, _)| message), options);
@@ -182,8 +186,8 @@ impl World {
         let (index, options) = self.record(side, Kind::Receive, &ZEROS[..size]);
         self.records[index].answers = held.record;
         let (choices, host) = (&mut self.net.choices, &mut self.net.hosts[side]);
-        let (pieces, is_registered) = (choices.pick(&[1, 2, 100]), !choices.one_in(3));
-        let buffers = host.memory.buffers(&self.records[index].local, pieces, is_registered);
+        let (pieces, kind) = (choices.pick(&[1, 2, 100]), choices.pick(&MEMORY_KINDS));
+        let buffers = host.memory.buffers(&self.records[index].local, pieces, kind);
         let started = host.connection.receive(self.net.now, &held.message, buffers, options);
         held.was_received = self.keep_if_started(started);
         if let Some(send) = held.record.filter(|_| held.was_received) {

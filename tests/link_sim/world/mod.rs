@@ -106,7 +106,7 @@ pub fn run(mut choices: Choices, tampers: bool) -> Summary {
     let grace_ms = choices.pick(&[3 * PEER_TIMEOUT_MS as u32, 300, 300, 1]);
     let options = [(); 2].map(|()| LinkOptions {
         peer_timeout_ms: PEER_TIMEOUT_MS as u32,
-        grace_ms,
+        grace_ms: Some(grace_ms),
         message_window: WINDOW,
         max_operations: choices.pick(&[1000, 1000, 12]),
         ..LinkOptions::default()
