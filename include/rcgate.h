@@ -1883,7 +1883,7 @@ typedef struct rc_link_opts {
   /// once the peer is dead; 10,000 by default, and at least 40.
   uint32_t peer_timeout_ms;
   /// How long posted work may take to drain after a cancel or a deadline, before the link is
-  /// ended; 2,000 by default.
+  /// ended. By default it is 2,000, plus on a NIC the time in which a lost packet is sent again.
   uint32_t grace_ms;
   /// Bytes of the peer's messages held for one id; 4 MiB by default, and from 64 KiB to 1 GiB.
   /// All ids share four times as many.
@@ -2008,7 +2008,7 @@ typedef struct rc_applicant_info {
   struct rc_bytes credentials;
   /// The "HOST:PORT" that the hello came from, or "" if you carried it.
   const char *address;
-  /// The RDMA address that accepting will connect to.
+  /// The RDMA address that accepting will connect to: the one chosen of those that the peer offers.
   const char *gid;
 } rc_applicant_info;
 
@@ -2050,8 +2050,8 @@ int rc_applicant_refuse(struct rc_applicant *applicant, const char *reason);
 /// Frees an applicant, and refuses it if it has had no answer.
 void rc_applicant_destroy(struct rc_applicant *applicant);
 
-/// A message is eager up to 32 KiB, and goes by rendezvous above that. So does a smaller one if ids
-/// that nobody reads have kept the peer's windows full for 250 ms.
+/// A message is eager up to 32 KiB, and goes by rendezvous above that. So does a smaller one that
+/// has device memory, or if ids that nobody reads have kept the peer's windows full for 250 ms.
 #define RC_MODE_AUTOMATIC 0
 /// A message's data goes as soon as the peer's window has room, and the receiver's library holds
 /// it.
@@ -2066,7 +2066,8 @@ void rc_applicant_destroy(struct rc_applicant *applicant);
 /// outlive its link.
 typedef struct rc_message rc_message;
 
-/// A piece of a message's data: any host memory, or part of a region.
+/// A piece of a message's data: any host memory, or part of a region. A device's memory must be
+/// given as part of a region.
 typedef struct rc_buffer {
   /// The first byte, if `region` is NULL.
   void *start;
@@ -2110,7 +2111,7 @@ typedef struct rc_message_info {
   uint8_t wants_reply;
   /// The header that its sender gave it.
   struct rc_bytes header;
-  /// Bytes of data.
+  /// Bytes of data in the message.
   uint64_t len;
   /// The data, if it came eagerly, or else NULL. It has no particular alignment.
   const void *data;
@@ -2126,9 +2127,12 @@ int rc_link_send(struct rc_link *link, const struct rc_outgoing *message, uint64
 /// the quickest way to send a few bytes. If too many are waiting for the peer it gives RC_E_LIMIT.
 int rc_link_tell(struct rc_link *link, uint16_t id, struct rc_bytes header);
 
-/// Starts to move a message's data into host buffers, in order. If they are too short it gives
+/// Starts to move a message's data into buffers, in order. If they are too short it gives
 /// RC_E_SHORT, changes nothing, and can be tried again. `timeout_ms` is its deadline: 0 is 30 s,
 /// and `RC_NEVER` is none. The message may be destroyed at once.
+///
+/// Device memory can take only a rendezvous in which both ends use regions alone and the sender has
+/// at most 16 pieces. Any other message gives RC_E_ARG, and can still be received into host memory.
 ///
 /// Data that is still with the sender gives RC_E_STATE once you have replied, and RC_E_STALE once
 /// the link has ended. Eager data gives RC_E_STALE only after `RC_EVENT_LINK_CLOSED`, and can still
@@ -2173,7 +2177,7 @@ typedef struct rc_link_stats {
   uint64_t message_bytes_received;
   /// Messages, notices and calls that had to wait for credit.
   uint64_t credit_waits;
-  /// Operations outstanding now.
+  /// Operations outstanding now, and tells that wait: all that counts against max_operations.
   uint64_t operations_outstanding;
   /// What the peer's messages, notices and calls count for against our windows now.
   uint64_t held_bytes;
@@ -2217,7 +2221,7 @@ typedef struct rc_remote rc_remote;
 
 /// What a peer needs to reach an exposed region. Send it by any means.
 typedef struct rc_descriptor {
-  /// The same on every machine.
+  /// The descriptor's encoding, which is the same on every machine.
   uint8_t bytes[34];
 } rc_descriptor;
 
@@ -2381,7 +2385,7 @@ int rc_blocks_has(struct rc_link *link,
                   const struct rc_blocks_opts *opts,
                   uint64_t tag);
 
-/// Has the link's gateway write each key's bytes to the block whose id has the same place. The
+/// Has the link's gateway write each key's bytes to the block whose id has the same index. The
 /// layout must be exposed to the link with `RC_ACCESS_WRITE`.
 ///
 /// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.
@@ -2394,7 +2398,7 @@ int rc_blocks_get(struct rc_link *link,
                   const struct rc_blocks_opts *opts,
                   uint64_t tag);
 
-/// Has the link's gateway read each block, and store it under the key that has the same place. The
+/// Has the link's gateway read each block, and store it under the key that has the same index. The
 /// layout must be exposed to the link with `RC_ACCESS_READ`.
 ///
 /// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.
@@ -2496,8 +2500,9 @@ int rc_batch_fetch(struct rc_batch *batch,
                    uint64_t tag);
 
 /// Answers some keys, each once. It completes on the link's queue when their sources are free; a
-/// failure there means that the worker did not get every answer. After the link's
-/// `RC_EVENT_LINK_CLOSED` it gives RC_E_STALE. A refusal changes nothing.
+/// failure there means that the worker did not get every answer. RC_OK means that they were sent: a
+/// worker that has given up a put may no longer be waiting. After the link's `RC_EVENT_LINK_CLOSED`
+/// it gives RC_E_STALE. A refusal changes nothing.
 int rc_batch_answer(struct rc_batch *batch,
                     const struct rc_answer *answers,
                     size_t count,
@@ -2601,8 +2606,8 @@ int rc_block_server_create(struct rc_device *device,
                            const struct rc_block_server_opts *opts,
                            struct rc_block_server **out);
 
-/// Gives a principal a staging limit of its own, or with NULL the common one again. What it holds,
-/// it keeps.
+/// Gives a principal a staging limit of its own, or with NULL the common one again. A lower limit
+/// frees nothing that is in use.
 int rc_block_server_set_limit(struct rc_block_server *server,
                               struct rc_principal_id principal,
                               const uint64_t *staging_bytes);

@@ -27,7 +27,7 @@ pub fn has(
         .send(link, request, options, done)
 }
 
-/// Has the gateway write each key's bytes to the block of the same place in `into`.
+/// Has the gateway write each key's bytes to the block at the same index in `into`.
 pub fn get(
     link: &Link,
     keys: &[impl AsRef<[u8]>],
@@ -39,7 +39,7 @@ pub fn get(
     move_blocks(Verb::Get, link, keys, (into, layers), options, done)
 }
 
-/// Has the gateway read each block of `from`, and store it under the key of the same place.
+/// Has the gateway read each block of `from`, and store it under the key at the same index.
 pub fn put(
     link: &Link,
     keys: &[impl AsRef<[u8]>],

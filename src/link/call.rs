@@ -46,7 +46,7 @@ impl Call {
         self.0.link.with(|connection, _| connection.respond(self.number(), bytes, is_last))
     }
 
-    /// Moves bytes for the caller, whose deadline is the one that counts. `then` is always called,
+    /// Moves bytes for the caller, with no deadline but the caller's. `then` is always called,
     /// and must hold this call.
     pub(crate) fn transfer(
         &self,

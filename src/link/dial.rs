@@ -23,7 +23,7 @@ pub struct Dial {
     retry_at: Moment,
     backoff_ms: u64,
     /// What the listener last said, if it was too busy.
-    pub refusal: Option<Error>,
+    refusal: Option<Error>,
 }
 
 impl Dial {
@@ -31,6 +31,12 @@ impl Dial {
         addresses.reverse();
         let (retry_at, backoff_ms) = (Moment::default(), FIRST_BACKOFF_MS);
         Self { addresses, hello, socket: None, retry_at, backoff_ms, refusal: None }
+    }
+
+    /// Why there is no answer, if the listener is too busy. It says that at once, so a hello that
+    /// it has kept for a while is waiting for its application instead.
+    pub fn take_refusal(&mut self, now: Moment) -> Option<Error> {
+        self.refusal.take().filter(|_| now < self.retry_at.after(MAX_BACKOFF_MS))
     }
 
     /// The listener's final answer, once it has come.

@@ -32,7 +32,7 @@ impl Handshake {
     fn step(&mut self, link: &LinkShared, now: Moment, deadline: Moment) -> Result<()> {
         let Some(dial) = &mut self.dial else { return Ok(()) };
         if now >= deadline {
-            return dial.refusal.take().map_or(Ok(()), |refusal| Err(refused(refusal)));
+            return dial.take_refusal(now).map_or(Ok(()), |refusal| Err(refused(refusal)));
         }
         let Some(answer) = dial.step(link, now)? else { return Ok(()) };
         self.dial = None;

@@ -200,6 +200,20 @@ fn a_burst_of_more_hellos_than_may_be_pending_all_open() {
 }
 
 #[test]
+fn a_hello_that_got_in_after_a_wait_does_not_blame_max_pending_for_its_timeout() {
+    let (near, far) = (Host::client(), Host::server());
+    let (listener, address) = far.listen(ListenerOptions { max_pending: 1, ..Default::default() });
+    let other = Host::client();
+    let (_first, in_the_way) = (other.connect(Some(&address), Default::default()), far.applicant());
+    let options = LinkOptions { connect_timeout_ms: 3000, ..LinkOptions::default() };
+    let _second = near.connect(Some(&address), options);
+    eventually("it is told to come back", || listener.stats().deferred > 0);
+    drop(in_the_way);
+    let _unanswered = far.applicant();
+    refused(near.closed(), Status::Wire, "not answered");
+}
+
+#[test]
 fn a_bad_hello_is_logged_and_a_health_check_is_not() {
     let host = Host::server();
     let lines = host.capture_log();

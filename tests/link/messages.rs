@@ -300,6 +300,8 @@ fn told_messages_keep_their_place_and_their_credit_and_outlast_a_close() {
     (0..count).for_each(|n| assert_eq!(far.message().header(), n.to_le_bytes()));
     (0..count / 100).for_each(|_| drop(near.done(0)));
     assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
+    let LinkStats { operations_done, messages_sent, .. } = near.link.stats();
+    assert_eq!((operations_done, messages_sent), ((count / 100).into(), count.into()));
 }
 
 #[test]

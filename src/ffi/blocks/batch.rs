@@ -147,8 +147,9 @@ pub unsafe extern "C" fn rc_batch_fetch(
 }
 
 /// Answers some keys, each once. It completes on the link's queue when their sources are free; a
-/// failure there means that the worker did not get every answer. After the link's
-/// `RC_EVENT_LINK_CLOSED` it gives RC_E_STALE. A refusal changes nothing.
+/// failure there means that the worker did not get every answer. RC_OK means that they were sent: a
+/// worker that has given up a put may no longer be waiting. After the link's `RC_EVENT_LINK_CLOSED`
+/// it gives RC_E_STALE. A refusal changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_batch_answer(
     batch: *mut rc_batch,

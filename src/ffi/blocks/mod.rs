@@ -166,7 +166,7 @@ pub unsafe extern "C" fn rc_blocks_has(
     ask(Verb::Has, link, (keys, count), (std::ptr::null(), std::ptr::null()), (opts, tag))
 }
 
-/// Has the link's gateway write each key's bytes to the block whose id has the same place. The
+/// Has the link's gateway write each key's bytes to the block whose id has the same index. The
 /// layout must be exposed to the link with `RC_ACCESS_WRITE`.
 ///
 /// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.
@@ -184,7 +184,7 @@ pub unsafe extern "C" fn rc_blocks_get(
     ask(Verb::Get, link, (keys, count), (layout, ids), (opts, tag))
 }
 
-/// Has the link's gateway read each block, and store it under the key that has the same place. The
+/// Has the link's gateway read each block, and store it under the key that has the same index. The
 /// layout must be exposed to the link with `RC_ACCESS_READ`.
 ///
 /// The batch ends once, with `RC_EVENT_BLOCKS_DONE`, and `rc_link_cancel` takes its tag.

@@ -100,8 +100,8 @@ pub unsafe extern "C" fn rc_block_server_create(
     })
 }
 
-/// Gives a principal a staging limit of its own, or with NULL the common one again. What it holds,
-/// it keeps.
+/// Gives a principal a staging limit of its own, or with NULL the common one again. A lower limit
+/// frees nothing that is in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_block_server_set_limit(
     server: *mut rc_block_server,

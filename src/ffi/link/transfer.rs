@@ -25,7 +25,7 @@ pub struct rc_remote(Descriptor);
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_descriptor {
-    /// The same on every machine.
+    /// The descriptor's encoding, which is the same on every machine.
     pub bytes: [u8; 34],
 }
 

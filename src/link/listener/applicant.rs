@@ -24,7 +24,7 @@ pub struct ReplyPath {
     destination: Option<Destination>,
 }
 
-/// A place within a listener's limits: first as an applicant, then as a link.
+/// Counts against a listener's `max_pending` until it is accepted, and then against `max_links`.
 pub struct Permit {
     listener: Arc<ListenerShared>,
     nonce: u64,

@@ -52,7 +52,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Moves bytes for the peer's call, whose deadline is the one that counts. It completes even if
+    /// Moves bytes for the peer's call, with no deadline but the caller's. It completes even if
     /// it cannot start, so call it only after [`Self::reserve_event`].
     pub fn transfer_for_call(&mut self, now: Moment, call: u64, plan: Plan, callback: Callback) {
         let op = PendingOp::untagged(Work::Transfer(plan), Owner::Call(call), callback);

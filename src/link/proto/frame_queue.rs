@@ -12,7 +12,7 @@ const CHUNK_BYTES: usize = (Packet::MAX_BYTES - Packet::MIN_BYTES) / 2;
 pub struct FrameQueue {
     full: VecDeque<Vec<u8>>,
     full_bytes: usize,
-    /// Keeps its room, so that a queue that is soon emptied allocates nothing.
+    /// Keeps its capacity, so that a queue that is soon emptied allocates nothing.
     last: Vec<u8>,
 }
 

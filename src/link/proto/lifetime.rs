@@ -299,8 +299,8 @@ impl Connection {
     #[inline]
     pub(super) fn may_transmit(&self) -> bool {
         let life = &self.life;
-        let has_parted = life.heard_goodbye && life.goodbye_sequence.is_some();
-        self.is_paired() && life.failure.is_none() && !has_parted
+        let both_said_goodbye = life.heard_goodbye && life.goodbye_sequence.is_some();
+        self.is_paired() && life.failure.is_none() && !both_said_goodbye
     }
 
     #[inline]

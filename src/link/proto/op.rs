@@ -19,6 +19,7 @@ pub(super) enum Work {
 /// Who can cancel an operation.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
+    /// It is a tell that has had to wait.
     Nobody,
     /// The application, by this tag.
     Tag(u64),
@@ -154,7 +155,8 @@ impl PendingOp {
 
     /// Whether a device, ours or the peer's, may still touch its memory.
     pub(super) fn memory_is_in_use(&self) -> bool {
-        self.posted > 0 || matches!(&self.work, Work::Send(sending) if sending.is_lent_to_peer())
+        self.posted > 0
+            || matches!(&self.work, Work::Send(sending) if sending.peer_may_use_memory())
     }
 
     #[inline]

@@ -135,7 +135,8 @@ impl Connection {
             _ => (false, false),
         };
         if op.is_done() {
-            // A cancel that came too late changed nothing. Only a call's maker can tell that.
+            // A cancel that came too late changed nothing. A call keeps its failure, since only its
+            // response shows whether the cancel stopped any of it.
             if !is_call {
                 op.failure = None;
             }
@@ -154,13 +155,16 @@ impl Connection {
         if let Owner::Call(call) = op.owner {
             self.note_call_transfer_ended(call);
         }
+        let is_tell = op.owner == Owner::Nobody;
         let mut completed = op.into_completed();
         if completed.outcome.failure.is_some()
             && let Some(reply) = completed.reply.take()
         {
             self.release(&reply);
         }
-        self.stats.count(&completed.outcome);
+        if !is_tell {
+            self.stats.count(&completed.outcome);
+        }
         self.events.push_back(ConnectionEvent::Completed(completed));
     }
 }

@@ -110,13 +110,13 @@ impl Sending {
             }
     }
 
-    /// Whether it is past recall, so that after a cancel its true result is worth waiting for.
+    /// Whether it can no longer be withdrawn, so that a cancel waits for its real result.
     pub fn awaits_result(&self) -> bool {
         self.stage == SendStage::Unacknowledged || (self.stage == SendStage::Sent && self.is_call())
     }
 
     /// Whether it is a call that names memory which the peer may still use.
-    pub fn is_lent_to_peer(&self) -> bool {
+    pub fn peer_may_use_memory(&self) -> bool {
         self.stage == SendStage::Sent
             && matches!(&self.expects, Expects::Response(response) if !response.is_released)
     }

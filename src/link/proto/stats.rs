@@ -26,7 +26,7 @@ pub struct LinkStats {
     pub message_bytes_received: u64,
     /// Messages, notices and calls that had to wait for credit.
     pub credit_waits: u64,
-    /// Operations outstanding now.
+    /// Operations outstanding now, and tells that wait.
     pub operations_outstanding: u64,
     /// What the peer's messages, notices and calls count for against our windows now.
     pub held_bytes: u64,

@@ -35,7 +35,7 @@ pub struct State {
     gathered: u32,
     /// One thread at a time delivers, so that events keep their order.
     is_delivering: bool,
-    /// Empty, and kept for its room.
+    /// Empty, and kept to save an allocation.
     spare_events: VecDeque<ConnectionEvent>,
     was_dismantled: bool,
     polling: Polling,

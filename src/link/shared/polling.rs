@@ -101,7 +101,8 @@ impl LinkShared {
 
     pub(super) fn tick(&self) {
         let (mut state, now) = (self.state.lock(), Moment::precise());
-        let was_left = self.is_polled.load(SeqCst) && self.check_on_poller(&mut state.polling, now);
+        let poller_stopped =
+            self.is_polled.load(SeqCst) && self.check_on_poller(&mut state.polling, now);
         state.step_handshake(self, now);
         if now >= state.connection.poll_timeout() {
             // What has arrived is read first, in case it was this process that stood still.
@@ -109,7 +110,7 @@ impl LinkShared {
             state.connection.handle_timeout(now);
             state.transmit(now);
         }
-        if was_left { self.serve(state) } else { self.finish_step(state) }
+        if poller_stopped { self.serve(state) } else { self.finish_step(state) }
     }
 
     /// Says whether the application's thread has stopped polling.

@@ -36,7 +36,7 @@ pub struct Endpoint {
     pub max_request: u32,
     /// Bytes of messages that it will hold for each id.
     pub message_window: u32,
-    /// How long a silence it takes for death.
+    /// How long a silence makes it end the link.
     pub peer_timeout_ms: u32,
     /// One bit for each addition to this version that it knows. An addition is used only if both
     /// ends have its bit.
