@@ -149,9 +149,7 @@ impl WorkStatus {
     pub const REMOTE_OPERATION: Self = Self(11);
     pub const RETRIES_EXCEEDED: Self = Self(12);
     pub const RNR_RETRIES_EXCEEDED: Self = Self(13);
-    pub const FATAL: Self = Self(19);
     pub const RESPONSE_TIMEOUT: Self = Self(20);
-    pub const GENERAL: Self = Self(21);
 
     /// The name that libibverbs gives the value.
     pub fn name(self) -> &'static CStr {
