@@ -1,7 +1,7 @@
 //! Ownership of a device object, and what happens when the device will not destroy it.
 
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
@@ -94,8 +94,8 @@ type Notify = Box<dyn Fn(&Error) + Send + Sync>;
 #[derive(Default)]
 pub(super) struct Poisoned {
     objects: Mutex<Vec<Owned>>,
-    /// Held while objects are off the list. A second retry would find none, and arrange no more.
-    retrying: Mutex<()>,
+    /// How many are off the list for a retry. It changes only under the list's lock.
+    being_retried: AtomicUsize,
     notify: OnceLock<Notify>,
 }
 
@@ -105,17 +105,21 @@ impl Device {
         let _ = self.poisoned.notify.set(Box::new(notify));
     }
 
-    /// How many objects are waiting for a retry.
+    /// How many objects are waiting for a retry, or are having one.
     pub fn poisoned(&self) -> usize {
-        self.poisoned.objects.lock().len()
+        let waiting = self.poisoned.objects.lock();
+        waiting.len() + self.poisoned.being_retried.load(Relaxed)
     }
 
     /// Tries again to destroy each poisoned object, and says how many are left.
     pub fn retry_poisoned(&self) -> usize {
-        let _retrying = self.poisoned.retrying.lock();
-        let mut objects = mem::take(&mut *self.poisoned.objects.lock());
+        let mut waiting = self.poisoned.objects.lock();
+        let (count, mut objects) = (waiting.len(), mem::take(&mut *waiting));
+        self.poisoned.being_retried.fetch_add(count, Relaxed);
+        drop(waiting);
         objects.retain_mut(|object| object.destroy().is_err());
         let mut left = self.poisoned.objects.lock();
+        self.poisoned.being_retried.fetch_sub(count, Relaxed);
         left.append(&mut objects);
         left.len()
     }

@@ -197,7 +197,9 @@ impl Adapter {
     }
 
     fn retry_poisoned(self: &Arc<Self>) -> Moment {
-        if self.device.retry_poisoned() == 0 {
+        self.device.retry_poisoned();
+        // Another thread may have some off the list, and will not arrange their next retry.
+        if self.device.poisoned() == 0 {
             self.retry_ms.store(FIRST_RETRY_MS, SeqCst);
             return Moment::NEVER;
         }
