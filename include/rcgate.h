@@ -2008,7 +2008,7 @@ typedef struct rc_applicant_info {
   struct rc_bytes credentials;
   /// The "HOST:PORT" that the hello came from, or "" if you carried it.
   const char *address;
-  /// The RDMA address that accepting will connect to: the one chosen of those that the peer offers.
+  /// The RDMA address that accepting will connect to, chosen from those that the peer offers.
   const char *gid;
 } rc_applicant_info;
 

@@ -59,7 +59,7 @@ pub struct rc_applicant_info {
     pub credentials: rc_bytes,
     /// The "HOST:PORT" that the hello came from, or "" if you carried it.
     pub address: *const c_char,
-    /// The RDMA address that accepting will connect to: the one chosen of those that the peer offers.
+    /// The RDMA address that accepting will connect to, chosen from those that the peer offers.
     pub gid: *const c_char,
 }
 
