@@ -65,7 +65,7 @@ impl Logger {
         }
     }
 
-    /// Writes an error that a peer can cause at will, unless `limit` has had its fill.
+    /// Writes an error that a peer can cause at will, unless `limit` is used up.
     #[track_caller]
     pub fn error_within(&self, limit: &RateLimit, message: fmt::Arguments<'_>) {
         match limit.admit(Moment::now()) {

@@ -6,13 +6,14 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use super::{Result, error};
 
-/// Starts a thread that never takes the host's signals. Faults stay open, for its crash handler.
+/// Starts a thread that never takes the host's signals. Signals for faults stay unblocked, so that
+/// the host's crash handler runs.
 pub fn spawn_thread(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let mut blocked = SigSet::all();
     for fault in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE] {
         blocked.remove(fault);
     }
-    // A new thread inherits the mask, so it is never open even for a moment.
+    // A new thread inherits the mask, so it starts with the signals blocked.
     let before = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK);
     let thread = Builder::new().name(name.into()).spawn(body);
     let _ = before.and_then(|mask| mask.thread_set_mask());

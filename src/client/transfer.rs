@@ -200,8 +200,8 @@ impl Transfer {
         Ok(())
     }
 
-    /// Only now are the server's address and PSN known. If the queue pair does not suit the one, or
-    /// the other hits the ring, it takes another for READY to name.
+    /// Only now are the server's address and PSN known. If the queue pair does not suit that
+    /// address, or the PSN is retired on it, another is taken, and READY names that one.
     fn fit_qp(&mut self, ours: Run, theirs: Option<Run>) -> Result<()> {
         let reserve_theirs = |qp: &mut SessionQp| theirs.map_or(Ok(true), |run| qp.reserve(run));
         if self.qp.suits(&self.route) && reserve_theirs(&mut self.qp)? {

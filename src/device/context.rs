@@ -66,7 +66,7 @@ pub struct Device {
 }
 
 impl Device {
-    /// Takes charge of a back end.
+    /// Takes ownership of a back end.
     pub fn new(backend: Box<dyn Backend>) -> Arc<Self> {
         let (live, relaxed_ordering, poisoned) = Default::default();
         Arc::new(Self { backend, live, relaxed_ordering, poisoned })

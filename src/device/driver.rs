@@ -1,4 +1,5 @@
-//! What each driver can do, by its source. Nothing else in the library asks which driver it has.
+//! What each driver can do, according to its source code. Nothing else in the library asks which
+//! driver it has.
 
 /// The drivers whose behaviour we know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -189,11 +189,11 @@ pub unsafe extern "C" fn rc_client_connect(
 }
 
 /// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL or the region is
-/// device memory, which the CPU cannot read. A count that is not the size gives RC_E_SHORT. A GET waits
-/// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
-/// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
-/// it returns, the transfer is over and its bytes are yours again; except that an outcome of
-/// RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
+/// device memory, which the CPU cannot read. A count that is not the size gives RC_E_SHORT. A GET
+/// waits up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own
+/// completion and checks that. A PUT needs only a valid FINAL, since its acknowledgement may be
+/// lost. Whatever it returns, the transfer is over and its bytes are yours again; except that an
+/// outcome of RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_client_finish(
     transfer: *mut rc_client_transfer,
@@ -204,7 +204,7 @@ pub unsafe extern "C" fn rc_client_finish(
     rc_client_finish_ex(transfer, reply, checksum, timeout_ms, 0, &mut 0)
 }
 
-/// `rc_client_finish` with `RC_FINISH_*` flags. RC_OK gives how many bytes moved.
+/// `rc_client_finish` with `RC_FINISH_*` flags. After RC_OK, `bytes` is how many moved.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_client_finish_ex(
     transfer: *mut rc_client_transfer,

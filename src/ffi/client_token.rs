@@ -13,9 +13,9 @@ use crate::wire::{TokenWire, write_token_request};
 /// Bytes of a client's region that a gateway can reach, for one S3 request.
 pub struct rc_client_token(Mutex<ClientToken>);
 
-/// Lets whoever has the token write (for a GET) or read (for a PUT) `size` bytes at `region_offset`,
-/// and nothing else, until it is finished or destroyed. `wire` is an `RC_TOKEN_*` value. It registers
-/// those bytes, so it can block.
+/// Lets whoever has the token write (for a GET) or read (for a PUT) `size` bytes at
+/// `region_offset`, and nothing else, until it is finished or destroyed. `wire` is an `RC_TOKEN_*`
+/// value. It registers those bytes, so it can block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_client_expose(
     client: *mut rc_client,
@@ -49,9 +49,9 @@ pub unsafe extern "C" fn rc_client_token_write(
     })
 }
 
-/// Takes the bytes back, and reads the reply, whose HTTP status is `code`. RC_OK gives how many bytes
-/// moved, which only for a DC GET may be fewer than were exposed. RC_E_DECLINED means that the gateway
-/// wants plain HTTP; a GET's 2xx reply then has the object as its body.
+/// Takes the bytes back, and reads the reply, whose HTTP status is `code`. After RC_OK, `bytes` is
+/// how many moved; only a DC GET may move fewer than were exposed. RC_E_DECLINED means that the
+/// gateway wants plain HTTP; a GET's 2xx reply then has the object as its body.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_client_token_finish(
     token: *mut rc_client_token,

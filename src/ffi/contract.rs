@@ -39,7 +39,7 @@ pub struct rc_principal_id {
     pub id: [u8; 32],
 }
 
-/// Names a lease or a view until it is handed back. Both halves are opaque.
+/// Names an `rc_staging_lease` or an `rc_put_view` until it is handed back.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_handle {
@@ -49,7 +49,8 @@ pub struct rc_handle {
     pub nonce: u64,
 }
 
-/// A server's device and limits. A limit of 0 refuses everything, unless its comment says otherwise.
+/// A server's device and limits. A limit of 0 refuses everything, unless its comment says
+/// otherwise.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_device_opts {
@@ -226,7 +227,7 @@ pub struct rc_session_snapshot {
     pub staging_bytes: u64,
 }
 
-/// Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
+/// Takes a log line. Level 0 is an error or the start-up line, 1 a warning or notice, and 2 debug.
 pub type rc_log_fn = Option<
     unsafe extern "C" fn(
         ctx: *mut c_void,

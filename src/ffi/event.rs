@@ -26,8 +26,8 @@ pub const RC_EVENT_GREETING: u32 = 5;
 /// A link is ready for work, in `detail.opened`.
 pub const RC_EVENT_LINK_OPENED: u32 = 6;
 /// A link has ended, with RC_OK if both ends finished their work. Its operations have completed, it
-/// holds none of your memory, and no event of its follows. Its messages and batches come in earlier
-/// waits, so that you can still act on them.
+/// holds none of your memory, and no event of its follows. It never comes in the same
+/// `rc_queue_wait` as the link's messages or batches, so you can still act on those.
 pub const RC_EVENT_LINK_CLOSED: u32 = 7;
 /// An operation has ended and its memory is free, in `detail.completion`.
 pub const RC_EVENT_COMPLETED: u32 = 8;
@@ -35,16 +35,17 @@ pub const RC_EVENT_COMPLETED: u32 = 8;
 pub const RC_EVENT_LANDED: u32 = 9;
 /// A message has come, in `detail.message`. The message is yours to destroy.
 pub const RC_EVENT_MESSAGE: u32 = 10;
-/// A has, a get or a put has ended, in `detail.blocks`.
+/// The result of `rc_blocks_has`, `rc_blocks_get` or `rc_blocks_put`, in `detail.blocks`.
 pub const RC_EVENT_BLOCKS_DONE: u32 = 11;
-/// A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
+/// A link's peer has sent a batch of keys to a block server, in `detail.batch`. The batch is yours
+/// to destroy.
 pub const RC_EVENT_BATCH: u32 = 12;
-/// The result of a started call of a token transfer's.
+/// The result of an `rc_token_*_start` call. For a borrow, the buffer is in `detail.buffer`.
 pub const RC_EVENT_TOKEN: u32 = 13;
 /// The result of `rc_session_write_start`. Its windows' memory is free.
 pub const RC_EVENT_WRITTEN: u32 = 14;
-/// A session has ended while you hold its lease, in `detail.ended`: stop reading, and hand the lease
-/// back. Only for RC_PREPARE_REPORT_ABORT.
+/// A session has ended while you hold its lease, in `detail.ended`: stop reading, and hand the
+/// lease back. Only for RC_PREPARE_REPORT_ABORT.
 pub const RC_EVENT_SESSION_ABORTED: u32 = 15;
 /// The result of `rc_client_finish_start`, in `detail.bytes`. The transfer's bytes are yours again.
 pub const RC_EVENT_CLIENT_FINISHED: u32 = 16;

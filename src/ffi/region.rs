@@ -62,10 +62,10 @@ fn is_writable(flags: u32) -> Result<bool> {
     Ok(flags & RC_REGION_READ_ONLY == 0)
 }
 
-/// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
-/// and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
-/// every page, so do it once, and not on an event loop. `start` may be a GPU's pointer, if the
-/// host has that GPU's peer-memory module.
+/// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours, and
+/// must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching every
+/// page, so do it once, and not on an event loop. `start` may be a GPU's pointer, if the host has
+/// that GPU's peer-memory module. `flags` is 0, or `RC_REGION_*` values combined with |.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_region_create(
     device: *mut rc_device,
@@ -81,8 +81,9 @@ pub unsafe extern "C" fn rc_region_create(
     })
 }
 
-/// As `rc_region_create`, for `len` bytes at `offset` in a dma-buf, such as GPU memory. The region
-/// keeps its own copy of `fd`.
+/// Registers `len` bytes at `offset` in a dma-buf, such as GPU memory, on each of the device's
+/// adapters. The region keeps its own copy of `fd`. `flags` is 0, or `RC_REGION_*` values combined
+/// with |. It can block, so keep it off an event loop.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_region_create_dmabuf(
     device: *mut rc_device,
@@ -105,8 +106,8 @@ pub unsafe extern "C" fn rc_region_create_dmabuf(
 }
 
 /// Gives a region's `RC_REGION_*` flags. RC_REGION_DEVICE_MEMORY is set for all device memory,
-/// however it was registered. Only a NIC moves its bytes, and no checksum covers them. Let the GPU's
-/// writes finish before a transfer reads it, and launch a kernel that reads it only after the
+/// however it was registered. Only a NIC moves its bytes, and no checksum covers them. Let the
+/// GPU's writes finish before a transfer reads it, and launch a kernel that reads it only after the
 /// transfer's completion; a kernel that is already running needs a flush from the GPU's own API.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_region_flags(region: *mut rc_region, flags: *mut u32) -> c_int {

@@ -67,7 +67,7 @@ impl Area {
         // SAFETY: the range is the mapping just made, and no advice changes its contents.
         unsafe {
             madvise(start, len, Advice::LinuxDontFork).map_err(refused)?;
-            // The rest is for speed, where the host allows it.
+            // The calls that follow are only for speed, where the host allows it.
             if len >= HUGE_PAGE {
                 let _ = madvise(start, len, Advice::LinuxHugepage);
             }

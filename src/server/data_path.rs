@@ -52,7 +52,8 @@ pub struct Waiter<'a> {
 }
 
 impl Waiter<'_> {
-    /// Awaits something of the gateway's, which gives `None` if it is interrupted.
+    /// Awaits the gateway, with the client's timer stopped. `wait` gives `None` if it is
+    /// interrupted.
     pub async fn for_gateway<T>(
         &self,
         wait: impl Future<Output = Option<T>>,
@@ -100,7 +101,7 @@ impl ByteSource {
 }
 
 impl Admitted {
-    /// Whether an event loop's thread may try to provide for it.
+    /// Whether an event loop's thread may try to get its queue pair and buffer.
     pub fn is_quick(&self) -> bool {
         let may_pair = WaitMode::Inline.allows_control_verbs(&self.route.rail.adapter);
         suits_inline(&self.route, self.source.staged_bytes(self.size.into()))

@@ -114,8 +114,8 @@ impl Ended {
     }
 }
 
-/// What cannot wait for an ended session's last pin, since the gateway may be holding that pin
-/// until it hears.
+/// What is done as soon as a session ends, before its last pin is back: the gateway may hold that
+/// pin until it is told of the end.
 pub(super) struct EarlyEnd {
     notice: Option<(OnEnd, Ended)>,
     /// A stream's, whose unfinished calls fail when it is released.

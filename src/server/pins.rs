@@ -121,7 +121,8 @@ impl ServerShared {
         })
     }
 
-    /// Takes a view back and ends its session. The gateway's word overrides a cancel.
+    /// Takes a view back and ends its session. A committed PUT ends as done, even if it was
+    /// cancelled meanwhile.
     pub fn finish_put(&self, view: PinHandle, committed: bool) -> Result<()> {
         self.unpin(view, PinKind::View, |session| {
             if committed {

@@ -1,4 +1,5 @@
-//! PREPARE: admitting a session, which is quick, then providing for it, which may block.
+//! PREPARE: admitting a session, which is quick, then getting its queue pair and buffer, which may
+//! block.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;

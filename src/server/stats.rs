@@ -58,7 +58,7 @@ impl Histogram {
     pub const BUCKETS: usize = 28;
 }
 
-/// A server's counts. Those of queue pairs, the ring and poison are its device's.
+/// A server's counts. Those of queue pairs, the ring and poisoned objects are its device's.
 #[derive(Clone, Copy, Debug)]
 pub struct Stats {
     /// Sessions now, by [`State`].

@@ -15,11 +15,11 @@ const UNSUPPORTED: &str = "unsupported";
 pub enum RequestKind {
     /// Serve it as ordinary S3.
     Plain = 0,
-    /// Read a [`PrepareHeaders`](super::Prepare).
+    /// Read a [`PrepareHeaders`](super::PrepareHeaders).
     Prepare = 1,
-    /// Read a [`ReadyHeaders`](super::Ready).
+    /// Read a [`ReadyHeaders`](super::ReadyHeaders).
     Ready = 2,
-    /// Read a [`CancelHeaders`](super::Cancel).
+    /// Read a [`CancelHeaders`](super::CancelHeaders).
     Cancel = 3,
     /// Answer 501 with [`write_decline`], and store nothing.
     Decline = 4,
@@ -76,7 +76,7 @@ pub fn is_declined(code: u16, headers: &Headers<'_>) -> bool {
     code == DECLINED && headers.says(Name::ProtocolStatus, UNSUPPORTED)
 }
 
-/// How a failure is told to an S3 client.
+/// The reply that an S3 client gets for a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HttpError {
     /// The HTTP status code.

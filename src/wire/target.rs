@@ -58,7 +58,7 @@ impl<'a> Target<'a> {
                 b"versionId" => &mut version_id,
                 b"uploadId" => &mut upload_id,
                 b"partNumber" => &mut number,
-                // To drop it could make a part overwrite its object.
+                // Ignoring it could make a part overwrite its object.
                 _ => bail!(Arg, "the query may name only versionId, or uploadId and partNumber"),
             };
             if slot.replace(decode(value)?).is_some() {

@@ -173,7 +173,7 @@ impl TokenReply {
 }
 
 impl HttpError {
-    /// How a token transfer's failure is told, where that differs from a session's.
+    /// The reply for a token transfer's failure, where that differs from a session's.
     pub fn of_token(status: Status) -> Self {
         let session = Self::from(status);
         match status {

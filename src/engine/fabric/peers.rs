@@ -42,7 +42,7 @@ struct Rest {
 #[derive(Default)]
 pub(super) struct Rests {
     by_peer: Mutex<HashMap<Option<Gid>, Rest>>,
-    /// Spares a healthy port the lock.
+    /// Lets a port with no failures skip the lock.
     has_any: AtomicBool,
 }
 
@@ -52,7 +52,8 @@ impl Rests {
         self.with(peer, |rest| (now < rest.since.after(rest.ms)).then_some(rest.since))?
     }
 
-    /// The first transfer after a rest is a trial. Others keep off, for twice as long, unless it works.
+    /// The first transfer after a rest is a trial. The port rests again, for twice as long, unless
+    /// that transfer succeeds.
     pub fn note_chosen(&self, peer: Option<Gid>, now: Moment) {
         self.with(peer, |rest| {
             if now >= rest.since.after(rest.ms) {

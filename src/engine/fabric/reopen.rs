@@ -82,7 +82,7 @@ impl Fabric {
         for slot in self.slots.iter().filter(|slot| !self.is_open(slot)) {
             let (logger, name) = (&self.runtime.logger, &slot.name);
             match (self.opener)(name).and_then(|backend| self.attach(slot, Device::new(backend))) {
-                // As its loss was an error, an operator who saw that sees this too.
+                // Logged at the same level as the loss, so that an operator sees both.
                 Ok(()) => report!(logger, Error, "{name} is back in use"),
                 Err(failure) => {
                     report!(logger, Debug, "{name} is not back yet: {failure}");

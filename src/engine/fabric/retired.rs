@@ -158,7 +158,7 @@ impl RetiredRing {
 }
 
 impl ChargedRing {
-    /// One principal may have half, which leaves a busy neighbour more than the reserve.
+    /// One principal may have half the ring, so a second busy one gets more than just the reserve.
     fn reserve(&mut self, tenant: Option<&Tenant>) -> Result<Reservation, Shortage> {
         let Some(tenant) = tenant else { return self.ring.reserve().ok_or(Shortage::Total) };
         // Counted in sessions, so that one which gets its first run gets its second.

@@ -72,7 +72,7 @@ impl Fabric {
         let gids: Vec<_> = allowed.iter().map(|peer| Some(peer.gid)).collect();
         match (self.best_route(None, &gids), offered.first()) {
             (Some((mut route, place)), _) => route.aim(*allowed[place]).map(|()| route),
-            // This fails too, and says why.
+            // No port reaches any of them. Routing to the first gives the reason.
             (None, Some(first)) => self.route_to(Some(*first)),
             (None, None) => bail!(Arg, "the peer offered no address"),
         }
@@ -89,7 +89,7 @@ impl Fabric {
             .filter_map(|(open, place)| Some((open, place, open.rail.choose_gid(peers[place])?)));
         let (open, place, choice) =
             candidates.min_by_key(|(open, place, GidChoice { reach, .. })| {
-                // If all are resting, the one that failed longest ago is tried.
+                // If all have failed lately, the one that failed longest ago is tried.
                 let resting_since = open.rail.rests.resting_since(peers[*place], now);
                 (*reach == Reach::NoRoute, resting_since, Reverse(*reach), open.rail.load())
             })?;
@@ -138,7 +138,8 @@ impl Fabric {
 impl Route {
     /// A streamed GET may have one window for each of these, besides [`Self::SPARE_WINDOWS`].
     pub const BYTES_FOR_A_WINDOW: u32 = 4096;
-    /// Few, since a client retires their PSNs after every GET: it is not told which are streamed.
+    /// Kept small, since a client cannot tell which GETs are streamed, and so retires these
+    /// windows' PSNs after every one.
     pub const SPARE_WINDOWS: u32 = 16;
 
     fn new(

@@ -19,7 +19,7 @@ pub struct Spinner {
     limit: Duration,
 }
 
-/// Leave to spin, until it is dropped.
+/// One of [`FREE_CORES`], which is given back on drop.
 struct Core;
 
 impl Core {

@@ -18,8 +18,8 @@ pub struct Buffer {
     pub remote: Option<RemoteAccess>,
     pub mr: Mr,
     pub area: Arc<Area>,
-    /// Whose it was last, or for whom it was made. It stays after clearing, to tell whether clearing
-    /// was needed.
+    /// The principal that used it last, or that it was made for. It stays after clearing, to tell
+    /// whether clearing was needed.
     user: UserCharge,
     /// How many bytes from the start may hold that principal's data.
     pub dirty: usize,

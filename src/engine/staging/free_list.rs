@@ -9,7 +9,7 @@ use crate::memory::Tenant;
 /// How long a finished PUT's queue pair stays connected, in case its last acknowledgement was lost.
 /// It covers two resends by a ConnectX, which is reported to wait about 540 ms whatever it is told.
 const LINGER_MS: u64 = 1200;
-/// What a free list may grow to for the sake of that, in buffers and in bytes.
+/// How far a free list may grow to replace buffers that linger, in buffers and in bytes.
 const MAX_LINGERING: usize = 16;
 const LINGERING_BYTES: usize = 16 << 20;
 /// Clearing this much takes less time than asking another thread to.
@@ -37,7 +37,7 @@ pub struct FreeList {
     ready: VecDeque<Buffer>,
     /// Given back but not renewed, with the time by which each must be. Earliest first.
     waiting: VecDeque<(Moment, Buffer)>,
-    /// Buffers here have been passing between principals, so clearing them ahead pays.
+    /// Buffers here have been passing between principals, so it is worth clearing them ahead.
     changes_hands: bool,
     /// How many to keep ready while others linger. It grows when requests find none.
     reserve: usize,
@@ -46,7 +46,7 @@ pub struct FreeList {
 impl FreeList {
     pub fn new(size: usize) -> Self {
         let (ready, waiting) = Default::default();
-        // A spare is not made on speculation if it is large.
+        // A large spare is not made before a request needs it.
         let reserve = usize::from(size <= LINGERING_BYTES);
         Self { size, ready, waiting, changes_hands: false, reserve }
     }
@@ -65,7 +65,8 @@ impl FreeList {
         self.ready.remove(place).inspect(|buffer| self.note_user(buffer, principal))
     }
 
-    /// For a request that found none ready: one to renew, unless the free list had better grow.
+    /// For a request that found none ready: one to renew, or none if the free list should grow
+    /// instead.
     pub fn take_waiting(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
         if self.waiting.is_empty() {
             return None;

@@ -252,7 +252,7 @@ impl Pool for StagingPool {
         for _ in 0..2 {
             let lists = idle.take_all();
             self.work_unlocked(&mut idle, None, || drop(lists));
-            // Under load more keep being taken up, so only as many as there are now are awaited.
+            // Under load new work keeps starting, so wait only for as much as is under way now.
             for _ in 0..idle.in_work.len() {
                 if !idle.in_work.is_empty() {
                     idle = self.work_done.wait(idle);

@@ -50,7 +50,7 @@ const _: () =
 pub struct rc_blocks_opts {
     /// sizeof(rc_blocks_opts).
     pub struct_size: usize,
-    /// Its deadline; 0 is 30 s, and `RC_NEVER` is none. A local copy has none.
+    /// The time allowed; 0 is 30 s, and `RC_NEVER` is none. A local copy has none.
     pub timeout_ms: u64,
     /// The first layer that moves.
     pub first_layer: u32,
@@ -86,7 +86,7 @@ pub struct rc_blocks_result {
     /// An `RC_WC_*` value. A deadline shows as `RC_WC_RESP_TIMEOUT_ERR`, and any other failure that
     /// the device had no part in as `RC_WC_WR_FLUSH_ERR`.
     pub work_status: u32,
-    /// One for each key, in order. They are true whatever the event's status.
+    /// One for each key, in order. They are valid whatever the event's status.
     pub keys: *const rc_key_result,
     /// How many keys.
     pub count: usize,

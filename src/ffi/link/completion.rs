@@ -40,7 +40,7 @@ pub struct rc_completion {
     /// How many of its bytes, from the first on, are known to have arrived. It is 0 for a fetch or
     /// an answer.
     pub len: u64,
-    /// What was given with a batch of writes that notifies.
+    /// The `immediate` of a batch of writes that has `notify`.
     pub immediate: u32,
     /// The reply to a request that succeeded, or else NULL. Its message is yours to destroy.
     pub reply: *const rc_message_info,

@@ -64,7 +64,7 @@ pub struct rc_outgoing {
     pub data: *const rc_buffer,
     /// How many pieces.
     pub data_count: usize,
-    /// Its deadline, reply included; 0 is 30 s, and `RC_NEVER` is none.
+    /// The time allowed for the send and any reply; 0 is 30 s, and `RC_NEVER` is none.
     pub timeout_ms: u64,
 }
 

@@ -54,8 +54,8 @@ pub struct rc_link_opts {
     pub flags: u32,
     /// How long opening may take; 5,000 by default.
     pub connect_timeout_ms: u32,
-    /// The link outlives any shorter pause of the peer's, and ends within a quarter more of this
-    /// once the peer is dead; 10,000 by default, and at least 40.
+    /// How long the peer may be silent. A dead peer ends the link within 1.25 times this; 10,000 by
+    /// default, and at least 40.
     pub peer_timeout_ms: u32,
     /// How long posted work may take to drain after a cancel or a deadline, before the link is
     /// ended. By default it is 2,000, plus on a NIC the time in which a lost packet is sent again.

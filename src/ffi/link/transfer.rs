@@ -49,7 +49,7 @@ pub struct rc_transfer {
 pub struct rc_transfer_opts {
     /// sizeof(rc_transfer_opts).
     pub struct_size: usize,
-    /// Its deadline; 0 is 30 s, and `RC_NEVER` is none.
+    /// The time allowed; 0 is 30 s, and `RC_NEVER` is none.
     pub timeout_ms: u64,
     /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
     pub notify: u32,

@@ -149,10 +149,10 @@ pub unsafe extern "C" fn rc_server_create(
     })
 }
 
-/// Ends every session and token transfer, stops them, and waits for calls under way and for every lease,
-/// view and successful READY to be finished. Those finishing calls may be made meanwhile, and
-/// the log says which are missing. Results that still wait in a queue are not waited for: they
-/// arrive as RC_E_STALE.
+/// Frees a server. It ends every session and token transfer, and waits for calls under way and for
+/// every lease, view and successful READY to be finished. The calls that finish them may be made
+/// meanwhile, and the log says which are missing. Results that still wait in a queue are not waited
+/// for: they arrive as RC_E_STALE.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_destroy(server: *mut rc_server) {
     guard(|| {
@@ -176,9 +176,10 @@ pub unsafe extern "C" fn rc_server_set_log_sink(
     apply(server, |server| server.set_log_sink(log_sink(sink, ctx)));
 }
 
-/// Has `notify` called exactly once for each session, when it has ended and its quota is back.
-/// The outcome is that of the session's last READY, or 0 if it had none or was cancelled during it.
-/// So only the count of bytes tells whether they arrived. `ctx` must last until the server is destroyed.
+/// Has `notify` called exactly once for each session, when it has ended and its quota is back. The
+/// outcome is that of the session's last READY, or 0 if it had none or was cancelled during it. So
+/// only the count of bytes tells whether they arrived. `ctx` must last until the server is
+/// destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_terminal_notify(
     server: *mut rc_server,
@@ -195,7 +196,8 @@ pub unsafe extern "C" fn rc_server_set_terminal_notify(
     apply(server, |server| server.set_terminal_sink(sink));
 }
 
-/// Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
+/// Takes one of the `max_ready_slots`, or gives RC_E_LIMIT. You need none for a READY, which takes
+/// its own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_try_acquire_ready(server: *mut rc_server) -> c_int {
     serve(server, |server| server.ready_slots.lend())
@@ -207,7 +209,8 @@ pub unsafe extern "C" fn rc_release_ready(server: *mut rc_server) {
     apply(server, |server| server.ready_slots.take_back());
 }
 
-/// Takes one of the slots with which a gateway limits its own staging, or gives RC_E_LIMIT.
+/// Takes one of the `max_stage_slots`, or gives RC_E_LIMIT. They are only for a gateway to limit
+/// its own staging with.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_try_acquire_stage(server: *mut rc_server) -> c_int {
     serve(server, |server| server.stage_slots.lend())

@@ -51,7 +51,8 @@ pub unsafe extern "C" fn rc_cancel_all(server: *mut rc_server) {
     apply(server, |server| _ = server.end_all(Reason::Cancelled));
 }
 
-/// Ends every session and token transfer of `who`'s. `cancelled`, which may be NULL, gets their number.
+/// Ends every session and token transfer of `who`'s. `cancelled`, which may be NULL, gets their
+/// number.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_cancel_principal(
     server: *mut rc_server,
@@ -61,8 +62,8 @@ pub unsafe extern "C" fn rc_cancel_principal(
     apply(server, |server| tell(server.cancel_principal(Principal(who.id)), cancelled))
 }
 
-/// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
-/// has already go on.
+/// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Its open sessions
+/// go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_limits(
     server: *mut rc_server,
@@ -83,7 +84,7 @@ pub unsafe extern "C" fn rc_server_set_limits(
 
 /// The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
 /// they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
-/// It does not apply to a GET that has a source.
+/// It does not apply to a GET that has a source or is streamed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_size_limit(
     server: *mut rc_server,
@@ -96,8 +97,8 @@ pub unsafe extern "C" fn rc_server_size_limit(
     })
 }
 
-/// With `accepting` 0, PREPARE and new token transfers give RC_E_LIMIT until it is set again. Those
-/// that are open go on.
+/// Sets whether the server takes new work. While `accepting` is 0, PREPARE and new token transfers
+/// give RC_E_LIMIT, and those that are open go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_accepting(
     server: *mut rc_server,

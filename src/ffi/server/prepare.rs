@@ -19,8 +19,8 @@ use crate::wire::Token;
 /// The most ranges that a GET's source can have.
 pub const RC_MAX_SOURCE_RANGES: usize = 65536;
 
-/// The GET's bytes come in windows, through `rc_session_write`, and it is not staged. They reach the
-/// client as several writes, which hipObject's newest client refuses.
+/// The GET's bytes come in windows, through `rc_session_write`, and it is not staged. They reach
+/// the client as several writes, which hipObject's newest client refuses.
 pub const RC_PREPARE_STREAM: u64 = 1;
 /// RC_EVENT_SESSION_ABORTED comes at once if the session is cancelled, expires or is drained while
 /// you hold its lease.
@@ -181,9 +181,9 @@ impl From<rc_handle> for PinHandle {
 }
 
 /// Makes a session and starts its prepare timer. Refusals, in order: RC_E_ARG for a bad op, size,
-/// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG for
-/// the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the client.
-/// For a PUT it can block for a second while the client's address is resolved.
+/// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG
+/// for the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the
+/// client. For a PUT it can block for a second while the client's address is resolved.
 ///
 /// RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
 #[unsafe(no_mangle)]
@@ -216,7 +216,8 @@ pub unsafe extern "C" fn rc_prepare_ex(
 
 /// `rc_prepare_ex` for an event loop: it never blocks. A refusal is returned at once, with no
 /// event. After RC_OK, one RC_EVENT_PREPARED arrives on `opts->queue`, and if its status is RC_OK,
-/// one RC_EVENT_SESSION_ENDED follows in time. If it is not, any source is free again.
+/// one RC_EVENT_SESSION_ENDED follows when the session ends. After any other status, the source
+/// ranges are free again. The first event may be in the queue before this returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_prepare_start(
     server: *mut rc_server,
@@ -235,8 +236,9 @@ pub unsafe extern "C" fn rc_prepare_start(
 
 /// Lends a session's buffer to be filled, once. It holds zeros or the same principal's bytes. The
 /// lease pins the session until `rc_finish_staging`, and a staged GET's prepare timer stops
-/// meanwhile. Refusals: RC_E_NO_SESSION; RC_E_STALE past Prepared, or for a streamed GET once its
-/// transfer is over; RC_E_DOUBLE.
+/// meanwhile. Refusals: RC_E_NO_SESSION; RC_E_STALE once the session has had its READY (for a
+/// streamed GET, once its transfer is over) or has ended; RC_E_DOUBLE if the buffer has been lent
+/// before, or the GET has a source.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_borrow_staging(
     server: *mut rc_server,
@@ -273,8 +275,8 @@ pub unsafe extern "C" fn rc_finish_staging(
     })
 }
 
-/// Allows READY, or ends the session if `committed` is 0. Refusals: RC_E_NO_SESSION; RC_E_STALE
-/// past Prepared; RC_E_STATE for a GET that is not staged.
+/// Allows READY, or ends the session if `committed` is 0. Refusals: RC_E_NO_SESSION; RC_E_STALE if
+/// it has had its READY or has ended; RC_E_STATE for a GET that is not staged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_finish_prepare(
     server: *mut rc_server,

@@ -59,9 +59,9 @@ pub unsafe extern "C" fn rc_ready_transfer(
     })
 }
 
-/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for 100 us,
-/// which is quicker than a hand-off. A refusal is returned at once, with no event.
-/// After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
+/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for
+/// 100 us, which is quicker than a hand-off. A refusal is returned at once, with no event. After
+/// RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`, perhaps before this returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_ready_start(
     server: *mut rc_server,
@@ -80,8 +80,8 @@ pub unsafe extern "C" fn rc_ready_start(
 }
 
 /// Lends a completed PUT's bytes, once. READY's pin passes to the view. Refusals: RC_E_NO_SESSION;
-/// RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE; RC_E_STALE if it was cancelled. After a
-/// refusal, call `rc_finish_final`.
+/// RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE if they have been lent before; RC_E_STALE
+/// if it was cancelled. After a refusal, call `rc_finish_final`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_get_put_data(
     server: *mut rc_server,
@@ -114,7 +114,8 @@ pub unsafe extern "C" fn rc_finish_put(
     serve(server, |server| server.finish_put(view.handle.into(), committed != 0))
 }
 
-/// Drops READY's pin and ends the session. A transfer that is still running is stopped first.
+/// Ends a session after a successful `rc_ready_transfer`, and drops that call's pin. A transfer
+/// that is still running is stopped first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_finish_final(server: *mut rc_server, session_id: rc_str_in) -> c_int {
     serve(server, |server| server.finish_final(session_id.session_id()?))

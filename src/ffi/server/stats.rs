@@ -38,7 +38,8 @@ pub struct rc_refusals {
     pub draining: u64,
 }
 
-/// A server's counts. Those of queue pairs, the ring and poison are its whole device's.
+/// A server's counts. `qp_pool_*`, `retired_runs`, `ring_refusals` and `poisoned` are for its whole
+/// device.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_stats {
@@ -154,7 +155,7 @@ pub unsafe extern "C" fn rc_server_stats(server: *mut rc_server, out: *mut rc_st
 }
 
 /// Writes the server's counts in Prometheus's text format, with a NUL, and their length to `len`.
-/// If they do not fit it gives RC_E_TRUNC; RC_METRICS_BYTES always do.
+/// If they do not fit it gives RC_E_TRUNC and writes nothing. RC_METRICS_BYTES is always enough.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_metrics(
     server: *mut rc_server,

@@ -15,9 +15,10 @@ use crate::token::Wait;
 /// thread or be a started call; it ends when windows have covered every byte. They may come in any
 /// order, and before READY does. The transfer's timer stops while READY waits for one.
 ///
-/// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed or
-/// has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for more than 16
-/// windows and one for each 4 KiB. RC_E_STALE means that the session has ended.
+/// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed
+/// or has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for too many
+/// windows: a GET may have 16, plus one for each 4 KiB of its size. RC_E_STALE means that the
+/// session has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_session_write(
     server: *mut rc_server,
@@ -31,7 +32,8 @@ pub unsafe extern "C" fn rc_session_write(
 }
 
 /// `rc_session_write` for an event loop: it never blocks. A refusal is returned at once, with no
-/// event. After RC_OK, one RC_EVENT_WRITTEN with `tag` arrives on `queue`, in the order of the calls.
+/// event. After RC_OK, one RC_EVENT_WRITTEN with `tag` arrives on `queue`, in the order of the
+/// calls.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_session_write_start(
     server: *mut rc_server,

@@ -54,9 +54,10 @@ pub type rc_table_id_fn = Option<unsafe extern "C" fn(ctx: *mut c_void, id: *con
 
 /// The sessions of a gateway that has its own verbs code, and their retired ring.
 ///
-/// An id is 32 hex digits of either case; anything else gives `RC_E_ARG`, and an id that is not
-/// in the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session
-/// is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
+/// An id is 32 hex digits of either case; anything else gives `RC_E_ARG`, and an id that is not in
+/// the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session is
+/// Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing, unless its
+/// comment says so.
 pub struct rc_table {
     sessions: Table<CallerFields>,
     ring: rc_ring,
@@ -160,7 +161,8 @@ pub unsafe extern "C" fn rc_table_insert(
 }
 
 /// Runs `visit` on a session, atomically. If it leaves a field out of range, none of its changes
-/// are kept: the call gives `RC_E_TRUNC` for a string over `RC_TABLE_MAX_STRING`, or else `RC_E_ARG`.
+/// are kept: the call gives `RC_E_TRUNC` for a string over `RC_TABLE_MAX_STRING`, or else
+/// `RC_E_ARG`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_with_session(
     table: *const rc_table,

@@ -125,9 +125,10 @@ pub unsafe extern "C" fn rc_table_state_of(
     })
 }
 
-/// Sleeps while a session is Publishing, then gives its `RC_STATE_*` value. An id that is not in the
-/// table reads as Reaping. `deadline_ms` is a time on the table's clock, not a duration: at that
-/// time the call gives `RC_OK` and Publishing. So 0 does not wait, and `RC_NEVER` waits for ever.
+/// Sleeps while a session is Publishing, then gives its `RC_STATE_*` value. An id that is not in
+/// the table reads as Reaping. `deadline_ms` is a time on the table's clock, not a duration: at
+/// that time the call gives `RC_OK` and Publishing. So 0 does not wait, and `RC_NEVER` waits for
+/// ever.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_table_await_not_publishing(
     table: *const rc_table,
@@ -160,7 +161,7 @@ pub unsafe extern "C" fn rc_table_release_io(
     guard(|| write_optional(left, checked_table(table)?.with(id, Session::release_io)?))
 }
 
-/// Makes you the only one to destroy a session's objects, and gives those that remain in
+/// Claims the sole right to destroy a session's objects, and gives those that remain in
 /// `transport`, which may be NULL. Follow it with `rc_table_commit_destroy`. `RC_E_STATE`: it is
 /// not Reaping, or has I/O references. `RC_E_DOUBLE`: another destroy is under way.
 #[unsafe(no_mangle)]

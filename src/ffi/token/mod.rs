@@ -28,8 +28,8 @@ pub const RC_MAX_WINDOWS: usize = 65536;
 
 /// One GET or PUT whose client sent a token. Its calls end in the order in which they were made.
 ///
-/// Each call has a form that blocks, and a `_start` form that never does. That returns a refusal at
-/// once, with no event; after RC_OK, one RC_EVENT_TOKEN with `tag` arrives on `queue`.
+/// Each call has a form that blocks, and a `_start` form that never does. The `_start` form returns
+/// a refusal at once, with no event; after RC_OK, one RC_EVENT_TOKEN with `tag` arrives on `queue`.
 ///
 /// RC_E_WIRE means that the client could not be reached, failed a window or kept one waiting too
 /// long, and RC_E_STALE that the transfer was cancelled or drained. Either comes only when it has
@@ -71,12 +71,12 @@ pub struct rc_window {
     pub offset: u64,
     /// How many bytes.
     pub len: u64,
-    /// Your end of them, if it is in a region; otherwise NULL.
+    /// The region that holds them at your end, or NULL if they are staged.
     pub region: *mut rc_region,
     /// Where in `region` they start.
     pub region_offset: u64,
-    /// Your end of them, if it is in a buffer from `rc_token_borrow` or in a streamed session's lease;
-    /// otherwise NULL.
+    /// Where they start in a buffer from `rc_token_borrow` or in a streamed session's lease, or
+    /// NULL if they are in a region.
     pub staged: *mut c_void,
 }
 
@@ -155,7 +155,8 @@ pub unsafe extern "C" fn rc_token_serve(
     })
 }
 
-/// `rc_token_serve` for an event loop.
+/// Starts `rc_token_serve` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`. Leave the windows' memory alone until then.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_serve_start(
     server: *mut rc_server,
@@ -191,8 +192,9 @@ pub unsafe extern "C" fn rc_token_open(
     })
 }
 
-/// `rc_token_open` for an event loop. The transfer is yours at once, and takes other calls before
-/// the event has come. The event too can be RC_E_DECLINED.
+/// Starts `rc_token_open` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`; its status can still be RC_E_DECLINED. The transfer is yours at once, and takes other
+/// calls before the event has come.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_open_start(
     server: *mut rc_server,
@@ -226,8 +228,9 @@ pub unsafe extern "C" fn rc_token_borrow(
     })
 }
 
-/// `rc_token_borrow` for an event loop. The buffer is in the event's `detail.buffer`. This event
-/// does not keep to the order of the transfer's others.
+/// Starts `rc_token_borrow` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`, with the buffer in `detail.buffer`. This event does not keep to the order of the
+/// transfer's others.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_borrow_start(
     transfer: *mut rc_token_transfer,
@@ -260,7 +263,8 @@ pub unsafe extern "C" fn rc_token_move(
     with(transfer, |transfer| transfer.move_windows(&read_windows(windows, count)?, Wait::Block))
 }
 
-/// `rc_token_move` for an event loop. Leave the windows' memory alone until the event.
+/// Starts `rc_token_move` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`. Leave the windows' memory alone until then.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_move_start(
     transfer: *mut rc_token_transfer,
@@ -274,9 +278,9 @@ pub unsafe extern "C" fn rc_token_move_start(
     })
 }
 
-/// Moves any last windows (`count` may be 0), waits for all, and ends the transfer. Only RC_OK means
-/// that every byte has moved, so send a 2xx reply only after that. RC_E_STATE, if some byte is in no
-/// window, leaves the transfer as it was.
+/// Moves any last windows (`count` may be 0), waits for all, and ends the transfer. Only RC_OK
+/// means that every byte has moved, so send a 2xx reply only after that. RC_E_STATE, if some byte
+/// is in no window, leaves the transfer as it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_finish(
     transfer: *mut rc_token_transfer,
@@ -286,7 +290,8 @@ pub unsafe extern "C" fn rc_token_finish(
     with(transfer, |transfer| transfer.finish(&read_windows(windows, count)?, Wait::Block))
 }
 
-/// `rc_token_finish` for an event loop.
+/// Starts `rc_token_finish` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`. Only RC_OK in that event means that every byte has moved.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_finish_start(
     transfer: *mut rc_token_transfer,
@@ -307,7 +312,8 @@ pub unsafe extern "C" fn rc_token_cancel(transfer: *mut rc_token_transfer) -> c_
     with(transfer, |transfer| transfer.cancel(Wait::Block))
 }
 
-/// `rc_token_cancel` for an event loop.
+/// Starts `rc_token_cancel` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`, once the transfer has stopped.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_cancel_start(
     transfer: *mut rc_token_transfer,
@@ -317,9 +323,9 @@ pub unsafe extern "C" fn rc_token_cancel_start(
     with(transfer, |transfer| transfer.cancel(started(queue, tag, ())?))
 }
 
-/// Frees a transfer and its buffers, and cancels it if it has not ended. It never blocks: calls that
-/// were started still get their events, which say when your regions are free. It may outlive its
-/// server.
+/// Frees a transfer and its buffers, and cancels it if it has not ended. It never blocks: calls
+/// that were started still get their events, which say when your regions are free. It may outlive
+/// its server.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_destroy(transfer: *mut rc_token_transfer) {
     free_handle(transfer);

@@ -17,8 +17,9 @@ pub unsafe extern "C" fn rc_server_check_token_wire(server: *mut rc_server, wire
     serve(server, |server| server.tokens.check_wire(TokenWire::new(wire)?))
 }
 
-/// Lets `who`'s tokens name addresses in `networks`, a list such as "10.1.0.0/16, fd00::/8", besides
-/// those that anyone's may. It replaces that principal's earlier list; NULL or "" leaves none.
+/// Lets `who`'s tokens name addresses in `networks`, a list such as "10.1.0.0/16, fd00::/8",
+/// besides those that anyone's may. It replaces that principal's earlier list; NULL or "" leaves
+/// none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_set_token_networks(
     server: *mut rc_server,

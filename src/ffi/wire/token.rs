@@ -33,8 +33,8 @@ unsafe impl Growable for rc_wire_offer {
 }
 
 /// For a request that `rc_wire_route` declined: reads its token, if that is one to serve. `path`
-/// must have its query. RC_E_DECLINED means that the decline stands. RC_E_ARG is for a token that is
-/// malformed, empty or repeated, and for a PUT that also has a body.
+/// must have its query. RC_E_DECLINED means that the decline stands. RC_E_ARG is for a token that
+/// is malformed, empty or repeated, and for a PUT that also has a body.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_read_offer(
     method: rc_str_in,
@@ -76,15 +76,15 @@ pub unsafe extern "C" fn rc_wire_write_token_reply(
     })
 }
 
-/// The HTTP status code for a status of `rc_wire_read_offer` or an `rc_token_*` call: 200 for RC_OK,
-/// and 501 for RC_E_DECLINED, which also takes the headers of `rc_wire_write_decline`.
+/// The HTTP status code for a status of `rc_wire_read_offer` or an `rc_token_*` call: 200 for
+/// RC_OK, and 501 for RC_E_DECLINED, which also takes the headers of `rc_wire_write_decline`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rc_wire_token_http_code(status: c_int) -> u16 {
     status_of(status).map_or(200, |status| HttpError::of_token(status).code)
 }
 
-/// The `Code` of the S3 error document for a status of `rc_wire_read_offer` or an `rc_token_*` call;
-/// "" for RC_OK. It is static.
+/// The `Code` of the S3 error document for a status of `rc_wire_read_offer` or an `rc_token_*`
+/// call; "" for RC_OK. It is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn rc_wire_token_error_name(status: c_int) -> *const c_char {
     status_of(status).map_or(c"", |status| HttpError::of_token(status).name).as_ptr()

@@ -35,7 +35,7 @@ pub struct rc_wire_target_text {
     pub len: u32,
 }
 
-/// A token's fields. The transport is always RC.
+/// The fields of a session's token, which is one end's address. The transport is always RC.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_wire_token {
@@ -55,7 +55,7 @@ pub struct rc_wire_token {
     pub lid: u16,
 }
 
-/// A token, encoded.
+/// A session's token, encoded.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_wire_token_text {
@@ -106,7 +106,8 @@ pub unsafe extern "C" fn rc_wire_write_target(
     })
 }
 
-/// Decodes a token. An empty or all-zero one gives all zeros, and a DC token gives `RC_E_ARG`.
+/// Decodes a session's token. An empty or all-zero one gives all zeros, and a DC token gives
+/// `RC_E_ARG`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_read_token(text: rc_str_in, out: *mut rc_wire_token) -> c_int {
     guard(|| {
@@ -119,7 +120,7 @@ pub unsafe extern "C" fn rc_wire_read_token(text: rc_str_in, out: *mut rc_wire_t
     })
 }
 
-/// Encodes a token, for a client that makes its own queue pairs.
+/// Encodes a session's token, for a client that makes its own queue pairs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_write_token(
     token: *const rc_wire_token,
