@@ -51,11 +51,20 @@ cp "$work"/own/*.a rdma/
 rcgate/swap . >/dev/null
 check_licenses rcgate/licenses
 # The container mounts the tree somewhere else.
-mv "$work/checkout" "$work/a workspace"
-cd "$work/a workspace"
+mv "$work/checkout" "$work/a \$workspace"
+cd "$work/a \$workspace"
 build_gateway
 expect_modules "${all[@]}"
 "$swap" --check "$work/stripped"
+
+# A clone has all of it, whatever git is told to ignore. One that has not does not link theirs.
+echo '*.a' >"$work/ignored"
+git init --quiet "$work/git"
+[ "$(git --git-dir="$work/git/.git" ls-files --others --exclude-from="$work/ignored" \
+    --exclude-per-directory=.gitignore rcgate | grep -c '\.a$')" = 4 ] || fail "git ignores an archive"
+rm rcgate/librcserver.a
+refused "has no librcserver.a" build_gateway
+"$swap" . >/dev/null
 
 make --silent cleanall
 touch cuwrapper/*.cpp cuwrapper/rc/*.cpp
@@ -74,7 +83,16 @@ echo 'vgwrdma: rdma/librcserver.a' >>Makefile
 refused "no longer fits" build_gateway
 cp "$here/checkout/Makefile" .
 
-rcgate/swap --undo .
+# An undo takes only our files, and only from the tree that it is given.
+touch rcgate/notes
+mkdir -p "$work/elsewhere/${PWD##*/}/rcgate/licenses"
+(cd .. && CDPATH=$work/elsewhere "$swap" --undo "${OLDPWD##*/}")
+[[ $(ls -A rcgate) = notes && -e $work/elsewhere/${PWD##*/}/rcgate/licenses ]] || fail "a wrong undo"
+"$swap" --undo . >/dev/null
+"$swap" . >/dev/null
+rm rcgate/notes
+
+(cd rcgate && ./swap --undo ..)
 "$swap" --undo . >/dev/null
 diff -r --exclude=vgwrdma --exclude='*.a' "$here/checkout" . || fail "--undo left those"
 make --silent --dry-run cleanall | grep -q librcserver || fail "their rules are not back"
@@ -86,6 +104,15 @@ for change in 's/^vgwrdma:/gateway:/' 's/CGO_LDFLAGS="[^"]*"//' '/_LIB=/d'; do
     refused Makefile "$swap" .
 done
 cp "$here/checkout/Makefile" .
+sed -i 's|-l:librcserver.a|../librcserver.a|' rdma/rcserver/rcserver.go
+refused "gives the path" "$swap" .
+cp "$here/checkout/rdma/rcserver/rcserver.go" rdma/rcserver/
+ln -s "$work/newer" rcgate
+refused "is a link" "$swap" --undo .
+rm rcgate
+mkdir rcgate && touch rcgate/swap
+refused "was not made by this script" "$swap" .
+rm -r rcgate
 echo 'all:' >GNUmakefile
 refused "is not rcgate's" "$swap" .
 refused "is not rcgate's" "$swap" --undo .
