@@ -48,6 +48,18 @@ static void a_failed_put_spoils_only_its_handle(void) {
     rc_client_token_destroy(offer.exposed);
 }
 
+static void a_client_that_has_gone_refuses(void) {
+    struct offer offer = make_offer(rig.client, RC_TOKEN_V3, RC_OP_PUT, SIZE);
+    rdial_conn *earlier = dial(&offer), *conn = earlier;
+    void *staging = NULL;
+    rc_client_token_destroy(offer.exposed);
+    rig_close(&rig);
+    EXPECT(rdial_read(earlier, offer.rkey, offer.addr, SIZE, PATIENCE_MS, &staging), -ECONNREFUSED);
+    EXPECT(rdial_dial(offer.ip, offer.port, PATIENCE_MS, &conn), -ECONNREFUSED);
+    CHECK(!staging && !conn);
+    rdial_close(earlier, 0);
+}
+
 int main(void) {
     rdial_conn *conn = (rdial_conn *)&rig;
     setenv("RCGATE_DEVICES", server_device(), 1);
@@ -63,6 +75,6 @@ int main(void) {
     rig = rig_open(roomy_opts(), SIZE);
     a_get_sends_a_buffer_that_is_then_used_again();
     a_failed_put_spoils_only_its_handle();
-    rig_close(&rig);
+    a_client_that_has_gone_refuses();
     return 0;
 }
