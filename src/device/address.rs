@@ -125,7 +125,8 @@ fn best<R: Ord>(
     entries: impl DoubleEndedIterator<Item = GidEntry>,
     rank: impl Fn(&GidEntry) -> R,
 ) -> Option<GidEntry> {
-    entries.rev().max_by_key(rank)
+    // Most ports have one candidate, which is then not ranked at all.
+    entries.rev().max_by(|one, other| rank(one).cmp(&rank(other)))
 }
 
 fn is_v2(entry: &GidEntry) -> bool {

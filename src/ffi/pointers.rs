@@ -61,8 +61,8 @@ pub(super) unsafe fn c_text(text: *const c_char) -> String {
     text.to_string_lossy().trim().into()
 }
 
-/// A string that ends in NUL, without the white space around it. Null is refused.
-pub unsafe fn required_text(text: *const c_char, name: &str) -> Result<String> {
+/// The same, but null is refused.
+pub(super) unsafe fn required_text(text: *const c_char, name: &str) -> Result<String> {
     input(text, name).map(|_| c_text(text))
 }
 

@@ -1,5 +1,6 @@
 //! Sessions, queue pairs and bytes, counted in all and for each principal.
 
+use std::mem;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -39,6 +40,8 @@ pub const QUOTA_NAMES: [&str; 6] = [
     "max_user_staging_bytes",
 ];
 const KINDS: usize = 3;
+/// A longer list is freed with its account, since listing its holders walks every slot.
+const MAX_SPARE_HOLDERS: usize = 16;
 
 impl Usage {
     fn amounts(self) -> [u64; KINDS] {
@@ -72,6 +75,8 @@ struct QuotaState<K> {
     used: Usage,
     /// Only principals that hold something have an account.
     accounts: HashMap<Principal, Account<K>>,
+    /// The emptied list of the account that closed last, so that a lone request allocates none.
+    spare_holders: Slab<K>,
     own_limits: HashMap<Principal, Usage>,
     refusals: [u64; QUOTA_NAMES.len()],
 }
@@ -93,8 +98,8 @@ pub struct Grant<K> {
 impl<K: Copy> Quotas<K> {
     /// Nothing is in use at first.
     pub fn new(limits: QuotaLimits) -> Arc<Self> {
-        let (used, accounts, own_limits, refusals) = Default::default();
-        let state = QuotaState { used, accounts, own_limits, refusals };
+        let (used, accounts, spare_holders, own_limits, refusals) = Default::default();
+        let state = QuotaState { used, accounts, spare_holders, own_limits, refusals };
         Arc::new(Self { limits, state: Mutex::new(state) })
     }
 
@@ -122,7 +127,8 @@ impl<K: Copy> Quotas<K> {
             state.refusals[limit] += 1;
             return Err(refusal);
         }
-        let new_account = || Account { used: Usage::default(), holders: Slab::new() };
+        let new_account =
+            || Account { used: Usage::default(), holders: mem::take(&mut state.spare_holders) };
         let account = state.accounts.entry(principal).or_insert_with(new_account);
         account.used.add(amount);
         state.used.add(amount);
@@ -230,7 +236,13 @@ impl<K> Drop for Grant<K> {
         state.accounts.entry(self.tenant.principal).and_replace_entry_with(|_, mut account| {
             account.used.remove(self.amount);
             account.holders.remove(self.holder);
-            (!account.holders.is_empty()).then_some(account)
+            if !account.holders.is_empty() {
+                return Some(account);
+            }
+            if account.holders.capacity() <= MAX_SPARE_HOLDERS {
+                state.spare_holders = account.holders;
+            }
+            None
         });
     }
 }

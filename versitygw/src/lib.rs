@@ -12,6 +12,9 @@ mod cuobj;
 mod rdial;
 mod report;
 
+#[allow(unsafe_code)]
+mod arguments;
+
 use std::sync::Arc;
 
 use rcgate::base::{Op, Principal, Result};

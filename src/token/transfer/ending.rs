@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::progress::ChannelFailure;
 use super::{Ending, Locked, Phase, State, TransferShared};
-use crate::base::{Error, Moment, Result, Status, error};
+use crate::base::{Moment, Result, Status, error};
 use crate::device::DcTargetId;
 use crate::token::channel::Channel;
 use crate::token::dial::RcConnection;
@@ -79,9 +79,7 @@ impl TransferShared {
                 self.renew_deadline(&mut state);
             }
             (Ok(channel), _) => self.keep(channel),
-            (Err(failure), _) => {
-                self.end(&mut state, Ending { why: TokenEnd::Unreachable, failure })
-            }
+            (Err(failure), _) => self.end(&mut state, Ending::new(TokenEnd::Unreachable, failure)),
         }
         self.drive_and_unlock(state);
     }
@@ -96,7 +94,7 @@ impl TransferShared {
             TokenEnd::ShutDown => error!(Stale, "the server has shut down"),
             _ => error!(Stale, "the transfer was cancelled"),
         };
-        self.end(&mut state, Ending { why, failure });
+        self.end(&mut state, Ending::new(why, failure));
         self.unlock(state);
         true
     }
@@ -104,8 +102,7 @@ impl TransferShared {
     /// Its finish is done.
     pub(super) fn complete(self: &Arc<Self>, state: &mut State) {
         state.calls.succeed_oldest();
-        let failure = Error { status: Status::State, message: "the transfer has finished".into() };
-        self.end(state, Ending { why: TokenEnd::Done, failure });
+        self.end(state, Ending::done());
     }
 
     /// The first ending is the one that counts.
@@ -135,7 +132,7 @@ impl TransferShared {
         let ChannelFailure { cause: failure, is_transport } = failure;
         let redials = is_transport && mem::take(&mut state.may_redial);
         let why = if is_transport { TokenEnd::Unanswered } else { TokenEnd::WireFailed };
-        let ending = (!redials).then_some(Ending { why, failure });
+        let ending = (!redials).then_some(Ending::new(why, failure));
         if let Phase::Running(Some(channel)) =
             mem::replace(&mut state.phase, Phase::Stopping(ending))
         {

@@ -7,7 +7,8 @@ mod calls;
 mod ending;
 mod progress;
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::{Arc, LazyLock};
 
 pub use self::calls::{CallKind, Calls, OnDone};
 use super::channel::Channel;
@@ -33,7 +34,20 @@ pub enum Wait {
 struct Ending {
     why: TokenEnd,
     /// What its unfinished calls, and any later ones, fail with.
-    failure: Error,
+    failure: Cow<'static, Error>,
+}
+
+impl Ending {
+    fn new(why: TokenEnd, failure: Error) -> Self {
+        Self { why, failure: Cow::Owned(failure) }
+    }
+
+    /// Success allocates nothing.
+    fn done() -> Self {
+        static FINISHED: LazyLock<Error> =
+            LazyLock::new(|| error!(State, "the transfer has finished"));
+        Self { why: TokenEnd::Done, failure: Cow::Borrowed(&FINISHED) }
+    }
 }
 
 enum Phase {
@@ -239,7 +253,7 @@ impl State {
     /// One that is still stopping takes calls, so that no error goes back before it has stopped.
     fn check_not_ended(&self) -> Result<()> {
         match &self.phase {
-            Phase::Ended(ending) => Err(ending.failure.clone()),
+            Phase::Ended(ending) => Err(Error::clone(&ending.failure)),
             _ => Ok(()),
         }
     }

@@ -218,7 +218,7 @@ impl TransferShared {
                 Wire,
                 "{peer} did not answer within {timeout_ms} ms: is it there, with our MTU of {mtu}?"
             );
-            self.end(&mut state, Ending { why: TokenEnd::TimedOut, failure });
+            self.end(&mut state, Ending::new(TokenEnd::TimedOut, failure));
         }
         self.drive_and_unlock(state);
     }

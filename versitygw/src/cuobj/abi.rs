@@ -1,17 +1,17 @@
 //! The exported functions. A `cuobj_rdma_buffer_t *` is a number that the server gave out.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ushort, c_void};
-use std::net::IpAddr;
 use std::ptr;
 
-use rcgate::base::{Op, Result, Status, error};
-use rcgate::ffi::pointers::{free_handle, input, required_text};
+use rcgate::base::{Op, Result, Status};
+use rcgate::ffi::pointers::{free_handle, input};
 use rcgate::memory::Area;
 use rcgate::wire::MemoryToken;
 
 use super::server::DcServer;
 use super::telemetry;
 use super::tunables::Tunables;
+use crate::arguments::{c_str, ip_address};
 use crate::report::logged;
 
 const NO_CHANNEL: u16 = u16::MAX;
@@ -42,10 +42,9 @@ unsafe extern "C" fn cuobj_server_create_with_config(
     tunables: *const Tunables,
 ) -> *mut DcServer {
     let made = logged("cuobj_server_create", || {
-        let ip = required_text(ip, "ip")?;
-        let address: IpAddr = ip.parse().map_err(|_| error!(Arg, "{ip:?} is not an IP address"))?;
+        let address = ip_address(ip)?;
         let tunables = tunables.as_ref().unwrap_or(&Tunables::DEFAULT);
-        let server = DcServer::new(address.to_canonical(), *tunables)?;
+        let server = DcServer::new(address, *tunables)?;
         telemetry::info(format_args!(
             "{} serves cuObject for {address}",
             env!("CARGO_PKG_VERSION")
@@ -149,9 +148,7 @@ unsafe fn transfer(
     let function =
         if op == Op::Get { "cuobj_server_handle_get" } else { "cuobj_server_handle_put" };
     let moved = with(function, server, |server| {
-        let token = MemoryToken::parse(
-            CStr::from_ptr(input(token, "the token").map(|_| token)?).to_bytes(),
-        )?;
+        let token = MemoryToken::parse(c_str(token, "the token")?.to_bytes())?;
         server.transfer(op, buffer.addr(), token.narrowed(remote, size as u64)?, channel)?;
         let key = if key.is_null() { c"" } else { CStr::from_ptr(key) };
         telemetry::debug(format_args!(

@@ -1,14 +1,15 @@
 //! The exported functions. A failure is a negative errno.
 
 use std::ffi::{c_char, c_int, c_long, c_void};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::ptr;
 
-use rcgate::base::{Result, Rkey, bail, error};
+use rcgate::base::{Result, Rkey, bail};
 use rcgate::device::Remote;
-use rcgate::ffi::pointers::{free_handle, output, required_text};
+use rcgate::ffi::pointers::{free_handle, output};
 
 use super::dialer::{DialHandle, Dialer};
+use crate::arguments::ip_address;
 use crate::report::logged;
 
 /// To a transfer 0 means the server's default, and it has no "for ever" but 49 days.
@@ -25,9 +26,7 @@ unsafe extern "C" fn rdial_dial(
 ) -> c_int {
     let arguments = logged("rdial_dial", || {
         let out = output(out, "out")?.write(ptr::null_mut());
-        let ip = required_text(ip, "ip")?;
-        let address: IpAddr = ip.parse().map_err(|_| error!(Arg, "{ip:?} is not an IP address"))?;
-        Ok((DialHandle::new(SocketAddr::new(address.to_canonical(), port)), out))
+        Ok((DialHandle::new(SocketAddr::new(ip_address(ip)?, port)), out))
     });
     let Ok((mut handle, out)) = arguments else { return -libc::EINVAL };
     if let Err(failure) = logged("rdial_dial", || handle.connect(milliseconds(timeout_ms))) {
