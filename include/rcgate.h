@@ -50,8 +50,8 @@
 //    7. rc_server: limits, draining and statistics
 //    8. rc_token_transfer: cuObject and hipObject v3 clients
 //    9. rc_server: streamed GETs
-//   10. rc_client: the other end of sessions and tokens
-//   11. rc_wire: HTTP headers
+//   10. rc_wire: HTTP headers
+//   11. rc_client: the other end of sessions and tokens
 //   12. rc_table: sessions, for a gateway with its own verbs
 //   13. rc_ring: retired PSNs, for a gateway with its own verbs
 //   14. rc_link and rc_listener: lasting connections
@@ -74,7 +74,6 @@ struct rc_message_info;
 struct rc_ring;
 struct rc_table_session;
 struct rc_table_status;
-struct rc_wire_header;
 
 // ==== 1. Status and version ======================================================================
 
@@ -139,7 +138,8 @@ uint32_t rc_version_number(void);
 /// Set in a snapshot's state when the session is ending but still pinned.
 #define RC_SNAPSHOT_REAP_PENDING 128
 
-/// A server's device and limits. A limit of 0 refuses everything, unless its comment says otherwise.
+/// A server's device and limits. A limit of 0 refuses everything, unless its comment says
+/// otherwise.
 typedef struct rc_device_opts {
   /// Picks the device by an IP address, a GID, or a prefix of a GID's first four bytes such as
   /// "fe:80:0:0". The first GID that it matches is the only one used, unless gid_index or the gid
@@ -186,10 +186,10 @@ typedef struct rc_server rc_server;
 /// no log sink can have been set yet.
 int rc_server_init(const struct rc_device_opts *opts, struct rc_server **out);
 
-/// Ends every session and token transfer, stops them, and waits for calls under way and for every lease,
-/// view and successful READY to be finished. Those finishing calls may be made meanwhile, and
-/// the log says which are missing. Results that still wait in a queue are not waited for: they
-/// arrive as RC_E_STALE.
+/// Frees a server. It ends every session and token transfer, and waits for calls under way and for
+/// every lease, view and successful READY to be finished. The calls that finish them may be made
+/// meanwhile, and the log says which are missing. Results that still wait in a queue are not waited
+/// for: they arrive as RC_E_STALE.
 void rc_server_destroy(struct rc_server *server);
 
 /// Who a request is for: any 32 bytes that the gateway derives from its credentials.
@@ -247,16 +247,16 @@ typedef struct rc_prepare_resp {
 } rc_prepare_resp;
 
 /// Makes a session and starts its prepare timer. Refusals, in order: RC_E_ARG for a bad op, size,
-/// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG for
-/// the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the client.
-/// For a PUT it can block for a second while the client's address is resolved.
+/// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG
+/// for the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the
+/// client. For a PUT it can block for a second while the client's address is resolved.
 ///
 /// RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
 int rc_prepare(struct rc_server *server,
                const struct rc_prepare_req *req,
                struct rc_prepare_resp *resp);
 
-/// Names a lease or a view until it is handed back. Both halves are opaque.
+/// Names an `rc_staging_lease` or an `rc_put_view` until it is handed back.
 typedef struct rc_handle {
   /// Opaque.
   uint64_t session_epoch;
@@ -276,8 +276,9 @@ typedef struct rc_staging_lease {
 
 /// Lends a session's buffer to be filled, once. It holds zeros or the same principal's bytes. The
 /// lease pins the session until `rc_finish_staging`, and a staged GET's prepare timer stops
-/// meanwhile. Refusals: RC_E_NO_SESSION; RC_E_STALE past Prepared, or for a streamed GET once its
-/// transfer is over; RC_E_DOUBLE.
+/// meanwhile. Refusals: RC_E_NO_SESSION; RC_E_STALE once the session has had its READY (for a
+/// streamed GET, once its transfer is over) or has ended; RC_E_DOUBLE if the buffer has been lent
+/// before, or the GET has a source.
 int rc_borrow_staging(struct rc_server *server,
                       struct rc_str_in session_id,
                       struct rc_staging_lease *lease);
@@ -292,8 +293,8 @@ int rc_finish_staging(struct rc_server *server,
                       struct rc_str_in etag,
                       struct rc_str_in version_id);
 
-/// Allows READY, or ends the session if `committed` is 0. Refusals: RC_E_NO_SESSION; RC_E_STALE
-/// past Prepared; RC_E_STATE for a GET that is not staged.
+/// Allows READY, or ends the session if `committed` is 0. Refusals: RC_E_NO_SESSION; RC_E_STALE if
+/// it has had its READY or has ended; RC_E_STATE for a GET that is not staged.
 int rc_finish_prepare(struct rc_server *server, struct rc_str_in session_id, int committed);
 
 /// What a session is for.
@@ -358,7 +359,8 @@ int rc_ready_transfer(struct rc_server *server,
                       const struct rc_ready_req *req,
                       struct rc_ready_resp *resp);
 
-/// Drops READY's pin and ends the session. A transfer that is still running is stopped first.
+/// Ends a session after a successful `rc_ready_transfer`, and drops that call's pin. A transfer
+/// that is still running is stopped first.
 int rc_finish_final(struct rc_server *server, struct rc_str_in session_id);
 
 /// A completed PUT's bytes, which the client can no longer change.
@@ -372,8 +374,8 @@ typedef struct rc_put_view {
 } rc_put_view;
 
 /// Lends a completed PUT's bytes, once. READY's pin passes to the view. Refusals: RC_E_NO_SESSION;
-/// RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE; RC_E_STALE if it was cancelled. After a
-/// refusal, call `rc_finish_final`.
+/// RC_E_STATE if it is not a completed PUT; RC_E_DOUBLE if they have been lent before; RC_E_STALE
+/// if it was cancelled. After a refusal, call `rc_finish_final`.
 int rc_get_put_data(struct rc_server *server,
                     struct rc_str_in session_id,
                     struct rc_put_view *view);
@@ -393,7 +395,7 @@ int rc_cancel(struct rc_server *server, struct rc_str_in session_id, struct rc_p
 /// Ends every session and token transfer. New ones are still accepted.
 void rc_cancel_all(struct rc_server *server);
 
-/// Takes a log line. Level 0 is an error, 1 a warning or notice, and 2 is debug.
+/// Takes a log line. Level 0 is an error or the start-up line, 1 a warning or notice, and 2 debug.
 typedef void (*rc_log_fn)(void *ctx, int level, const char *msg, const char *file, int line);
 
 /// Sends the server's log lines to `sink`, starting with one at level 0 that names its ports. A
@@ -404,12 +406,11 @@ void rc_server_set_log_sink(struct rc_server *server, rc_log_fn sink, void *ctx)
 /// Learns of a session's end, with an `RC_READY_*` outcome and the bytes transferred.
 typedef void (*rc_terminal_fn)(void *ctx, const char *id, int outcome, uint64_t bytes);
 
-/// Has `notify` called exactly once for each session, when it has ended and its quota is back.
-/// The outcome is that of the session's last READY, or 0 if it had none or was cancelled during it.
-/// So only the count of bytes tells whether they arrived. `ctx` must last until the server is destroyed.
-void rc_server_set_terminal_notify(struct rc_server *server,
-                                   rc_terminal_fn notify,
-                                   void *ctx);
+/// Has `notify` called exactly once for each session, when it has ended and its quota is back. The
+/// outcome is that of the session's last READY, or 0 if it had none or was cancelled during it. So
+/// only the count of bytes tells whether they arrived. `ctx` must last until the server is
+/// destroyed.
+void rc_server_set_terminal_notify(struct rc_server *server, rc_terminal_fn notify, void *ctx);
 
 /// One session, for an operator's listing.
 typedef struct rc_session_snapshot {
@@ -436,13 +437,15 @@ typedef void (*rc_snapshot_cb)(const struct rc_session_snapshot *record, void *c
 /// Calls `each` once for each session, on this thread, before it returns.
 int rc_server_sessions_snapshot(struct rc_server *server, rc_snapshot_cb each, void *ctx);
 
-/// Takes one of the slots that transfers use, or gives RC_E_LIMIT. READY takes its own.
+/// Takes one of the `max_ready_slots`, or gives RC_E_LIMIT. You need none for a READY, which takes
+/// its own.
 int rc_try_acquire_ready(struct rc_server *server);
 
 /// Returns a slot from `rc_try_acquire_ready`. A surplus release is ignored.
 void rc_release_ready(struct rc_server *server);
 
-/// Takes one of the slots with which a gateway limits its own staging, or gives RC_E_LIMIT.
+/// Takes one of the `max_stage_slots`, or gives RC_E_LIMIT. They are only for a gateway to limit
+/// its own staging with.
 int rc_try_acquire_stage(struct rc_server *server);
 
 /// Returns a slot from `rc_try_acquire_stage`. A surplus release is ignored.
@@ -580,18 +583,19 @@ typedef struct rc_range {
   uint64_t len;
 } rc_range;
 
-/// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours,
-/// and must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching
-/// every page, so do it once, and not on an event loop. `start` may be a GPU's pointer, if the
-/// host has that GPU's peer-memory module.
+/// Pins and registers `len` bytes at `start` on each of the device's adapters. They stay yours, and
+/// must stay mapped until `rc_region_destroy` succeeds. It takes about as long as touching every
+/// page, so do it once, and not on an event loop. `start` may be a GPU's pointer, if the host has
+/// that GPU's peer-memory module. `flags` is 0, or `RC_REGION_*` values combined with |.
 int rc_region_create(struct rc_device *device,
                      void *start,
                      size_t len,
                      uint32_t flags,
                      struct rc_region **out);
 
-/// As `rc_region_create`, for `len` bytes at `offset` in a dma-buf, such as GPU memory. The region
-/// keeps its own copy of `fd`.
+/// Registers `len` bytes at `offset` in a dma-buf, such as GPU memory, on each of the device's
+/// adapters. The region keeps its own copy of `fd`. `flags` is 0, or `RC_REGION_*` values combined
+/// with |. It can block, so keep it off an event loop.
 int rc_region_create_dmabuf(struct rc_device *device,
                             int fd,
                             uint64_t offset,
@@ -600,11 +604,10 @@ int rc_region_create_dmabuf(struct rc_device *device,
                             struct rc_region **out);
 
 /// Gives a region's `RC_REGION_*` flags. RC_REGION_DEVICE_MEMORY is set for all device memory,
-/// however it was registered. Only a NIC moves its bytes, and no checksum covers them. Let the GPU's
-/// writes finish before a transfer reads it, and launch a kernel that reads it only after the
+/// however it was registered. Only a NIC moves its bytes, and no checksum covers them. Let the
+/// GPU's writes finish before a transfer reads it, and launch a kernel that reads it only after the
 /// transfer's completion; a kernel that is already running needs a flush from the GPU's own API.
-int rc_region_flags(struct rc_region *region,
-                    uint32_t *flags);
+int rc_region_flags(struct rc_region *region, uint32_t *flags);
 
 /// Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
 /// session, client, link or operation uses it. After any failure the handle is still yours.
@@ -625,8 +628,8 @@ int rc_region_destroy(struct rc_region *region);
 /// A link is ready for work, in `detail.opened`.
 #define RC_EVENT_LINK_OPENED 6
 /// A link has ended, with RC_OK if both ends finished their work. Its operations have completed, it
-/// holds none of your memory, and no event of its follows. Its messages and batches come in earlier
-/// waits, so that you can still act on them.
+/// holds none of your memory, and no event of its follows. It never comes in the same
+/// `rc_queue_wait` as the link's messages or batches, so you can still act on those.
 #define RC_EVENT_LINK_CLOSED 7
 /// An operation has ended and its memory is free, in `detail.completion`.
 #define RC_EVENT_COMPLETED 8
@@ -634,16 +637,17 @@ int rc_region_destroy(struct rc_region *region);
 #define RC_EVENT_LANDED 9
 /// A message has come, in `detail.message`. The message is yours to destroy.
 #define RC_EVENT_MESSAGE 10
-/// A has, a get or a put has ended, in `detail.blocks`.
+/// The result of `rc_blocks_has`, `rc_blocks_get` or `rc_blocks_put`, in `detail.blocks`.
 #define RC_EVENT_BLOCKS_DONE 11
-/// A link's peer asks for a has, a get or a put, in `detail.batch`. The batch is yours to destroy.
+/// A link's peer has sent a batch of keys to a block server, in `detail.batch`. The batch is yours
+/// to destroy.
 #define RC_EVENT_BATCH 12
-/// The result of a started call of a token transfer's.
+/// The result of an `rc_token_*_start` call. For a borrow, the buffer is in `detail.buffer`.
 #define RC_EVENT_TOKEN 13
 /// The result of `rc_session_write_start`. Its windows' memory is free.
 #define RC_EVENT_WRITTEN 14
-/// A session has ended while you hold its lease, in `detail.ended`: stop reading, and hand the lease
-/// back. Only for RC_PREPARE_REPORT_ABORT.
+/// A session has ended while you hold its lease, in `detail.ended`: stop reading, and hand the
+/// lease back. Only for RC_PREPARE_REPORT_ABORT.
 #define RC_EVENT_SESSION_ABORTED 15
 /// The result of `rc_client_finish_start`, in `detail.bytes`. The transfer's bytes are yours again.
 #define RC_EVENT_CLIENT_FINISHED 16
@@ -763,8 +767,8 @@ int rc_server_create(struct rc_device *device,
 /// The most ranges that a GET's source can have.
 #define RC_MAX_SOURCE_RANGES 65536
 
-/// The GET's bytes come in windows, through `rc_session_write`, and it is not staged. They reach the
-/// client as several writes, which hipObject's newest client refuses.
+/// The GET's bytes come in windows, through `rc_session_write`, and it is not staged. They reach
+/// the client as several writes, which hipObject's newest client refuses.
 #define RC_PREPARE_STREAM 1
 /// RC_EVENT_SESSION_ABORTED comes at once if the session is cancelled, expires or is drained while
 /// you hold its lease.
@@ -807,14 +811,15 @@ int rc_prepare_ex(struct rc_server *server,
 
 /// `rc_prepare_ex` for an event loop: it never blocks. A refusal is returned at once, with no
 /// event. After RC_OK, one RC_EVENT_PREPARED arrives on `opts->queue`, and if its status is RC_OK,
-/// one RC_EVENT_SESSION_ENDED follows in time. If it is not, any source is free again.
+/// one RC_EVENT_SESSION_ENDED follows when the session ends. After any other status, the source
+/// ranges are free again. The first event may be in the queue before this returns.
 int rc_prepare_start(struct rc_server *server,
                      const struct rc_prepare_req *req,
                      const struct rc_prepare_opts *opts);
 
-/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for 100 us,
-/// which is quicker than a hand-off. A refusal is returned at once, with no event.
-/// After RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`.
+/// `rc_ready_transfer` for an event loop: it never sleeps, though for up to 64 KiB it may poll for
+/// 100 us, which is quicker than a hand-off. A refusal is returned at once, with no event. After
+/// RC_OK, one RC_EVENT_READY with `tag` arrives on `queue`, perhaps before this returns.
 int rc_ready_start(struct rc_server *server,
                    const struct rc_ready_req *req,
                    struct rc_queue *queue,
@@ -861,24 +866,23 @@ typedef struct rc_principal_limits {
   uint64_t max_staging_bytes;
 } rc_principal_limits;
 
-/// Ends every session and token transfer of `who`'s. `cancelled`, which may be NULL, gets their number.
-int rc_cancel_principal(struct rc_server *server,
-                        struct rc_principal_id who,
-                        uint32_t *cancelled);
+/// Ends every session and token transfer of `who`'s. `cancelled`, which may be NULL, gets their
+/// number.
+int rc_cancel_principal(struct rc_server *server, struct rc_principal_id who, uint32_t *cancelled);
 
-/// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Sessions that it
-/// has already go on.
+/// Gives `who` limits of its own, or the common ones again if `limits` is NULL. Its open sessions
+/// go on.
 int rc_server_set_limits(struct rc_server *server,
                          struct rc_principal_id who,
                          const struct rc_principal_limits *limits);
 
 /// The largest size that `rc_prepare` could ever admit for `who` under the present quotas, or 0 if
 /// they admit nothing. Answer RC_E_LIMIT for a larger size with HTTP 413, as a retry cannot help.
-/// It does not apply to a GET that has a source.
+/// It does not apply to a GET that has a source or is streamed.
 int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
 
-/// With `accepting` 0, PREPARE and new token transfers give RC_E_LIMIT until it is set again. Those
-/// that are open go on.
+/// Sets whether the server takes new work. While `accepting` is 0, PREPARE and new token transfers
+/// give RC_E_LIMIT, and those that are open go on.
 int rc_server_set_accepting(struct rc_server *server, int accepting);
 
 /// Stops accepting, and blocks for up to `timeout_ms` (0 does not wait; UINT64_MAX waits for ever)
@@ -913,7 +917,8 @@ typedef struct rc_refusals {
   uint64_t draining;
 } rc_refusals;
 
-/// A server's counts. Those of queue pairs, the ring and poison are its whole device's.
+/// A server's counts. `qp_pool_*`, `retired_runs`, `ring_refusals` and `poisoned` are for its whole
+/// device.
 typedef struct rc_stats {
   /// sizeof(rc_stats).
   size_t struct_size;
@@ -974,7 +979,7 @@ typedef struct rc_stats {
 int rc_server_stats(struct rc_server *server, struct rc_stats *out);
 
 /// Writes the server's counts in Prometheus's text format, with a NUL, and their length to `len`.
-/// If they do not fit it gives RC_E_TRUNC; RC_METRICS_BYTES always do.
+/// If they do not fit it gives RC_E_TRUNC and writes nothing. RC_METRICS_BYTES is always enough.
 int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, size_t *len);
 
 // ==== 8. rc_token_transfer: cuObject and hipObject v3 clients ====================================
@@ -989,8 +994,8 @@ int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, siz
 
 /// One GET or PUT whose client sent a token. Its calls end in the order in which they were made.
 ///
-/// Each call has a form that blocks, and a `_start` form that never does. That returns a refusal at
-/// once, with no event; after RC_OK, one RC_EVENT_TOKEN with `tag` arrives on `queue`.
+/// Each call has a form that blocks, and a `_start` form that never does. The `_start` form returns
+/// a refusal at once, with no event; after RC_OK, one RC_EVENT_TOKEN with `tag` arrives on `queue`.
 ///
 /// RC_E_WIRE means that the client could not be reached, failed a window or kept one waiting too
 /// long, and RC_E_STALE that the transfer was cancelled or drained. Either comes only when it has
@@ -1023,12 +1028,12 @@ typedef struct rc_window {
   uint64_t offset;
   /// How many bytes.
   uint64_t len;
-  /// Your end of them, if it is in a region; otherwise NULL.
+  /// The region that holds them at your end, or NULL if they are staged.
   struct rc_region *region;
   /// Where in `region` they start.
   uint64_t region_offset;
-  /// Your end of them, if it is in a buffer from `rc_token_borrow` or in a streamed session's lease;
-  /// otherwise NULL.
+  /// Where they start in a buffer from `rc_token_borrow` or in a streamed session's lease, or
+  /// NULL if they are in a region.
   void *staged;
 } rc_window;
 
@@ -1039,7 +1044,8 @@ int rc_token_serve(struct rc_server *server,
                    const struct rc_window *windows,
                    size_t count);
 
-/// `rc_token_serve` for an event loop.
+/// Starts `rc_token_serve` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`. Leave the windows' memory alone until then.
 int rc_token_serve_start(struct rc_server *server,
                          const struct rc_token_req *req,
                          const struct rc_window *windows,
@@ -1055,8 +1061,9 @@ int rc_token_open(struct rc_server *server,
                   const struct rc_token_req *req,
                   struct rc_token_transfer **out);
 
-/// `rc_token_open` for an event loop. The transfer is yours at once, and takes other calls before
-/// the event has come. The event too can be RC_E_DECLINED.
+/// Starts `rc_token_open` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`; its status can still be RC_E_DECLINED. The transfer is yours at once, and takes other
+/// calls before the event has come.
 int rc_token_open_start(struct rc_server *server,
                         const struct rc_token_req *req,
                         struct rc_queue *queue,
@@ -1068,8 +1075,9 @@ int rc_token_open_start(struct rc_server *server,
 /// windows. It is yours until `rc_token_release` or `rc_token_destroy`, even if the transfer ends.
 int rc_token_borrow(struct rc_token_transfer *transfer, uint64_t len, void **buffer);
 
-/// `rc_token_borrow` for an event loop. The buffer is in the event's `detail.buffer`. This event
-/// does not keep to the order of the transfer's others.
+/// Starts `rc_token_borrow` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`, with the buffer in `detail.buffer`. This event does not keep to the order of the
+/// transfer's others.
 int rc_token_borrow_start(struct rc_token_transfer *transfer,
                           uint64_t len,
                           struct rc_queue *queue,
@@ -1086,21 +1094,23 @@ int rc_token_move(struct rc_token_transfer *transfer,
                   const struct rc_window *windows,
                   size_t count);
 
-/// `rc_token_move` for an event loop. Leave the windows' memory alone until the event.
+/// Starts `rc_token_move` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`. Leave the windows' memory alone until then.
 int rc_token_move_start(struct rc_token_transfer *transfer,
                         const struct rc_window *windows,
                         size_t count,
                         struct rc_queue *queue,
                         uint64_t tag);
 
-/// Moves any last windows (`count` may be 0), waits for all, and ends the transfer. Only RC_OK means
-/// that every byte has moved, so send a 2xx reply only after that. RC_E_STATE, if some byte is in no
-/// window, leaves the transfer as it was.
+/// Moves any last windows (`count` may be 0), waits for all, and ends the transfer. Only RC_OK
+/// means that every byte has moved, so send a 2xx reply only after that. RC_E_STATE, if some byte
+/// is in no window, leaves the transfer as it was.
 int rc_token_finish(struct rc_token_transfer *transfer,
                     const struct rc_window *windows,
                     size_t count);
 
-/// `rc_token_finish` for an event loop.
+/// Starts `rc_token_finish` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`. Only RC_OK in that event means that every byte has moved.
 int rc_token_finish_start(struct rc_token_transfer *transfer,
                           const struct rc_window *windows,
                           size_t count,
@@ -1111,12 +1121,13 @@ int rc_token_finish_start(struct rc_token_transfer *transfer,
 /// error of your own, so that no byte lands after the reply.
 int rc_token_cancel(struct rc_token_transfer *transfer);
 
-/// `rc_token_cancel` for an event loop.
+/// Starts `rc_token_cancel` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
+/// `queue`, once the transfer has stopped.
 int rc_token_cancel_start(struct rc_token_transfer *transfer, struct rc_queue *queue, uint64_t tag);
 
-/// Frees a transfer and its buffers, and cancels it if it has not ended. It never blocks: calls that
-/// were started still get their events, which say when your regions are free. It may outlive its
-/// server.
+/// Frees a transfer and its buffers, and cancels it if it has not ended. It never blocks: calls
+/// that were started still get their events, which say when your regions are free. It may outlive
+/// its server.
 void rc_token_destroy(struct rc_token_transfer *transfer);
 
 /// Gives RC_OK if every port that is up serves `wire` (an `RC_TOKEN_*` value), and otherwise
@@ -1124,8 +1135,9 @@ void rc_token_destroy(struct rc_token_transfer *transfer);
 /// DC's loopback check.
 int rc_server_check_token_wire(struct rc_server *server, uint32_t wire);
 
-/// Lets `who`'s tokens name addresses in `networks`, a list such as "10.1.0.0/16, fd00::/8", besides
-/// those that anyone's may. It replaces that principal's earlier list; NULL or "" leaves none.
+/// Lets `who`'s tokens name addresses in `networks`, a list such as "10.1.0.0/16, fd00::/8",
+/// besides those that anyone's may. It replaces that principal's earlier list; NULL or "" leaves
+/// none.
 int rc_server_set_token_networks(struct rc_server *server,
                                  struct rc_principal_id who,
                                  const char *networks);
@@ -1137,16 +1149,18 @@ int rc_server_set_token_networks(struct rc_server *server,
 /// thread or be a started call; it ends when windows have covered every byte. They may come in any
 /// order, and before READY does. The transfer's timer stops while READY waits for one.
 ///
-/// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed or
-/// has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for more than 16
-/// windows and one for each 4 KiB. RC_E_STALE means that the session has ended.
+/// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed
+/// or has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for too many
+/// windows: a GET may have 16, plus one for each 4 KiB of its size. RC_E_STALE means that the
+/// session has ended.
 int rc_session_write(struct rc_server *server,
                      struct rc_str_in session_id,
                      const struct rc_window *windows,
                      size_t count);
 
 /// `rc_session_write` for an event loop: it never blocks. A refusal is returned at once, with no
-/// event. After RC_OK, one RC_EVENT_WRITTEN with `tag` arrives on `queue`, in the order of the calls.
+/// event. After RC_OK, one RC_EVENT_WRITTEN with `tag` arrives on `queue`, in the order of the
+/// calls.
 int rc_session_write_start(struct rc_server *server,
                            struct rc_str_in session_id,
                            const struct rc_window *windows,
@@ -1154,113 +1168,7 @@ int rc_session_write_start(struct rc_server *server,
                            struct rc_queue *queue,
                            uint64_t tag);
 
-// ==== 10. rc_client: the other end of sessions and tokens ========================================
-
-/// The client's end of transfers to and from one region. You carry the control messages.
-typedef struct rc_client rc_client;
-
-/// One GET or PUT of a client's.
-typedef struct rc_client_transfer rc_client_transfer;
-
-/// A GET may have fewer bytes than were asked for, as when the gateway cuts it at the object's end.
-/// The rest of its buffer is left alone, and the checksum covers the bytes that came.
-#define RC_FINISH_ALLOW_SHORT 1
-
-/// Makes a client for `region`, which stays in use until the client and its transfers are
-/// destroyed. While a GET is connected its server can write anywhere in the region, so give servers
-/// that do not trust each other a region each.
-int rc_client_create(struct rc_device *device, struct rc_region *region, struct rc_client **out);
-
-/// Gives the server's IP address or GID, so that later transfers take a port and a GID that
-/// reach it. Without it, or with NULL, they take the least loaded port and its best GID. Either
-/// way, a port on which a connected transfer has failed is passed over for a while.
-int rc_client_set_server(struct rc_client *client, const char *address);
-
-/// Gives up the handle. Its transfers go on.
-void rc_client_destroy(struct rc_client *client);
-
-/// Starts a transfer of `size` bytes at `region_offset`, and fills `prepare` with all but the
-/// principal, the target and the object's offset. Its token lasts as long as the transfer.
-int rc_client_begin(struct rc_client *client,
-                    uint8_t op,
-                    uint64_t region_offset,
-                    uint64_t size,
-                    struct rc_client_transfer **out,
-                    struct rc_prepare_req *prepare);
-
-/// Pairs with the server that sent `reply`, and fills `ready` with all but the principal. A GET's
-/// bytes may arrive from now on, and a PUT's are on their way. `ready`'s session id lasts as long
-/// as the transfer. A `server_qpn` of 0 takes the token's.
-int rc_client_connect(struct rc_client_transfer *transfer,
-                      const struct rc_prepare_resp *reply,
-                      struct rc_ready_req *ready);
-
-/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL or the region is
-/// device memory, which the CPU cannot read. A count that is not the size gives RC_E_SHORT. A GET waits
-/// up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own completion and
-/// checks that. A PUT needs only a valid FINAL, since its acknowledgement may be lost. Whatever
-/// it returns, the transfer is over and its bytes are yours again; except that an outcome of
-/// RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
-int rc_client_finish(struct rc_client_transfer *transfer,
-                     const struct rc_ready_resp *reply,
-                     const uint64_t *checksum,
-                     int timeout_ms);
-
-/// `rc_client_finish` with `RC_FINISH_*` flags. RC_OK gives how many bytes moved.
-int rc_client_finish_ex(struct rc_client_transfer *transfer,
-                        const struct rc_ready_resp *reply,
-                        const uint64_t *checksum,
-                        int timeout_ms,
-                        uint32_t flags,
-                        uint64_t *bytes);
-
-/// `rc_client_finish_ex` for an event loop: it never blocks. A refusal is returned at once, with no
-/// event. After RC_OK, one RC_EVENT_CLIENT_FINISHED with `tag` arrives on `queue`.
-int rc_client_finish_start(struct rc_client_transfer *transfer,
-                           const struct rc_ready_resp *reply,
-                           const uint64_t *checksum,
-                           int timeout_ms,
-                           uint32_t flags,
-                           struct rc_queue *queue,
-                           uint64_t tag);
-
-/// Frees a transfer, first stopping it if it has not finished. After `rc_client_finish_start` it
-/// only ends that call's wait, and the event says when the transfer has stopped.
-void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
-
-/// Bytes of a client's region that a gateway can reach, for one S3 request.
-typedef struct rc_client_token rc_client_token;
-
-/// Lets whoever has the token write (for a GET) or read (for a PUT) `size` bytes at `region_offset`,
-/// and nothing else, until it is finished or destroyed. `wire` is an `RC_TOKEN_*` value. It registers
-/// those bytes, so it can block.
-int rc_client_expose(struct rc_client *client,
-                     uint32_t wire,
-                     uint8_t op,
-                     uint64_t region_offset,
-                     uint64_t size,
-                     struct rc_client_token **out);
-
-/// Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
-/// strings are printable ASCII and end in NUL.
-typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
-
-/// Writes the header that carries the token. Sign it, and send the request with no body.
-int rc_client_token_write(struct rc_client_token *token, rc_wire_header_fn add, void *ctx);
-
-/// Takes the bytes back, and reads the reply, whose HTTP status is `code`. RC_OK gives how many bytes
-/// moved, which only for a DC GET may be fewer than were exposed. RC_E_DECLINED means that the gateway
-/// wants plain HTTP; a GET's 2xx reply then has the object as its body.
-int rc_client_token_finish(struct rc_client_token *token,
-                           uint16_t code,
-                           const struct rc_wire_header *headers,
-                           size_t count,
-                           uint64_t *bytes);
-
-/// Frees a token, first taking its bytes back if it has not been finished.
-void rc_client_token_destroy(struct rc_client_token *token);
-
-// ==== 11. rc_wire: HTTP headers ==================================================================
+// ==== 10. rc_wire: HTTP headers ==================================================================
 
 /// A capability: a PUT's target may be a part of a multipart upload.
 #define RC_WIRE_MULTIPART 1
@@ -1273,6 +1181,10 @@ typedef struct rc_wire_header {
   /// Not percent-decoded. White space around it is ignored.
   struct rc_str_in value;
 } rc_wire_header;
+
+/// Takes one header to send. It runs on the calling thread, and not at all if the call fails. Both
+/// strings are printable ASCII and end in NUL.
+typedef void (*rc_wire_header_fn)(void *ctx, const char *name, const char *value);
 
 /// The optional parts of a gateway's replies.
 typedef struct rc_wire_extras {
@@ -1412,7 +1324,7 @@ typedef struct rc_wire_target_text {
   uint32_t len;
 } rc_wire_target_text;
 
-/// A token's fields. The transport is always RC.
+/// The fields of a session's token, which is one end's address. The transport is always RC.
 typedef struct rc_wire_token {
   /// The queue pair, or 0.
   uint32_t qpn;
@@ -1430,7 +1342,7 @@ typedef struct rc_wire_token {
   uint16_t lid;
 } rc_wire_token;
 
-/// A token, encoded.
+/// A session's token, encoded.
 typedef struct rc_wire_token_text {
   /// 88 lowercase hex digits and a NUL.
   char text[89];
@@ -1443,10 +1355,11 @@ int rc_wire_read_target(struct rc_str_in text, struct rc_wire_target *out);
 /// Encodes a target. The text is also the path and query of the same request in plain S3.
 int rc_wire_write_target(const struct rc_wire_target *target, struct rc_wire_target_text *out);
 
-/// Decodes a token. An empty or all-zero one gives all zeros, and a DC token gives `RC_E_ARG`.
+/// Decodes a session's token. An empty or all-zero one gives all zeros, and a DC token gives
+/// `RC_E_ARG`.
 int rc_wire_read_token(struct rc_str_in text, struct rc_wire_token *out);
 
-/// Encodes a token, for a client that makes its own queue pairs.
+/// Encodes a session's token, for a client that makes its own queue pairs.
 int rc_wire_write_token(const struct rc_wire_token *token, struct rc_wire_token_text *out);
 
 /// The CRC-64/NVME of `len` bytes, as FINAL carries it.
@@ -1469,8 +1382,8 @@ typedef struct rc_wire_offer {
 } rc_wire_offer;
 
 /// For a request that `rc_wire_route` declined: reads its token, if that is one to serve. `path`
-/// must have its query. RC_E_DECLINED means that the decline stands. RC_E_ARG is for a token that is
-/// malformed, empty or repeated, and for a PUT that also has a body.
+/// must have its query. RC_E_DECLINED means that the decline stands. RC_E_ARG is for a token that
+/// is malformed, empty or repeated, and for a PUT that also has a body.
 int rc_wire_read_offer(struct rc_str_in method,
                        struct rc_str_in path,
                        const struct rc_wire_header *headers,
@@ -1485,13 +1398,115 @@ int rc_wire_write_token_reply(uint32_t wire,
                               rc_wire_header_fn add,
                               void *ctx);
 
-/// The HTTP status code for a status of `rc_wire_read_offer` or an `rc_token_*` call: 200 for RC_OK,
-/// and 501 for RC_E_DECLINED, which also takes the headers of `rc_wire_write_decline`.
+/// The HTTP status code for a status of `rc_wire_read_offer` or an `rc_token_*` call: 200 for
+/// RC_OK, and 501 for RC_E_DECLINED, which also takes the headers of `rc_wire_write_decline`.
 uint16_t rc_wire_token_http_code(int status);
 
-/// The `Code` of the S3 error document for a status of `rc_wire_read_offer` or an `rc_token_*` call;
-/// "" for RC_OK. It is static.
+/// The `Code` of the S3 error document for a status of `rc_wire_read_offer` or an `rc_token_*`
+/// call; "" for RC_OK. It is static.
 const char *rc_wire_token_error_name(int status);
+
+// ==== 11. rc_client: the other end of sessions and tokens ========================================
+
+/// The client's end of transfers to and from one region. You carry the control messages.
+typedef struct rc_client rc_client;
+
+/// One GET or PUT of a client's.
+typedef struct rc_client_transfer rc_client_transfer;
+
+/// A GET may have fewer bytes than were asked for, as when the gateway cuts it at the object's end.
+/// The rest of its buffer is left alone, and the checksum covers the bytes that came.
+#define RC_FINISH_ALLOW_SHORT 1
+
+/// Makes a client for `region`, which stays in use until the client and its transfers are
+/// destroyed. While a GET is connected its server can write anywhere in the region, so give servers
+/// that do not trust each other a region each.
+int rc_client_create(struct rc_device *device, struct rc_region *region, struct rc_client **out);
+
+/// Gives the server's IP address or GID, so that later transfers take a port and a GID that
+/// reach it. Without it, or with NULL, they take the least loaded port and its best GID. Either
+/// way, a port on which a connected transfer has failed is passed over for a while.
+int rc_client_set_server(struct rc_client *client, const char *address);
+
+/// Gives up the handle. Its transfers go on.
+void rc_client_destroy(struct rc_client *client);
+
+/// Starts a transfer of `size` bytes at `region_offset`, and fills `prepare` with all but the
+/// principal, the target and the object's offset. Its token lasts as long as the transfer.
+int rc_client_begin(struct rc_client *client,
+                    uint8_t op,
+                    uint64_t region_offset,
+                    uint64_t size,
+                    struct rc_client_transfer **out,
+                    struct rc_prepare_req *prepare);
+
+/// Pairs with the server that sent `reply`, and fills `ready` with all but the principal. A GET's
+/// bytes may arrive from now on, and a PUT's are on their way. `ready`'s session id lasts as long
+/// as the transfer. A `server_qpn` of 0 takes the token's.
+int rc_client_connect(struct rc_client_transfer *transfer,
+                      const struct rc_prepare_resp *reply,
+                      struct rc_ready_req *ready);
+
+/// Checks the server's FINAL, and the bytes against `checksum` unless it is NULL or the region is
+/// device memory, which the CPU cannot read. A count that is not the size gives RC_E_SHORT. A GET
+/// waits up to `timeout_ms` (0 does not wait, and a negative time is for ever) for its own
+/// completion and checks that. A PUT needs only a valid FINAL, since its acknowledgement may be
+/// lost. Whatever it returns, the transfer is over and its bytes are yours again; except that an
+/// outcome of RC_READY_BUSY gives RC_E_STATE and leaves it connected, for another READY.
+int rc_client_finish(struct rc_client_transfer *transfer,
+                     const struct rc_ready_resp *reply,
+                     const uint64_t *checksum,
+                     int timeout_ms);
+
+/// `rc_client_finish` with `RC_FINISH_*` flags. After RC_OK, `bytes` is how many moved.
+int rc_client_finish_ex(struct rc_client_transfer *transfer,
+                        const struct rc_ready_resp *reply,
+                        const uint64_t *checksum,
+                        int timeout_ms,
+                        uint32_t flags,
+                        uint64_t *bytes);
+
+/// `rc_client_finish_ex` for an event loop: it never blocks. A refusal is returned at once, with no
+/// event. After RC_OK, one RC_EVENT_CLIENT_FINISHED with `tag` arrives on `queue`.
+int rc_client_finish_start(struct rc_client_transfer *transfer,
+                           const struct rc_ready_resp *reply,
+                           const uint64_t *checksum,
+                           int timeout_ms,
+                           uint32_t flags,
+                           struct rc_queue *queue,
+                           uint64_t tag);
+
+/// Frees a transfer, first stopping it if it has not finished. After `rc_client_finish_start` it
+/// only ends that call's wait, and the event says when the transfer has stopped.
+void rc_client_transfer_destroy(struct rc_client_transfer *transfer);
+
+/// Bytes of a client's region that a gateway can reach, for one S3 request.
+typedef struct rc_client_token rc_client_token;
+
+/// Lets whoever has the token write (for a GET) or read (for a PUT) `size` bytes at
+/// `region_offset`, and nothing else, until it is finished or destroyed. `wire` is an `RC_TOKEN_*`
+/// value. It registers those bytes, so it can block.
+int rc_client_expose(struct rc_client *client,
+                     uint32_t wire,
+                     uint8_t op,
+                     uint64_t region_offset,
+                     uint64_t size,
+                     struct rc_client_token **out);
+
+/// Writes the header that carries the token. Sign it, and send the request with no body.
+int rc_client_token_write(struct rc_client_token *token, rc_wire_header_fn add, void *ctx);
+
+/// Takes the bytes back, and reads the reply, whose HTTP status is `code`. After RC_OK, `bytes` is
+/// how many moved; only a DC GET may move fewer than were exposed. RC_E_DECLINED means that the
+/// gateway wants plain HTTP; a GET's 2xx reply then has the object as its body.
+int rc_client_token_finish(struct rc_client_token *token,
+                           uint16_t code,
+                           const struct rc_wire_header *headers,
+                           size_t count,
+                           uint64_t *bytes);
+
+/// Frees a token, first taking its bytes back if it has not been finished.
+void rc_client_token_destroy(struct rc_client_token *token);
 
 // ==== 12. rc_table: sessions, for a gateway with its own verbs ===================================
 
@@ -1524,9 +1539,10 @@ typedef void (*rc_table_id_fn)(void *ctx, const char *id);
 
 /// The sessions of a gateway that has its own verbs code, and their retired ring.
 ///
-/// An id is 32 hex digits of either case; anything else gives `RC_E_ARG`, and an id that is not
-/// in the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session
-/// is Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing.
+/// An id is 32 hex digits of either case; anything else gives `RC_E_ARG`, and an id that is not in
+/// the table `RC_E_NO_SESSION`. A call that needs one state gives `RC_E_STALE` if the session is
+/// Reaping, and `RC_E_STATE` if it is in another. A refused call changes nothing, unless its
+/// comment says so.
 typedef struct rc_table rc_table;
 
 /// Makes an empty table. `opts` may be NULL.
@@ -1546,7 +1562,8 @@ int rc_table_insert(const struct rc_table *table,
                     const struct rc_table_session *session);
 
 /// Runs `visit` on a session, atomically. If it leaves a field out of range, none of its changes
-/// are kept: the call gives `RC_E_TRUNC` for a string over `RC_TABLE_MAX_STRING`, or else `RC_E_ARG`.
+/// are kept: the call gives `RC_E_TRUNC` for a string over `RC_TABLE_MAX_STRING`, or else
+/// `RC_E_ARG`.
 int rc_table_with_session(const struct rc_table *table,
                           struct rc_str_in id,
                           rc_table_visit_fn visit,
@@ -1733,9 +1750,10 @@ int rc_table_to_reaping(const struct rc_table *table, struct rc_str_in id, int *
 /// Gives a session's `RC_STATE_*` value. An id that is not in the table reads as Reaping.
 int rc_table_state_of(const struct rc_table *table, struct rc_str_in id, uint8_t *state);
 
-/// Sleeps while a session is Publishing, then gives its `RC_STATE_*` value. An id that is not in the
-/// table reads as Reaping. `deadline_ms` is a time on the table's clock, not a duration: at that
-/// time the call gives `RC_OK` and Publishing. So 0 does not wait, and `RC_NEVER` waits for ever.
+/// Sleeps while a session is Publishing, then gives its `RC_STATE_*` value. An id that is not in
+/// the table reads as Reaping. `deadline_ms` is a time on the table's clock, not a duration: at
+/// that time the call gives `RC_OK` and Publishing. So 0 does not wait, and `RC_NEVER` waits for
+/// ever.
 int rc_table_await_not_publishing(const struct rc_table *table,
                                   struct rc_str_in id,
                                   uint64_t deadline_ms,
@@ -1748,7 +1766,7 @@ int rc_table_acquire_io(const struct rc_table *table, struct rc_str_in id);
 /// Returns an I/O reference. `left`, which may be NULL, is the new count. `RC_E_STATE`: it was 0.
 int rc_table_release_io(const struct rc_table *table, struct rc_str_in id, uint32_t *left);
 
-/// Makes you the only one to destroy a session's objects, and gives those that remain in
+/// Claims the sole right to destroy a session's objects, and gives those that remain in
 /// `transport`, which may be NULL. Follow it with `rc_table_commit_destroy`. `RC_E_STATE`: it is
 /// not Reaping, or has I/O references. `RC_E_DOUBLE`: another destroy is under way.
 int rc_table_claim_destroy(const struct rc_table *table,
@@ -1879,8 +1897,8 @@ typedef struct rc_link_opts {
   uint32_t flags;
   /// How long opening may take; 5,000 by default.
   uint32_t connect_timeout_ms;
-  /// The link outlives any shorter pause of the peer's, and ends within a quarter more of this
-  /// once the peer is dead; 10,000 by default, and at least 40.
+  /// How long the peer may be silent. A dead peer ends the link within 1.25 times this; 10,000 by
+  /// default, and at least 40.
   uint32_t peer_timeout_ms;
   /// How long posted work may take to drain after a cancel or a deadline, before the link is
   /// ended. By default it is 2,000, plus on a NIC the time in which a lost packet is sent again.
@@ -1958,7 +1976,7 @@ typedef struct rc_completion {
   /// How many of its bytes, from the first on, are known to have arrived. It is 0 for a fetch or
   /// an answer.
   uint64_t len;
-  /// What was given with a batch of writes that notifies.
+  /// The `immediate` of a batch of writes that has `notify`.
   uint32_t immediate;
   /// The reply to a request that succeeded, or else NULL. Its message is yours to destroy.
   const struct rc_message_info *reply;
@@ -2095,7 +2113,7 @@ typedef struct rc_outgoing {
   const struct rc_buffer *data;
   /// How many pieces.
   size_t data_count;
-  /// Its deadline, reply included; 0 is 30 s, and `RC_NEVER` is none.
+  /// The time allowed for the send and any reply; 0 is 30 s, and `RC_NEVER` is none.
   uint64_t timeout_ms;
 } rc_outgoing;
 
@@ -2241,7 +2259,7 @@ typedef struct rc_transfer {
 typedef struct rc_transfer_opts {
   /// sizeof(rc_transfer_opts).
   size_t struct_size;
-  /// Its deadline; 0 is 30 s, and `RC_NEVER` is none.
+  /// The time allowed; 0 is 30 s, and `RC_NEVER` is none.
   uint64_t timeout_ms;
   /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
   uint32_t notify;
@@ -2344,7 +2362,7 @@ const char *rc_work_status_name(uint32_t work_status);
 typedef struct rc_blocks_opts {
   /// sizeof(rc_blocks_opts).
   size_t struct_size;
-  /// Its deadline; 0 is 30 s, and `RC_NEVER` is none. A local copy has none.
+  /// The time allowed; 0 is 30 s, and `RC_NEVER` is none. A local copy has none.
   uint64_t timeout_ms;
   /// The first layer that moves.
   uint32_t first_layer;
@@ -2371,7 +2389,7 @@ typedef struct rc_blocks_result {
   /// An `RC_WC_*` value. A deadline shows as `RC_WC_RESP_TIMEOUT_ERR`, and any other failure that
   /// the device had no part in as `RC_WC_WR_FLUSH_ERR`.
   uint32_t work_status;
-  /// One for each key, in order. They are true whatever the event's status.
+  /// One for each key, in order. They are valid whatever the event's status.
   const struct rc_key_result *keys;
   /// How many keys.
   size_t count;

@@ -144,8 +144,8 @@ static void only_the_decline_reads_as_one(void) {
 }
 
 static void statuses_have_their_http_codes(void) {
-    const int codes[] = {200, 400, 409, 404, 409, 404, 409, 502, 400, 400, 429, 500, 500};
-    for (int status = RC_OK; status <= RC_E_INTERNAL + 1; status++) {
+    const int codes[] = {200, 400, 409, 404, 409, 404, 409, 502, 400, 400, 429, 500, 501, 500};
+    for (int status = RC_OK; status <= RC_E_DECLINED + 1; status++) {
         EXPECT(rc_wire_http_code(status), codes[status]);
         EXPECT(rc_wire_error_name(status)[0] == 0, status == RC_OK);
     }

@@ -103,7 +103,7 @@ pub struct ServerShared {
 }
 
 /// A call under way, which shutting down waits for.
-pub struct Call(Arc<ServerShared>);
+pub struct CallGuard(Arc<ServerShared>);
 
 impl Server {
     /// A server on an engine that others may use too.
@@ -165,9 +165,9 @@ impl Server {
 impl ServerShared {
     /// Counts a call as under way until the result is dropped.
     #[inline]
-    pub fn call(self: &Arc<Self>) -> Call {
+    pub fn call(self: &Arc<Self>) -> CallGuard {
         self.calls.enter();
-        Call(self.clone())
+        CallGuard(self.clone())
     }
 
     /// Admits a token transfer. A timeout of 0 takes the server's.
@@ -221,7 +221,7 @@ impl Drop for Server {
     }
 }
 
-impl Deref for Call {
+impl Deref for CallGuard {
     type Target = Arc<ServerShared>;
 
     fn deref(&self) -> &Arc<ServerShared> {
@@ -229,7 +229,7 @@ impl Deref for Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for CallGuard {
     #[inline]
     fn drop(&mut self) {
         self.0.calls.leave();

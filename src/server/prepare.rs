@@ -10,7 +10,7 @@ use super::get_path::check_fits_one_write;
 use super::session::{PinState, SessionData, end};
 use super::uncollected::CollectRace;
 use super::{
-    Call, Outcome, Phase, Prepare, PrepareOptions, Prepared, Reason, ServerShared, Uncollected,
+    CallGuard, Outcome, Phase, Prepare, PrepareOptions, Prepared, Reason, ServerShared, Uncollected,
 };
 use crate::base::{Moment, Op, Psn, Result, SessionId, Status, bail};
 use crate::engine::{Address, Route, WaitMode};
@@ -38,7 +38,7 @@ impl ServerShared {
         done: impl FnOnce(Result<(Prepared, Uncollected)>) + Send + 'static,
     ) -> Result<()> {
         let (call, (admitted, end_guard)) = (self.call(), self.admit(request, options)?);
-        let finish = move |call: Call, admitted, provisioned| {
+        let finish = move |call: CallGuard, admitted, provisioned| {
             let race = CollectRace::default();
             let reply = call.record(admitted, provisioned, Some(race.clone()));
             done(reply.map(|reply| (reply, Uncollected::new(&call, reply.id, race))));

@@ -18,7 +18,7 @@ const TIMEOUT_MS: u64 = 5000;
 /// A failure may be passing, such as a lack of memory.
 const RECHECK_MS: u64 = 10_000;
 
-struct Verdict {
+struct CheckResult {
     rail: Weak<Rail>,
     /// With when to check again.
     failure: Option<(Error, Moment)>,
@@ -26,7 +26,7 @@ struct Verdict {
 
 #[derive(Default)]
 pub struct DcChecks {
-    verdicts: Mutex<Vec<Verdict>>,
+    verdicts: Mutex<Vec<CheckResult>>,
     running: Mutex<()>,
 }
 
@@ -62,7 +62,7 @@ impl DcChecks {
             result.clone().err().map(|failure| (failure, Moment::now().after(RECHECK_MS)));
         let mut verdicts = self.verdicts.lock();
         verdicts.retain(|known| known.rail.strong_count() > 0 && !known.is_for(rail));
-        verdicts.push(Verdict { rail: Arc::downgrade(rail), failure });
+        verdicts.push(CheckResult { rail: Arc::downgrade(rail), failure });
         result
     }
 
@@ -74,7 +74,7 @@ impl DcChecks {
     }
 }
 
-impl Verdict {
+impl CheckResult {
     fn is_for(&self, rail: &Arc<Rail>) -> bool {
         self.rail.as_ptr() == Arc::as_ptr(rail)
     }

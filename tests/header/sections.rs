@@ -41,11 +41,11 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
     ("rc_server: limits, draining and statistics", &["server/operate.rs", "server/stats.rs"]),
     ("rc_token_transfer: cuObject and hipObject v3 clients", &["token/"]),
     ("rc_server: streamed GETs", &["server/stream.rs"]),
-    ("rc_client: the other end of sessions and tokens", &["client.rs", "client_token.rs"]),
     (
         "rc_wire: HTTP headers",
         &["wire/mod.rs", "wire/gateway.rs", "wire/client.rs", "wire/values.rs", "wire/token.rs"],
     ),
+    ("rc_client: the other end of sessions and tokens", &["client.rs", "client_token.rs"]),
     ("rc_table: sessions, for a gateway with its own verbs", &["table/"]),
     ("rc_ring: retired PSNs, for a gateway with its own verbs", &["ring.rs"]),
     ("rc_link and rc_listener: lasting connections", &["link/"]),

@@ -33,10 +33,10 @@ pub struct Target {
     key: u32,
     mtu: Option<Mtu>,
     /// Oldest first.
-    responders: VecDeque<Responder>,
+    hidden_qps: VecDeque<HiddenQp>,
 }
 
-struct Responder {
+struct HiddenQp {
     /// The initiator's device and number.
     initiator: (SocketAddr, u32),
     attempt: u32,
@@ -65,16 +65,16 @@ impl DeviceState {
         if request.dc_key != Some(target.key) {
             return None;
         }
-        let responders = &mut target.responders;
-        let known = responders.iter().rposition(|known| known.initiator == initiator);
-        if let Some(known) = known.map(|place| &responders[place])
+        let hidden_qps = &mut target.hidden_qps;
+        let known = hidden_qps.iter().rposition(|known| known.initiator == initiator);
+        if let Some(known) = known.map(|place| &hidden_qps[place])
             && known.attempt == sender.attempt
         {
             return Some(known.number);
         }
         // Each attempt starts afresh, as a new DC connection does.
-        let oldest = (responders.len() == MAX_RESPONDERS).then_some(0);
-        if let Some(stale) = known.or(oldest).and_then(|place| responders.remove(place)) {
+        let oldest = (hidden_qps.len() == MAX_RESPONDERS).then_some(0);
+        if let Some(stale) = known.or(oldest).and_then(|place| hidden_qps.remove(place)) {
             self.remove_qp(stale.number);
         }
         let make = |number| {
@@ -88,7 +88,7 @@ impl DeviceState {
         };
         let number = self.qps.insert(make).ok()?;
         if let Some(DcRole::Target(target)) = &mut self.qps.get_mut(request.to)?.dc {
-            target.responders.push_back(Responder { initiator, attempt: sender.attempt, number });
+            target.hidden_qps.push_back(HiddenQp { initiator, attempt: sender.attempt, number });
         }
         Some(number)
     }
@@ -98,7 +98,7 @@ impl DeviceState {
         let Some(mut qp) = self.qps.remove(number) else { return };
         qp.stop(&mut self.context, QpState::Reset);
         if let Some(DcRole::Target(target)) = qp.dc {
-            target.responders.iter().for_each(|responder| self.remove_qp(responder.number));
+            target.hidden_qps.iter().for_each(|responder| self.remove_qp(responder.number));
         }
     }
 }
@@ -127,7 +127,7 @@ impl DcBackend for SoftDevice {
     unsafe fn create_target(&self, pd: Raw, cq: Raw, _srq: Raw, key: u64) -> Result<Raw> {
         // SAFETY: the caller vouches for the parents.
         let (raw, _) = unsafe { self.create_qp(pd, cq, SHAPE) }?;
-        let target = Target { key: fold(key), mtu: None, responders: VecDeque::new() };
+        let target = Target { key: fold(key), mtu: None, hidden_qps: VecDeque::new() };
         self.with_qp(raw, |qp, _| {
             qp.dc = Some(DcRole::Target(Box::new(target)));
             Ok(())

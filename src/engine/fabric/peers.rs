@@ -10,8 +10,8 @@ use crate::device::{GidEntry, has_route};
 /// A table that reaches this is emptied. Forgetting costs only a look-up, or one more failure.
 const MAX_PEERS: usize = 4096;
 const ROUTE_MS: u64 = 1000;
-const FIRST_REST_MS: u64 = 5000;
-const LONGEST_REST_MS: u64 = 60_000;
+const FIRST_BACKOFF_MS: u64 = 5000;
+const LONGEST_BACKOFF_MS: u64 = 60_000;
 
 /// Our GID, its interface and the peer.
 type RouteKey = (Gid, u32, Gid);
@@ -32,7 +32,7 @@ impl RouteCache {
     }
 }
 
-struct Rest {
+struct Backoff {
     since: Moment,
     ms: u64,
 }
@@ -40,32 +40,34 @@ struct Rest {
 /// The peers for which a port is passed over, because it has failed them. It is kept for each peer,
 /// so that one client's faults move nobody else. `None` is a client's server of unknown address.
 #[derive(Default)]
-pub(super) struct Rests {
-    by_peer: Mutex<HashMap<Option<Gid>, Rest>>,
+pub(super) struct Backoffs {
+    by_peer: Mutex<HashMap<Option<Gid>, Backoff>>,
     /// Lets a port with no failures skip the lock.
     has_any: AtomicBool,
 }
 
-impl Rests {
-    /// When the rest began, if it has not ended.
-    pub fn resting_since(&self, peer: Option<Gid>, now: Moment) -> Option<Moment> {
-        self.with(peer, |rest| (now < rest.since.after(rest.ms)).then_some(rest.since))?
+impl Backoffs {
+    /// When the back-off began, if it has not ended.
+    pub fn backoff_since(&self, peer: Option<Gid>, now: Moment) -> Option<Moment> {
+        self.with(peer, |backoff| (now < backoff.since.after(backoff.ms)).then_some(backoff.since))?
     }
 
-    /// The first transfer after a rest is a trial. The port rests again, for twice as long, unless
+    /// The first transfer after a back-off is a trial. The next lasts twice as long, unless
     /// that transfer succeeds.
     pub fn note_chosen(&self, peer: Option<Gid>, now: Moment) {
-        self.with(peer, |rest| {
-            if now >= rest.since.after(rest.ms) {
-                *rest = Rest { since: now, ms: (2 * rest.ms).min(LONGEST_REST_MS) };
+        self.with(peer, |backoff| {
+            if now >= backoff.since.after(backoff.ms) {
+                *backoff = Backoff { since: now, ms: (2 * backoff.ms).min(LONGEST_BACKOFF_MS) };
             }
         });
     }
 
     pub fn note_failure(&self, peer: Option<Gid>, now: Moment) {
         let by_peer = &mut self.by_peer.lock();
-        with_room(by_peer).entry(peer).or_insert(Rest { since: now, ms: FIRST_REST_MS }).since =
-            now;
+        with_room(by_peer)
+            .entry(peer)
+            .or_insert(Backoff { since: now, ms: FIRST_BACKOFF_MS })
+            .since = now;
         self.has_any.store(true, Relaxed);
     }
 
@@ -77,7 +79,7 @@ impl Rests {
         }
     }
 
-    fn with<R>(&self, peer: Option<Gid>, visit: impl FnOnce(&mut Rest) -> R) -> Option<R> {
+    fn with<R>(&self, peer: Option<Gid>, visit: impl FnOnce(&mut Backoff) -> R) -> Option<R> {
         if !self.has_any.load(Relaxed) {
             return None;
         }
@@ -97,16 +99,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rest_doubles_with_each_trial_and_ends_with_a_success() {
-        let (rests, mut now) = (Rests::default(), Moment::now());
-        rests.note_failure(None, now);
+    fn a_backoff_doubles_with_each_trial_and_ends_with_a_success() {
+        let (backoffs, mut now) = (Backoffs::default(), Moment::now());
+        backoffs.note_failure(None, now);
         for ms in [5000, 10_000, 20_000, 40_000, 60_000, 60_000] {
-            assert_eq!(rests.resting_since(None, now.after(ms - 1)), Some(now));
+            assert_eq!(backoffs.backoff_since(None, now.after(ms - 1)), Some(now));
             now = now.after(ms);
-            assert_eq!(rests.resting_since(None, now), None);
-            rests.note_chosen(None, now);
+            assert_eq!(backoffs.backoff_since(None, now), None);
+            backoffs.note_chosen(None, now);
         }
-        rests.note_success(None);
-        assert_eq!(rests.resting_since(None, now), None);
+        backoffs.note_success(None);
+        assert_eq!(backoffs.backoff_since(None, now), None);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::Adapter;
-use super::peers::{Rests, RouteCache};
+use super::peers::{Backoffs, RouteCache};
 use crate::base::{Gid, Result, RwLockReadGuard, bail, error};
 use crate::device::{Access, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid};
 
@@ -22,7 +22,7 @@ pub struct Rail {
     pub port: u8,
     /// How many routes go through it.
     pub(super) load: AtomicU32,
-    pub(super) rests: Rests,
+    pub(super) backoffs: Backoffs,
     routes: RouteCache,
     pub(in crate::engine) last_peer_psn: AtomicU32,
 }
@@ -31,8 +31,8 @@ impl Rail {
     /// Refuses an active port that the settings cannot work on. One that is down may yet be mended.
     pub(super) fn new(index: usize, adapter: &Arc<Adapter>, port: u8) -> Result<Arc<Self>> {
         let (load, last_peer_psn) = (0.into(), u32::MAX.into());
-        let (adapter, (rests, routes)) = (adapter.clone(), Default::default());
-        let rail = Self { index, adapter, port, load, rests, routes, last_peer_psn };
+        let (adapter, (backoffs, routes)) = (adapter.clone(), Default::default());
+        let rail = Self { index, adapter, port, load, backoffs, routes, last_peer_psn };
         if rail.is_up() {
             rail.check_settings()?;
         }

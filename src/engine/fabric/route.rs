@@ -90,10 +90,10 @@ impl Fabric {
         let (open, place, choice) =
             candidates.min_by_key(|(open, place, GidChoice { reach, .. })| {
                 // If all have failed lately, the one that failed longest ago is tried.
-                let resting_since = open.rail.rests.resting_since(peers[*place], now);
-                (*reach == Reach::NoRoute, resting_since, Reverse(*reach), open.rail.load())
+                let backoff_since = open.rail.backoffs.backoff_since(peers[*place], now);
+                (*reach == Reach::NoRoute, backoff_since, Reverse(*reach), open.rail.load())
             })?;
-        open.rail.rests.note_chosen(peers[place], now);
+        open.rail.backoffs.note_chosen(peers[place], now);
         Some((Route::new(open, choice, peers[place]), place))
     }
 
@@ -205,9 +205,9 @@ impl Route {
     /// Records whether the peer was reached. If not, other ports are preferred for it for a while.
     pub fn note_outcome(&self, was_reached: bool) {
         if was_reached {
-            self.rail.rests.note_success(self.chosen_for);
+            self.rail.backoffs.note_success(self.chosen_for);
         } else {
-            self.rail.rests.note_failure(self.chosen_for, Moment::now());
+            self.rail.backoffs.note_failure(self.chosen_for, Moment::now());
         }
     }
 

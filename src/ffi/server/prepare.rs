@@ -12,7 +12,7 @@ use crate::ffi::queue::{Delivery, rc_queue};
 use crate::ffi::region::rc_range;
 use crate::ffi::status::guard;
 use crate::server::{
-    Call, Ended, ObjectVersion, OnEnd, PinHandle, Prepare, PrepareOptions, Prepared,
+    CallGuard, Ended, ObjectVersion, OnEnd, PinHandle, Prepare, PrepareOptions, Prepared,
 };
 use crate::wire::Token;
 
@@ -120,7 +120,7 @@ unsafe fn version(etag: rc_str_in, version_id: rc_str_in) -> Result<ObjectVersio
 unsafe fn with_request(
     server: *mut rc_server,
     req: *const rc_prepare_req,
-    body: impl FnOnce(&Call, &Prepare<'_>) -> Result<()>,
+    body: impl FnOnce(&CallGuard, &Prepare<'_>) -> Result<()>,
 ) -> c_int {
     guard(|| {
         let req = input(req, "req")?;

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::progress::ChannelFailure;
-use super::{Ending, Locked, Phase, State, TransferShared};
+use super::{Ending, Locked, TransferPhase, TransferShared, TransferState};
 use crate::base::{Moment, Result, Status, error};
 use crate::device::DcTargetId;
 use crate::token::channel::Channel;
@@ -18,8 +18,8 @@ struct StopGuard(Arc<TransferShared>);
 impl Drop for StopGuard {
     fn drop(&mut self) {
         let (transfer, mut state) = (&self.0, self.0.state.lock());
-        match mem::replace(&mut state.phase, Phase::Connecting) {
-            Phase::Stopping(Some(ending)) => transfer.set_ended(&mut state, ending),
+        match mem::replace(&mut state.phase, TransferPhase::Connecting) {
+            TransferPhase::Stopping(Some(ending)) => transfer.set_ended(&mut state, ending),
             _ => {
                 state.calls.posted = 0;
                 transfer.connect(&mut state);
@@ -31,7 +31,7 @@ impl Drop for StopGuard {
 
 impl TransferShared {
     /// The phase must be `Connecting`.
-    pub(super) fn connect(self: &Arc<Self>, state: &mut State) {
+    pub(super) fn connect(self: &Arc<Self>, state: &mut TransferState) {
         self.renew_deadline(state);
         self.file_deadline(state);
         let (transfer, grant) = (self.clone(), state.grant.clone());
@@ -74,8 +74,8 @@ impl TransferShared {
         });
         let mut state = self.state.lock();
         match (made, &state.phase) {
-            (Ok(channel), Phase::Connecting) => {
-                state.phase = Phase::Running(Some(channel));
+            (Ok(channel), TransferPhase::Connecting) => {
+                state.phase = TransferPhase::Running(Some(channel));
                 self.renew_deadline(&mut state);
             }
             (Ok(channel), _) => self.keep(channel),
@@ -100,26 +100,26 @@ impl TransferShared {
     }
 
     /// Its finish is done.
-    pub(super) fn complete(self: &Arc<Self>, state: &mut State) {
+    pub(super) fn complete(self: &Arc<Self>, state: &mut TransferState) {
         state.calls.succeed_oldest();
         self.end(state, Ending::done());
     }
 
     /// The first ending is the one that counts.
-    pub(super) fn end(self: &Arc<Self>, state: &mut State, ending: Ending) {
+    pub(super) fn end(self: &Arc<Self>, state: &mut TransferState, ending: Ending) {
         if state.is_ending() {
             return;
         }
-        match mem::replace(&mut state.phase, Phase::Stopping(None)) {
-            Phase::Running(Some(channel)) if state.calls.posted > 0 => {
+        match mem::replace(&mut state.phase, TransferPhase::Stopping(None)) {
+            TransferPhase::Running(Some(channel)) if state.calls.posted > 0 => {
                 let is_silent = ending.why == TokenEnd::TimedOut;
-                state.phase = Phase::Stopping(Some(ending));
+                state.phase = TransferPhase::Stopping(Some(ending));
                 self.stop(channel, is_silent);
             }
-            Phase::Stopping(_) => state.phase = Phase::Stopping(Some(ending)),
+            TransferPhase::Stopping(_) => state.phase = TransferPhase::Stopping(Some(ending)),
             phase => {
                 match phase {
-                    Phase::Running(Some(channel)) => self.keep(channel),
+                    TransferPhase::Running(Some(channel)) => self.keep(channel),
                     _ => self.interrupt.raise(),
                 }
                 self.set_ended(state, ending);
@@ -128,13 +128,17 @@ impl TransferShared {
     }
 
     /// A kept connection may have outlived its client, which can be back on the same port.
-    pub(super) fn fail_channel(self: &Arc<Self>, state: &mut State, failure: ChannelFailure) {
+    pub(super) fn fail_channel(
+        self: &Arc<Self>,
+        state: &mut TransferState,
+        failure: ChannelFailure,
+    ) {
         let ChannelFailure { cause: failure, is_transport } = failure;
         let redials = is_transport && mem::take(&mut state.may_redial);
         let why = if is_transport { TokenEnd::Unanswered } else { TokenEnd::WireFailed };
         let ending = (!redials).then_some(Ending::new(why, failure));
-        if let Phase::Running(Some(channel)) =
-            mem::replace(&mut state.phase, Phase::Stopping(ending))
+        if let TransferPhase::Running(Some(channel)) =
+            mem::replace(&mut state.phase, TransferPhase::Stopping(ending))
         {
             self.stop(channel, is_transport);
         }
@@ -159,16 +163,19 @@ impl TransferShared {
         });
     }
 
-    fn set_ended(&self, state: &mut State, ending: Ending) {
+    fn set_ended(&self, state: &mut TransferState, ending: Ending) {
         state.calls.fail_all(&ending.failure);
-        state.phase = Phase::Ended(ending);
+        state.phase = TransferPhase::Ended(ending);
         state.grant = None;
     }
 
     /// Once the transfer is ending: counts it, logs it and takes it off the service's lists. If
     /// the device will not destroy its queue pair, the calls wait on, but a shutdown must not.
     pub(super) fn account(&self, state: &mut Locked) {
-        let (Phase::Stopping(Some(ending)) | Phase::Ended(ending)) = &state.phase else { return };
+        let (TransferPhase::Stopping(Some(ending)) | TransferPhase::Ended(ending)) = &state.phase
+        else {
+            return;
+        };
         let service = &self.service;
         if state.is_accounted {
             return;

@@ -50,7 +50,7 @@ impl Ending {
     }
 }
 
-enum Phase {
+enum TransferPhase {
     /// A worker is making its channel.
     Connecting,
     /// A transfer of no bytes has no channel.
@@ -60,8 +60,8 @@ enum Phase {
     Ended(Ending),
 }
 
-struct State {
-    phase: Phase,
+struct TransferState {
+    phase: TransferPhase,
     calls: Calls,
     coverage: Coverage,
     lent: LentBuffers,
@@ -81,7 +81,7 @@ struct State {
     sleepers: u32,
 }
 
-type Locked<'a> = MutexGuard<'a, State>;
+type Locked<'a> = MutexGuard<'a, TransferState>;
 
 pub(super) struct TransferShared {
     id: SessionId,
@@ -89,7 +89,7 @@ pub(super) struct TransferShared {
     tenant: Tenant,
     route: Route,
     service: Arc<TokenService>,
-    state: Mutex<State>,
+    state: Mutex<TransferState>,
     changed: Condvar,
     /// Ends a dial.
     interrupt: Interrupt,
@@ -110,9 +110,13 @@ impl TokenTransfer {
         let take = || service.pools.take(&route, &tenant, request.token.endpoint);
         let channel = if request.size > 0 { take() } else { None };
         let must_connect = request.size > 0 && channel.is_none();
-        let state = State {
+        let state = TransferState {
             may_redial: matches!(channel, Some(Channel::Rc(_))),
-            phase: if must_connect { Phase::Connecting } else { Phase::Running(channel) },
+            phase: if must_connect {
+                TransferPhase::Connecting
+            } else {
+                TransferPhase::Running(channel)
+            },
             calls: Calls::default(),
             coverage: Coverage::default(),
             lent: LentBuffers::new(),
@@ -150,7 +154,7 @@ impl TokenTransfer {
     /// Why it ended, if it has.
     pub fn end(&self) -> Option<TokenEnd> {
         match &self.0.state.lock().phase {
-            Phase::Ended(ending) => Some(ending.why),
+            TransferPhase::Ended(ending) => Some(ending.why),
             _ => None,
         }
     }
@@ -246,14 +250,14 @@ impl Drop for TokenTransfer {
     }
 }
 
-impl State {
+impl TransferState {
     fn is_ending(&self) -> bool {
-        matches!(self.phase, Phase::Stopping(Some(_)) | Phase::Ended(_))
+        matches!(self.phase, TransferPhase::Stopping(Some(_)) | TransferPhase::Ended(_))
     }
     /// One that is still stopping takes calls, so that no error goes back before it has stopped.
     fn check_not_ended(&self) -> Result<()> {
         match &self.phase {
-            Phase::Ended(ending) => Err(Error::clone(&ending.failure)),
+            TransferPhase::Ended(ending) => Err(Error::clone(&ending.failure)),
             _ => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use arrayvec::ArrayVec;
 
 use super::calls::CallKind;
-use super::{Ending, Locked, Phase, State, TransferShared, Wait};
+use super::{Ending, Locked, TransferPhase, TransferShared, TransferState, Wait};
 use crate::base::{Error, Moment, MutexGuard, Op, Result, Status, error};
 use crate::device::{Completion, Completions, Payload, Remote, SendOp, SendWork, WorkStatus};
 use crate::engine::WaitMode;
@@ -50,7 +50,7 @@ impl TransferShared {
         plan: WindowPlan,
         wait: Wait,
     ) -> Result<()> {
-        if state.calls.pieces.is_empty() && matches!(state.phase, Phase::Running(_)) {
+        if state.calls.pieces.is_empty() && matches!(state.phase, TransferPhase::Running(_)) {
             self.renew_deadline(&mut state);
         }
         plan.pieces.iter().for_each(|piece| state.coverage.add(piece));
@@ -75,7 +75,7 @@ impl TransferShared {
             let mut state = held.take().unwrap_or_else(|| self.state.lock());
             self.drive(&mut state, None);
             let (result, is_running) =
-                (state.result(call), matches!(state.phase, Phase::Running(_)));
+                (state.result(call), matches!(state.phase, TransferPhase::Running(_)));
             self.unlock(state);
             (result.is_some() || !is_running).then_some(result)
         });
@@ -103,8 +103,8 @@ impl TransferShared {
     }
 
     /// With a waker, it goes on until there is no completion left, and has that woken at the next.
-    fn drive(self: &Arc<Self>, state: &mut State, waker: Option<&Waker>) {
-        while let Phase::Running(_) = state.phase {
+    fn drive(self: &Arc<Self>, state: &mut TransferState, waker: Option<&Waker>) {
+        while let TransferPhase::Running(_) = state.phase {
             let made_progress = self.post_and_poll(state, waker);
             if state.calls.end_those_done() {
                 return self.complete(state);
@@ -115,17 +115,18 @@ impl TransferShared {
                 Err(failure) => self.fail_channel(state, failure),
             }
         }
-        if let Phase::Ended(ending) = &state.phase {
+        if let TransferPhase::Ended(ending) = &state.phase {
             state.calls.fail_all(&ending.failure);
         }
     }
 
     fn post_and_poll(
         &self,
-        state: &mut State,
+        state: &mut TransferState,
         waker: Option<&Waker>,
     ) -> Result<bool, ChannelFailure> {
-        let (Phase::Running(Some(channel)), calls) = (&mut state.phase, &mut state.calls) else {
+        let (TransferPhase::Running(Some(channel)), calls) = (&mut state.phase, &mut state.calls)
+        else {
             return Ok(false);
         };
         if calls.pieces.is_empty() {
@@ -193,12 +194,12 @@ impl TransferShared {
         ChannelFailure { cause, is_transport }
     }
 
-    pub(super) fn renew_deadline(&self, state: &mut State) {
+    pub(super) fn renew_deadline(&self, state: &mut TransferState) {
         state.deadline = Moment::now().after(self.request.timeout_ms).min(state.last_deadline);
     }
 
     /// A deadline that has only moved later stays filed as it is, and is filed again when it comes.
-    pub(super) fn file_deadline(&self, state: &mut State) {
+    pub(super) fn file_deadline(&self, state: &mut TransferState) {
         if state.is_waiting_for_client() && state.filed == Moment::NEVER {
             state.filed = state.deadline;
             self.service.deadlines.lock().insert(state.filed, self.id);
@@ -241,7 +242,7 @@ impl TransferShared {
     }
 }
 
-impl State {
+impl TransferState {
     fn result(&self, call: u64) -> Option<Result<()>> {
         if call <= self.calls.succeeded {
             return Some(Ok(()));
@@ -251,9 +252,9 @@ impl State {
 
     fn is_waiting_for_client(&self) -> bool {
         match self.phase {
-            Phase::Connecting => true,
-            Phase::Running(_) => !self.calls.pieces.is_empty(),
-            Phase::Stopping(_) | Phase::Ended(_) => false,
+            TransferPhase::Connecting => true,
+            TransferPhase::Running(_) => !self.calls.pieces.is_empty(),
+            TransferPhase::Stopping(_) | TransferPhase::Ended(_) => false,
         }
     }
 }
