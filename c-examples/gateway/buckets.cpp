@@ -21,6 +21,9 @@ void list_objects(const Store &store, const std::string &bucket, const Request &
     std::string prefix = request.parameter("prefix"), delimiter = request.parameter("delimiter");
     bool is_v2 = request.parameter("list-type") == "2";
     bool encodes = request.parameter("encoding-type") == "url";
+    if (request.query.count("list-type") != is_v2 || request.query.count("encoding-type") != encodes) {
+        throw Refusal(400, "InvalidArgument", "list-type can only be 2, and encoding-type url");
+    }
     auto named = [&](const std::string &element, const std::string &name) {
         return xml_element(element, encodes ? percent_encode(name, "/") : name);
     };
@@ -78,11 +81,16 @@ void list_objects(const Store &store, const std::string &bucket, const Request &
 } // namespace
 
 void serve_bucket(const Store &store, const std::string &bucket, Request &request,
-                  Response &response) {
+                  std::string_view body, Response &response) {
     request.take_if("x-amz-acl", {"private"});
     request.refuse_untaken();
     bool has_no_query = request.query.size() == request.query.count("x-id");
     if (request.method == "PUT" && has_no_query) {
+        // A client that names the bucket in Host would take a 200 to mean that this was stored.
+        if (!body.empty() && body.find("<CreateBucketConfiguration") == body.npos) {
+            throw Refusal(400, "MalformedXML",
+                          "this path names a bucket; an object's is /BUCKET/KEY (path style)");
+        }
         store.create_bucket(bucket);
     } else if (request.method == "HEAD" && has_no_query) {
         store.open_bucket(bucket);

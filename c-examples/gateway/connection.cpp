@@ -331,6 +331,10 @@ Task<> Connection::run() {
         peeked_ = false;
         // An idle connection keeps no large buffer.
         std::string().swap(piece_);
+        std::string().swap(response.body);
+        if (output_.capacity() > MAX_HEAD) {
+            std::string().swap(output_);
+        }
         if (input_.capacity() > MAX_HEAD) {
             input_.shrink_to_fit();
         }

@@ -10,6 +10,14 @@ struct Part {
     Checksums checksums;
 };
 
+size_t count_part_tags(std::string_view xml) {
+    size_t count = 0;
+    for (size_t at = 0; (at = xml.find("<Part", at)) != xml.npos; at++) {
+        count += !xml.substr(at).starts_with("<PartNumber");
+    }
+    return count;
+}
+
 std::vector<Part> read_parts(std::string_view xml) {
     Refusal malformed(400, "MalformedXML", "list each Part with its PartNumber and its ETag");
     std::vector<Part> parts;
@@ -29,7 +37,8 @@ std::vector<Part> read_parts(std::string_view xml) {
         }
         parts.push_back(std::move(part));
     }
-    if (parts.empty()) {
+    // A Part that could not be read must not be left out of the object.
+    if (parts.empty() || parts.size() != count_part_tags(xml)) {
         throw malformed;
     }
     return parts;
@@ -83,6 +92,8 @@ void complete_upload(const Store &store, Request &request, std::string_view body
     std::optional<std::string_view> size = request.take("x-amz-mp-object-size");
     request.refuse_untaken();
     std::vector<Part> parts = read_parts(body);
+    // Read now, since a client's retry may complete the upload and remove it meanwhile.
+    std::string metadata = store.upload_metadata(target);
     store.check_put(target, precondition);
 
     Draft draft(store.drafts_folder());
@@ -98,7 +109,7 @@ void complete_upload(const Store &store, Request &request, std::string_view body
     if (size && parse_number(*size) != draft.file.status().size) {
         throw Refusal(400, "InvalidRequest", "x-amz-mp-object-size is not the size of the parts");
     }
-    std::string etag = store.commit(draft, target, store.upload_metadata(target), precondition);
+    std::string etag = store.commit(draft, target, metadata, precondition);
     store.remove_upload(target);
     response.set_xml("CompleteMultipartUploadResult",
                      name_elements(target) + xml_element("ETag", etag));

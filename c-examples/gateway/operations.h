@@ -7,4 +7,5 @@ void complete_upload(const Store &, Request &, std::string_view body, Response &
 void abort_upload(const Store &, Request &, Response &);
 
 // Create, head, locate or list.
-void serve_bucket(const Store &, const std::string &bucket, Request &, Response &);
+void serve_bucket(const Store &, const std::string &bucket, Request &, std::string_view body,
+                  Response &);

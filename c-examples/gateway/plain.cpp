@@ -129,7 +129,7 @@ Task<> serve_plain(Disk &disk, Exchange &exchange, Signature &signature) {
 
     std::function<void(std::string_view body)> serve;
     if (!has_key && !bucket.empty()) {
-        serve = [&](auto) { serve_bucket(disk.store, bucket, request, response); };
+        serve = [&](auto body) { serve_bucket(disk.store, bucket, request, body, response); };
     } else if (operation == "POST?uploads") {
         serve = [&](auto) { create_upload(disk.store, request, response); };
     } else if (operation == "POST?uploadId") {

@@ -79,6 +79,13 @@ says 'uploadId is empty' s3 '/bucket/hello?partNumber=1&uploadId=' -X PUT
 refuses 'timed out' s3 /bucket/hello -X PUT -d cut -H 'Content-Length: 9' --max-time 0.2
 cmp hello "$root/bucket/hello"
 
+# An object whose bucket is named only in Host is not taken for a new bucket.
+says 'path style' s3 /object -X PUT -d bytes -H 'Host: bucket.localhost'
+[ ! -e "$root/object" ]
+says 'HTTP/1.1 200' s3 /made -X PUT -d '<CreateBucketConfiguration/>'
+says InvalidArgument s3 '/bucket?list-type=3'
+says InvalidArgument s3 '/bucket?encoding-type=zip'
+
 # Ranges.
 says 'Content-Length: 5' s3 /bucket/hello -I
 says $'\n\nell' s3 /bucket/hello -r 1-3
@@ -97,6 +104,8 @@ stale=$(part 1 zero) second=$(part 7 two) first=$(part 1 one)
 says InvalidPartOrder s3 "/bucket/joined?uploadId=$id" -d "$second$first"
 says 'part 1 is missing or has changed' s3 "/bucket/joined?uploadId=$id" -d "$stale$second"
 says NoSuchUpload s3 "/bucket/other?uploadId=$id" -d "$first$second"
+says MalformedXML s3 "/bucket/joined?uploadId=$id" -d "$first${second%</Part>}"
+says MalformedXML s3 "/bucket/joined?uploadId=$id" -d "$first${second/<Part>/<Part >}"
 [ ! -e "$root/bucket/joined" ]
 says 'HTTP/1.1 200' s3 "/bucket/joined?uploadId=$id" -d "$first$second"
 [ "$(cat "$root/bucket/joined")" = onetwo ]
