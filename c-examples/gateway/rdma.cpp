@@ -51,10 +51,14 @@ void Rdma::add_header(void *response, const char *name, const char *value) {
     static_cast<Response *>(response)->set(name, value);
 }
 
+bool Rdma::fall_back(Exchange &exchange, const WireHeaders &headers) {
+    return rc_wire_write_fallback(str(exchange.request.method), str(exchange.request.target),
+                                  headers.data(), headers.size(), add_header,
+                                  &exchange.response) == RC_OK;
+}
+
 bool Rdma::decline(Exchange &exchange, const WireHeaders &headers, const std::string &reason) {
-    if (rc_wire_write_fallback(str(exchange.request.method), str(exchange.request.target),
-                               headers.data(), headers.size(), add_header,
-                               &exchange.response) == RC_OK) {
+    if (fall_back(exchange, headers)) {
         return false;
     }
     check(rc_wire_write_decline(add_header, &exchange.response));

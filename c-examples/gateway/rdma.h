@@ -22,6 +22,8 @@ class Rdma {
     using WireHeaders = std::vector<rc_wire_header>;
 
     static void add_header(void *response, const char *name, const char *value);
+    // Returns whether this client can be sent the object as the reply's body, and if so tells it.
+    static bool fall_back(Exchange &, const WireHeaders &);
     // Returns false if the object is to be the reply's body.
     static bool decline(Exchange &, const WireHeaders &, const std::string &reason);
 

@@ -98,6 +98,9 @@ Task<bool> Rdma::serve_token(Exchange &exchange, Signature &signature, const Wir
         if (failure.status() == RC_E_DECLINED) {
             co_return decline(exchange, headers, failure.what());
         }
+        if (failure.status() == RC_E_WIRE && fall_back(exchange, headers)) {
+            co_return false;
+        }
         throw Refusal(rc_wire_token_http_code(failure.status()),
                       rc_wire_token_error_name(failure.status()), failure.what());
     }

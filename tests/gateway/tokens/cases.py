@@ -174,9 +174,23 @@ def a_token_must_name_its_sender():
     assert other.buffer[:] == b"old bytes" and other.kill() == 1
 
 
+def failed(reply, fallback):
+    """`fallback` is the key whose bytes must be the body, or None for an error."""
+    if fallback:
+        assert (reply.status, reply.getheader("x-amz-rdma-reply")) == (200, "501")
+        assert reply.body == (BUCKET / fallback).read_bytes()
+    else:
+        refused(reply, 502, "RdmaTransferFailed")
+
+
+def can_fall_back(method, header):
+    return method == "GET" and header == "x-amz-rdma-token"
+
+
 def both_ways_fail(token):
     for method in "GET", "PUT":
-        refused(request(method, "/bucket/kept", {HEADER: token}), 502, "RdmaTransferFailed")
+        for header in {client.header for client in CLIENTS}:
+            failed(request(method, "/bucket/kept", {header: token}), "kept" if can_fall_back(method, header) else None)
 
 
 def a_wrong_key_or_range_fails_one_request():
@@ -210,7 +224,7 @@ def a_client_dies_or_stalls_while_it_is_dialled():
     round_trip(CLIENT, 9, stalled)
 
 
-def interrupt(method, act):
+def interrupt(method, act, fallback=None):
     """Calls `act(endpoint, socket)` with the gateway stopped partway through a transfer."""
     size = (64 if IS_DC else 16) * MIB
     victim = Endpoint(size)
@@ -227,10 +241,10 @@ def interrupt(method, act):
         assert receive(peer).status == 200
         victim.kill()
         (BUCKET / "kept").write_bytes(b"old bytes")
-        return interrupt(method, act)
+        return interrupt(method, act, fallback)
     act(victim, peer)
     os.kill(int(GATEWAY), signal.SIGCONT)
-    refused(receive(peer), 502, "RdmaTransferFailed")
+    failed(receive(peer), fallback)
     assert victim.buffer[-1] == 0
     victim.kill()
     round_trip(CLIENT, 9, Endpoint(16, victim.place))
@@ -238,7 +252,7 @@ def interrupt(method, act):
 
 def a_client_dies_or_gives_up_partway():
     for method in "GET", "PUT":
-        interrupt(method, lambda victim, peer: victim.kill())
+        interrupt(method, lambda victim, peer: victim.kill(), "long" if can_fall_back(method, HEADER) else None)
         interrupt(method, lambda victim, peer: peer.shutdown(socket.SHUT_WR))
 
 
