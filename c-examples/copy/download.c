@@ -27,11 +27,12 @@ static bool get_piece(Job *job, Worker *worker, uint64_t index, uint64_t offset,
     (void)index;
     const Object *object = job->context;
     Piece piece = {.op = RC_OP_GET, .target = object->target, .offset = offset, .size = size};
-    if (!move_piece(job, worker, &piece)) {
-        return false;
-    }
-    if (differ(piece.etag, object->etag)) {
+    bool moved = move_piece(job, worker, &piece);
+    if (moved ? differ(piece.etag, object->etag) : worker->http.code == 416) {
         return fail(&worker->http, "the object changed while it was being copied");
+    }
+    if (!moved) {
+        return false;
     }
     for (uint64_t done = 0; done < size;) {
         const uint8_t *rest = worker->buffer + done;

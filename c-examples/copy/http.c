@@ -180,6 +180,18 @@ bool http_send(Http *http, const char *method, const char *target, const void *b
     return (http->code / 100 == 2 && !strstr(http->text, "<Error>")) || explain_refusal(http);
 }
 
+void http_bind(Http *http, const char *address) {
+    char host[64];
+    snprintf(host, sizeof host, "host!%s", address ? address : "");
+    curl_easy_setopt(http->curl, CURLOPT_INTERFACE, address ? host : NULL);
+}
+
+const char *http_source(const Http *http) {
+    char *address = NULL;
+    curl_easy_getinfo(http->curl, CURLINFO_LOCAL_IP, &address);
+    return address ? address : "";
+}
+
 const char *http_header(const Http *http, const char *name) {
     for (size_t at = 0; at < http->count; at++) {
         if (strcasecmp(http->headers[at].name.ptr, name) == 0) {

@@ -37,6 +37,10 @@ void http_close(Http *http);
 void http_add_header(void *http, const char *name, const char *value);
 /* Succeeds on a reply of 2xx. `code` is 0 if there was no reply. */
 bool http_send(Http *http, const char *method, const char *target, const void *body, size_t size);
+/* Sends later requests from this IP address, or with NULL from the one that the kernel chooses. */
+void http_bind(Http *http, const char *address);
+/* The IP address that the latest request was sent from, or "". */
+const char *http_source(const Http *http);
 /* A header of the reply, or "". */
 const char *http_header(const Http *http, const char *name);
 /* Copies the text of one of the reply's XML elements. Returns false, quietly, if there is none. */

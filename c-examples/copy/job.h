@@ -4,7 +4,8 @@
 #include "url.h"
 #include <stdatomic.h>
 
-enum { MAX_PARTS = 10000 };
+/* S3's limits. */
+enum { MAX_PARTS = 10000, MIN_PART_BYTES = 5 << 20 };
 
 typedef struct Job Job;
 struct Job {
@@ -34,6 +35,8 @@ struct Job {
 /* Chooses `piece_bytes` and `workers`, to suit `size` and the memory that may be locked. */
 void plan_pieces(Job *job, uint8_t op);
 uint64_t count_pieces(const Job *job);
+/* Sends every later piece over plain HTTP, and says why, once. */
+void fall_back(Job *job, const char *reason);
 /* Calls `move` for every piece, and shows progress if standard error is a terminal. */
 bool run_pieces(Job *job);
 /* Moves a piece over RDMA, or over plain HTTP if it is empty or the server has declined. */

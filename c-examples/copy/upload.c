@@ -112,6 +112,13 @@ static bool upload_parts(Job *job) {
     return fail(&job->http, "%s", cause);
 }
 
+static bool upload_pieces(Job *job) {
+    job->context = NULL;
+    job->url.target.upload_id[0] = 0;
+    plan_pieces(job, RC_OP_PUT);
+    return count_pieces(job) > 1 ? upload_parts(job) : run_pieces(job);
+}
+
 /* As with cp, a destination that is a bucket or ends in a slash takes the file's name. */
 static bool name_object(Job *job, const char *path) {
     char *key = job->url.target.key;
@@ -138,6 +145,15 @@ bool upload(Job *job, const char *path) {
     }
     job->size = source.st_size;
     job->move = put_piece;
-    plan_pieces(job, RC_OP_PUT);
-    return name_object(job, path) && (count_pieces(job) > 1 ? upload_parts(job) : run_pieces(job));
+    if (!name_object(job, path)) {
+        return false;
+    }
+    if (upload_pieces(job)) {
+        return true;
+    }
+    if (job->piece_bytes >= MIN_PART_BYTES || !strstr(job->http.error, "EntityTooSmall")) {
+        return false;
+    }
+    fall_back(job, "the server wants larger parts than `ulimit -l` allows");
+    return upload_pieces(job);
 }

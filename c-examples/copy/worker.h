@@ -9,6 +9,8 @@ typedef struct {
     /* NULL without a device. */
     rc_region *region;
     rc_client *client;
+    /* Whether a request is sent from the address that its token names. */
+    bool binds_to_token;
 } Worker;
 
 /* A range of an object to GET, or an object or part to PUT. */

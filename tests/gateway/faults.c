@@ -3,6 +3,7 @@
  *   BEFORE=TEXT RUN=COMMAND  runs the command before each request whose target holds the text
  *   SPOIL=HEADER             changes the last letter but one of that header in each reply
  *   BUSY=1                   answers the first READY with 409, and does not send it
+ *   STRICT=1                 answers the first CompleteMultipartUpload with EntityTooSmall
  */
 #include "../check.h"
 #include "http.h"
@@ -22,6 +23,11 @@ bool __wrap_http_send(Http *http, const char *method, const char *target, const 
         http->to_send = NULL;
         http->code = 409;
         return fail(http, "the server answered 409");
+    }
+    static bool was_strict;
+    if (getenv("STRICT") && !strcmp(method, "POST") && strstr(target, "?uploadId") && !was_strict) {
+        was_strict = true;
+        return fail(http, "the server answered 400 EntityTooSmall: a part is under 5 MiB");
     }
     bool succeeded = __real_http_send(http, method, target, body, size);
     char *value = (char *)http_header(http, spoil ? spoil : "");

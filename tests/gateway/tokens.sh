@@ -17,12 +17,19 @@ for wire in "${wires[@]}"; do
 done
 [ "$(metric 'token_transfers_ended_total')" = $((4 * ${#wires[@]})) ]
 
+says 'over RDMA' limited rcgate-copy --device "$device" --wire "${wires[0]}" sent "$url/bucket/limited"
+says 'over RDMA' limited rcgate-copy --device "$device" --wire "${wires[0]}" "$url/bucket/limited" back
+cmp sent back
+
 if [ "$lacking" ]; then
     refuses rcgate-copy: copy --wire "$lacking" sent "$url/bucket/never"
     PYTHONPATH=$here python3 -B "$here/tokens/cases.py" "$url" "$root" "$gateway" "${TEST_LARGEST:-$largest}"
     [ "$(metric token_transfers) $(metric staged_bytes)" = '0 0' ]
 else
     refuses 'must be v2, v3 or dc' copy --wire 'v3 x' sent "$url/bucket/never"
+    STRICT=1 says 'wants larger parts' limited gateway-faulty-copy --device soft --wire v3 sent "$url/bucket/strict"
+    cmp sent "$root/bucket/strict"
+    [ -z "$(ls -A "$root/.rcgate")" ]
     for setting in none soft; do
         stop_gateway
         RCGATE_TOKEN_WIRES=none start_gateway --device "$setting"
@@ -35,3 +42,12 @@ else
     done
 fi
 stop_gateway
+
+# Left to itself, the kernel would send these requests from the gateway's address, not the token's.
+if [[ $device == rxe* ]]; then
+    start_gateway --listen 192.0.2.1:0
+    says 'over RDMA' copy --wire v3 sent "$url/bucket/bound"
+    says 'over RDMA' copy --wire v3 "$url/bucket/bound" bound
+    cmp sent bound
+    stop_gateway
+fi

@@ -21,12 +21,9 @@ printf 'past 4 GiB' | dd of="$root/bucket/sparse" bs=1 seek=5000000000 status=no
 [ "$(gateway-range "$url/bucket/sparse" 5000000000 10)" = 'past 4 GiB' ]
 [ "$(metric transferred_bytes_total)" = $((2 * (1 + (large << 20)) + 10)) ]
 
-# With the usual limit on locked memory, and no privilege to pass it.
-limited=(bash -c 'ulimit -l 8192 2>/dev/null; exec "$@"' limited)
-[ "$(id -u)" != 0 ] || limited+=(setpriv --bounding-set -ipc_lock)
 head -c 9M /dev/urandom >sent
-says 'over RDMA' "${limited[@]}" rcgate-copy --device "$device" sent "$url/bucket/limited"
-says 'over RDMA' "${limited[@]}" rcgate-copy --device "$device" "$url/bucket/limited" back
+says 'over RDMA' limited rcgate-copy --device "$device" sent "$url/bucket/limited"
+says 'over RDMA' limited rcgate-copy --device "$device" "$url/bucket/limited" back
 cmp sent back
 stop_gateway
 

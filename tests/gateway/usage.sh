@@ -60,6 +60,9 @@ SPOIL=x-amz-rdma-checksum refuses checksum faulty_copy "$url/bucket/a b" back
 SPOIL=x-amz-rdma-capabilities refuses 'takes no parts' faulty_copy large "$url/bucket/a b"
 BEFORE=/prepare RUN="touch '$root/bucket/<a&b>'" \
     refuses 'changed while' faulty_copy "$url/bucket/<a&b>" back
+cp large "$root/bucket/shrinking"
+BEFORE=/prepare RUN="truncate -s 1 '$root/bucket/shrinking'" \
+    refuses 'changed while' faulty_copy "$url/bucket/shrinking" back
 BEFORE=uploads RUN='kill -TERM $PPID' refuses interrupted faulty_copy large "$url/bucket/a b"
 cp large changing
 for step in uploads /ready; do
