@@ -182,8 +182,13 @@ int main(int argc, char **argv) {
     printf("seed %" PRIu64 "\n", seed);
     fflush(stdout);
 
-    size_t before = descriptors_and_threads();
     struct actor totals = {0};
+    /* librdmacm never closes a device that it has used, so its descriptors belong to the baseline. */
+    if (!strncmp(server_device(), "rxe", 3)) {
+        alarm(ROUND_SECONDS);
+        play_round(&dice, &totals);
+    }
+    size_t before = descriptors_and_threads();
     unsigned rounds = 0;
     for (; rounds == 0 || seconds() < until; rounds++) {
         alarm(ROUND_SECONDS);

@@ -154,7 +154,9 @@ static void ports_describe_themselves(struct rig *rig) {
             OK(rc_server_init(&opts, &server));
             rc_prepare_resp reply;
             OK(rc_prepare(server, &(rc_prepare_req){.size = 1}, &reply));
-            CHECK(!memcmp(reply.reply_token + 34, i < 2 ? "c0000201" : "c0000202", 8));
+            /* The token has the GID that the hint matches. */
+            CHECK(i == 1 ? !memcmp(reply.reply_token + 10, "fe800000", 8)
+                         : !memcmp(reply.reply_token + 34, i == 0 ? "c0000201" : "c0000202", 8));
             rc_server_destroy(server);
         }
         opts.gid_hint = "192.0.2.9";
