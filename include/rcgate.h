@@ -633,7 +633,8 @@ int rc_region_destroy(struct rc_region *region);
 #define RC_EVENT_LINK_CLOSED 7
 /// An operation has ended and its memory is free, in `detail.completion`.
 #define RC_EVENT_COMPLETED 8
-/// A link's peer says that a batch of its writes has landed, in `detail.completion`.
+/// A link's peer says that a batch of its writes or reads has landed, in `detail.completion`, whose
+/// `operation` says which.
 #define RC_EVENT_LANDED 9
 /// A message has come, in `detail.message`. The message is yours to destroy.
 #define RC_EVENT_MESSAGE 10
@@ -1976,7 +1977,7 @@ typedef struct rc_completion {
   /// How many of its bytes, from the first on, are known to have arrived. It is 0 for a fetch or
   /// an answer.
   uint64_t len;
-  /// The `immediate` of a batch of writes that has `notify`.
+  /// The `immediate` of a batch that has `notify`.
   uint32_t immediate;
   /// The reply to a request that succeeded, or else NULL. Its message is yours to destroy.
   const struct rc_message_info *reply;
@@ -2261,7 +2262,8 @@ typedef struct rc_transfer_opts {
   size_t struct_size;
   /// The time allowed; 0 is 30 s, and `RC_NEVER` is none.
   uint64_t timeout_ms;
-  /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
+  /// If not 0, the peer gets `RC_EVENT_LANDED` once all of the batch has landed. After reads, that
+  /// tells it that its memory is free.
   uint32_t notify;
   /// Shown in the peer's `RC_EVENT_LANDED`.
   uint32_t immediate;
@@ -2298,7 +2300,7 @@ int rc_link_write(struct rc_link *link,
                   uint64_t tag);
 
 /// Starts a batch of reads, of any number and size, with one completion. Its success means that
-/// every byte is in your ranges. `opts` may be NULL, and cannot have `notify`.
+/// every byte is in your ranges. `opts` may be NULL.
 int rc_link_read(struct rc_link *link,
                  const struct rc_transfer *transfers,
                  size_t count,
@@ -2368,7 +2370,7 @@ typedef struct rc_blocks_opts {
   uint32_t first_layer;
   /// How many layers move; 0 is all from the first on.
   uint32_t layer_count;
-  /// If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it has landed.
+  /// If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it or from it has landed.
   uint32_t notify;
   /// Shown in the peer's `RC_EVENT_LANDED`.
   uint32_t immediate;
@@ -2430,7 +2432,8 @@ int rc_blocks_put(struct rc_link *link,
                   uint64_t tag);
 
 /// Starts to copy blocks between two layouts of yours in host memory, on one of the device's
-/// threads. It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
+/// threads. It completes once, on `queue`. The layouts must match. If they are different shards,
+/// the bytes that both hold are copied. `opts` may be NULL.
 int rc_blocks_copy(struct rc_device *device,
                    struct rc_queue *queue,
                    const struct rc_layout *from,
@@ -2443,7 +2446,7 @@ int rc_blocks_copy(struct rc_device *device,
 
 /// Starts to copy blocks, in either direction, between a layout of yours and one that was imported
 /// from the link's peer. It completes once, as a write or a read on the link. The layouts must
-/// match, and `opts` may be NULL.
+/// match. If they are different shards, the bytes that both hold are copied. `opts` may be NULL.
 int rc_blocks_copy_peer(struct rc_link *link,
                         const struct rc_layout *from,
                         const uint32_t *from_ids,
@@ -2532,7 +2535,8 @@ void rc_batch_destroy(struct rc_batch *batch);
 /// Blocks of one shape, in your memory or a peer's.
 typedef struct rc_layout rc_layout;
 
-/// How a layout is divided. Two layouts match if all but their `blocks` are the same.
+/// How a layout is divided. Two layouts match if they have the same `layers`, `format` and `rows`,
+/// and the same `layer_bytes` times `shards`.
 typedef struct rc_layout_shape {
   /// sizeof(rc_layout_shape).
   size_t struct_size;
@@ -2544,6 +2548,19 @@ typedef struct rc_layout_shape {
   uint64_t layer_bytes;
   /// Your own name for what the bytes mean, such as a type and a model.
   uint64_t format;
+  /// Bytes from the start of one block to that of the next, in each range. By default there is no
+  /// gap between them.
+  uint64_t block_stride;
+  /// A whole layer is this many rows, which tensor parallelism cuts alike; 1 by default. For a
+  /// layer of [2][tokens][heads][head size] that is split by heads, it is twice the tokens.
+  uint32_t rows;
+  /// Each row is cut into this many equal pieces; 1 by default. `layer_bytes` counts only the
+  /// pieces that this layout holds.
+  uint32_t shards;
+  /// The piece of each row that this layout holds, from 0.
+  uint32_t shard;
+  /// Must be 0.
+  uint32_t reserved;
 } rc_layout_shape;
 
 /// Describes your memory. With one range, each block is contiguous and holds its layers in order.

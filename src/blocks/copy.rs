@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Blocks;
-use super::wire::{Layers, Request, Shape};
+use super::wire::{Layers, Overlap, Request, Shape};
 use crate::base::{Result, bail};
 use crate::engine::Engine;
 use crate::link::{Direction, Link, OpOptions, Plan, Regions, Step};
@@ -43,7 +43,7 @@ pub fn copy_locally(
 }
 
 /// Copies between a layout of ours and one imported from the link's peer, in either direction. It
-/// completes as a write or a read; `immediate` is for a write.
+/// completes as a write or a read.
 pub fn copy_with_peer(
     link: &Link,
     from: Blocks<'_>,
@@ -85,6 +85,7 @@ fn runs(
     }
     let (source, target): (Shape, Shape) = (from.layout.shape(), to.layout.shape());
     source.check_match(&target)?;
+    let overlap = Overlap::of([source, target].map(|shape| (shape.split, shape.layer_bytes)))?;
     let layers = from.check(layers).and(to.check(layers))?;
     let written = to.check_distinct()?;
     if Arc::ptr_eq(from.layout, to.layout)
@@ -94,8 +95,11 @@ fn runs(
     }
     let pairs: Vec<_> = from.ids.iter().copied().zip(to.ids.iter().copied()).collect();
     Ok(pairs.into_iter().flat_map(move |(from, to)| {
-        layers.runs(source.is_layered || target.is_layered).map(move |run| {
-            (source.locate(from, run.first), target.locate(to, run.first), source.bytes(run.count))
+        layers.runs(source.is_layered || target.is_layered).flat_map(move |run| {
+            let (from, to) = (source.locate(from, run.first), target.locate(to, run.first));
+            overlap.runs(run.count).map(move |([from_skip, to_skip], len)| {
+                ((from.0, from.1 + from_skip), (to.0, to.1 + to_skip), len)
+            })
         })
     }))
 }

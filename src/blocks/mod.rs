@@ -12,5 +12,5 @@ mod worker;
 pub use copy::{copy_locally, copy_with_peer};
 pub use gateway::{Answer, Batch, Extent, Fetch, Gateway, GatewayOptions, GatewayStats};
 pub use layout::{Blocks, Layout};
-pub use wire::{KeyResult, Layers, Shape, Verb, Verdict};
+pub use wire::{KeyResult, Layers, Shape, Split, Verb, Verdict};
 pub use worker::{Results, get, has, put};

@@ -31,7 +31,8 @@ pub const RC_EVENT_LINK_OPENED: u32 = 6;
 pub const RC_EVENT_LINK_CLOSED: u32 = 7;
 /// An operation has ended and its memory is free, in `detail.completion`.
 pub const RC_EVENT_COMPLETED: u32 = 8;
-/// A link's peer says that a batch of its writes has landed, in `detail.completion`.
+/// A link's peer says that a batch of its writes or reads has landed, in `detail.completion`, whose
+/// `operation` says which.
 pub const RC_EVENT_LANDED: u32 = 9;
 /// A message has come, in `detail.message`. The message is yours to destroy.
 pub const RC_EVENT_MESSAGE: u32 = 10;

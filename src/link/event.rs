@@ -20,7 +20,7 @@ pub enum Event {
     Closed(Result<()>),
     /// An operation has ended, and its memory is free. The tag is the operation's.
     Done(Outcome),
-    /// The peer says that a batch of its writes has landed.
+    /// The peer says that a batch of its writes or reads has landed.
     Landed(Notice),
     /// A message from the peer, other than a reply.
     Message(Message),
@@ -72,7 +72,7 @@ pub struct Outcome {
     pub failure: Option<Failure>,
     /// How many of its bytes, from the first on, are known to have arrived.
     pub len: u64,
-    /// What the peer was told with a batch of writes.
+    /// What the peer was told with a batch.
     pub immediate: Option<u32>,
     /// The reply to a request that succeeded.
     pub reply: Option<Message>,

@@ -96,7 +96,7 @@ impl Link {
         self.transfer(Direction::Read, batch, None, options)
     }
 
-    /// Writes or reads a batch. An `immediate` is refused for a read.
+    /// Writes or reads a batch. With an `immediate`, the peer is told when all of it has landed.
     #[inline]
     pub fn transfer(
         &self,
@@ -157,7 +157,7 @@ impl Link {
         immediate: Option<u32>,
         options: OpOptions,
     ) -> Result<()> {
-        self.shared.start(PendingOp::transfer(plan, immediate, options)?)
+        self.shared.start(PendingOp::transfer(plan, immediate, options))
     }
 
     /// Calls the peer's service, which may take `extra_cost` bytes besides the request to serve it,

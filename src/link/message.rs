@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use super::proto::{IncomingMessage, PendingOp};
 use super::shared::LinkShared;
 use super::wire::{Channel, NoticeHeader};
-use super::{Buffers, OpOptions, Outgoing};
+use super::{Buffers, Direction, OpOptions, Outgoing};
 use crate::base::{Result, bail};
 
 /// Holds its sender's credit until it is dropped.
@@ -99,21 +99,26 @@ fn once(done: &AtomicBool, what: &str, action: impl FnOnce() -> Result<()>) -> R
     action().inspect_err(|_| done.store(false, SeqCst))
 }
 
-/// Says that a batch of the peer's writes has landed. Like a message, it holds credit.
+/// Says that a batch of the peer's writes or reads has landed. Like a message, it holds credit.
 pub struct Notice(pub(super) HeldMessage);
 
 impl Notice {
-    /// What the writer gave with the batch.
+    /// What the peer gave with the batch.
     pub fn immediate(&self) -> u32 {
         self.header().immediate
     }
 
-    /// How many bytes the writer says that the batch had.
+    /// How many bytes the peer says that the batch had.
     pub fn size(&self) -> u64 {
         self.header().len
     }
 
+    /// Whether the peer wrote our memory or read it.
+    pub fn direction(&self) -> Direction {
+        self.header().direction
+    }
+
     fn header(&self) -> NoticeHeader {
-        NoticeHeader::parse(self.0.message.header()).expect("its size was checked on arrival")
+        NoticeHeader::parse(self.0.message.header()).expect("it was checked on arrival")
     }
 }

@@ -34,8 +34,8 @@ fn has_gives_each_keys_verdict_and_size() {
 
 #[test]
 fn get_is_answered_from_regions_and_staging_and_the_gateway_exposes_nothing() {
-    for is_layered in [false, true] {
-        let rig = Rig::new(shape(8, is_layered));
+    for (is_layered, block_stride) in [(false, 0), (true, 0), (false, 3100), (true, 1001)] {
+        let rig = Rig::new(Shape { block_stride, ..shape(8, is_layered) });
         let (cache, batch) =
             (rig.gateway_host.filled(BLOCK, 1), rig.ask(Verb::Get, &[7, 0, 3, 4, 5]));
         batch.staging(1).unwrap().write(0, &pattern(BLOCK, 2)).unwrap();

@@ -18,7 +18,7 @@ pub const BLOCK: usize = 3 * LAYER;
 pub const ALL: Layers = Layers { first: 0, count: 0 };
 
 pub fn shape(blocks: u32, is_layered: bool) -> Shape {
-    Shape { blocks, layers: 3, layer_bytes: LAYER as u64, format: 7, is_layered }
+    Shape { format: 7, is_layered, ..Shape::packed(blocks, 3, LAYER as u64) }
 }
 
 /// A layout, with a region for each plane.
@@ -41,9 +41,11 @@ impl Memory {
 
     /// Where each layer of a block is, worked out apart from the library.
     fn layers(&self, block: usize) -> impl Iterator<Item = (&Range, usize)> {
+        let Shape { block_stride, layer_bytes, .. } = self.layout.shape();
+        let (stride, size) = (block_stride as usize, layer_bytes as usize);
         (0..3).map(move |layer| match &self.planes[..] {
-            [plane] => (plane, 16 + block * BLOCK + layer * LAYER),
-            planes => (&planes[layer], 16 + block * LAYER),
+            [plane] => (plane, 16 + block * stride.max(3 * size) + layer * size),
+            planes => (&planes[layer], 16 + block * stride.max(size)),
         })
     }
 
@@ -54,8 +56,9 @@ impl Memory {
     }
 
     pub fn block(&self, block: usize) -> Vec<u8> {
+        let size = self.layout.shape().layer_bytes as usize;
         self.layers(block)
-            .flat_map(|(plane, at)| contents(plane.region().area(), at, LAYER))
+            .flat_map(|(plane, at)| contents(plane.region().area(), at, size))
             .collect()
     }
 }

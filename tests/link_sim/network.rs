@@ -30,6 +30,8 @@ struct Request {
     is_signalled: bool,
     /// When it reaches the peer, and then when its acknowledgement comes back.
     due: Moment,
+    /// What a read has found.
+    response: Vec<u8>,
 }
 
 enum Entry {
@@ -201,6 +203,10 @@ impl Network {
                 Work::Transfer(_, sges) | Work::Rendezvous(sges, _) => sges,
             };
             sges.iter().for_each(|sge| _ = host.check_lent(sge));
+            // A read's bytes come with its acknowledgement, which later requests do not await.
+            if !request.response.is_empty() {
+                host.scatter(sges, &request.response);
+            }
             if request.is_signalled {
                 host.cq.push_back(completion(request.id, WorkStatus::SUCCESS, 0, None));
             }
@@ -312,7 +318,13 @@ impl Network {
             let index = usize::from(id == WorkId::RendezvousSend);
             if !host.is_down() {
                 let queue = &mut host.send_queues[index];
-                queue.in_transit.push_back(Request { id, work, is_signalled, due });
+                queue.in_transit.push_back(Request {
+                    id,
+                    work,
+                    is_signalled,
+                    due,
+                    response: Vec::new(),
+                });
                 let depth = [SEND_DEPTH as usize, RENDEZVOUS_DEPTH][index];
                 assert!(queue.in_transit.len() + queue.unacknowledged.len() <= depth);
             }
@@ -344,7 +356,7 @@ impl Network {
             }
             Work::Transfer(SendOp::Read { from }, sges) => {
                 let start = from.addr as usize;
-                host.scatter(sges, &peer.memory.read(start..start + total(sges)));
+                request.response = peer.memory.read(start..start + total(sges));
             }
             Work::Transfer(SendOp::Send { .. }, _) => panic!("a transfer is a write or a read"),
             Work::Rendezvous(sges, immediate) => {

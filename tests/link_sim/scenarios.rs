@@ -173,7 +173,7 @@ fn a_small_transfer_passes_a_large_one() {
         Step::new(sge(local.start), 16 << 10, Remote { addr: remote.start as _, rkey: Rkey(0) });
     for (tag, direction, steps) in [(1, Direction::Write, 100), (2, Direction::Read, 1)] {
         let plan = Plan::new(direction, std::iter::repeat_n(step, steps), Regions::default());
-        pair.start(PendingOp::transfer(plan, None, forever(tag)).unwrap());
+        pair.start(PendingOp::transfer(plan, None, forever(tag)));
     }
     pair.run_for(1);
     assert_eq!(pair.completed_tags(NEAR), [2, 1]);
@@ -221,7 +221,7 @@ fn a_cancel_whose_packet_is_sent_again_by_a_nic_leaves_the_link_open() {
     let step = Step::new(sge(local.start), 100, Remote { addr: remote.start as _, rkey: Rkey(0) });
     let plan = Plan::new(Direction::Write, std::iter::once(step), Regions::default());
     pair.net.down_until = pair.net.now.after(RESEND_MS.into());
-    pair.start(PendingOp::transfer(plan, None, OpOptions { tag: 1, timeout_ms: 1 }).unwrap());
+    pair.start(PendingOp::transfer(plan, None, OpOptions { tag: 1, timeout_ms: 1 }));
     pair.run_for(20_000);
     assert_eq!((pair.completed_tags(NEAR), &pair.ends), (vec![1], &[None, None]));
 }

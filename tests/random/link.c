@@ -127,7 +127,9 @@ static void *run_accepting_side(void *side) {
 }
 
 static rc_link_opts open_side(struct side *side) {
-    rc_layout_shape shape = {sizeof shape, 2 * SLOTS * BLOCKS_A_SLOT, 2, BLOCK_BYTES / 2, 0};
+    rc_layout_shape shape = {.struct_size = sizeof shape, .blocks = 2 * SLOTS * BLOCKS_A_SLOT};
+    shape.layers = 2;
+    shape.layer_bytes = BLOCK_BYTES / 2;
     side->bytes = map_bytes(2 * WINDOW_OFFSET);
     OK(rc_queue_create(&side->queue));
     OK(rc_region_create(side->device, side->bytes, 2 * WINDOW_OFFSET, 0, &side->region));

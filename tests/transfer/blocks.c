@@ -11,7 +11,9 @@ static const rc_bytes keys[] = {{"a", 1}, {"b\0c", 3}};
 static const uint32_t ids[] = {5, 2};
 
 static rc_layout *describe(struct link_end *end, uint64_t offset, uint64_t format) {
-    rc_layout_shape shape = {sizeof shape, BLOCKS, LAYERS, LAYER, format};
+    rc_layout_shape shape = {.struct_size = sizeof shape, .blocks = BLOCKS, .layers = LAYERS};
+    shape.layer_bytes = LAYER;
+    shape.format = format;
     rc_layout *made;
     OK(rc_layout_create(&shape, &(rc_range){end->region, offset, BLOCKS * BLOCK}, 1, &made));
     return made;
@@ -113,6 +115,28 @@ static void metadata_crosses_as_bytes_and_blocks_are_copied_by_id(void) {
     rc_layout_destroy(other);
 }
 
+static void a_shard_is_copied_out_of_whole_layers(void) {
+    rc_layout_shape shape = {.struct_size = sizeof shape, .blocks = 2, .layer_bytes = 4, .rows = 2};
+    rc_layout *whole, *half;
+    OK(rc_layout_create(&shape, &(rc_range){gateway.region, 0, 8}, 1, &whole));
+    shape.layer_bytes = shape.shards = shape.shard = 2;
+    shape.block_stride = 3;
+    rc_range room = {gateway.region, 8, 5};
+    REFUSED(rc_layout_create(&shape, &room, 1, &half), RC_E_ARG, "shard is 2");
+    shape.shard = 1;
+    OK(rc_layout_create(&shape, &room, 1, &half));
+    rc_layout_shape got = {.struct_size = sizeof got};
+    OK(rc_layout_get_shape(half, &got));
+    CHECK(got.block_stride == 3 && got.rows == 2 && got.shards == 2 && got.shard == 1);
+    const uint32_t both[] = {0, 1};
+    memcpy(gateway.memory, "abcdefgh.....", 13);
+    OK(rc_blocks_copy(gateway.device, gateway.queue, whole, both, half, both, 2, NULL, 2));
+    EXPECT(completed(&gateway, 2, RC_OPERATION_COPY).len, 4);
+    CHECK(memcmp(gateway.memory + 8, "bd.fh", 5) == 0);
+    rc_layout_destroy(whole);
+    rc_layout_destroy(half);
+}
+
 int main(void) {
     worker = open_link_end(client_device());
     gateway = open_link_end(server_device());
@@ -126,6 +150,7 @@ int main(void) {
     rc_block_server_destroy(server);
     bad_batches_are_refused_and_a_cancel_ends_one();
     metadata_crosses_as_bytes_and_blocks_are_copied_by_id();
+    a_shard_is_copied_out_of_whole_layers();
 
     OK(rc_layout_revoke(layout, worker.link));
     rc_layout_destroy(layout);

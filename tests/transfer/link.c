@@ -102,13 +102,16 @@ static void a_completion_carries_tag_operation_length_and_immediate(void) {
     rc_completion done = completed(&far, UINT64_MAX, RC_OPERATION_WRITE);
     CHECK(done.len == 11 && done.immediate == 0xfeedbeef && !done.reply);
 
-    REFUSED(rc_link_read(far.link, &transfer, 1, &opts, 2), RC_E_ARG, "notify");
     REFUSED(rc_link_read(far.link, NULL, 1, NULL, 2), RC_E_ARG, "null");
     OK(rc_link_read(far.link, NULL, 0, NULL, 2));
     EXPECT(completed(&far, 2, RC_OPERATION_READ).len, 0);
     rc_link_stats stats = {.struct_size = sizeof stats};
     OK(rc_link_get_stats(far.link, &stats));
     CHECK(stats.operations_done == 2 && stats.bytes_written == 11 && stats.bytes_read == 0);
+    OK(rc_link_read(far.link, &transfer, 1, &opts, 2));
+    landed = expect_event(&near, RC_EVENT_LANDED, NEAR_TAG, RC_OK).detail.completion;
+    CHECK(landed->operation == RC_OPERATION_READ && landed->len == 11);
+    EXPECT(completed(&far, 2, RC_OPERATION_READ).len, 11);
     OK(rc_link_revoke(near.link, near.region));
     rc_remote_destroy(remote);
     CHECK(strcmp(rc_work_status_name(RC_WC_TM_RNDV_INCOMPLETE), "IBV_WC_TM_RNDV_INCOMPLETE") == 0);

@@ -1,6 +1,6 @@
 //! A layout as a peer sees it.
 
-use super::VERSION;
+use super::{Split, VERSION};
 use crate::base::{Result, bail};
 use crate::link::Descriptor;
 use crate::link::wire::{NO_EXTENSIONS, Reader, put};
@@ -20,6 +20,10 @@ pub struct Shape {
     pub format: u64,
     /// Each layer has a plane of memory to itself, rather than each block being contiguous.
     pub is_layered: bool,
+    /// Bytes from the start of one block to that of the next, in a plane. 0 leaves no gap.
+    pub block_stride: u64,
+    /// Which part of the model's layers it holds.
+    pub split: Split,
 }
 
 /// Consecutive layers of a block.
@@ -44,6 +48,12 @@ impl Shape {
     /// The most layers that a block has.
     pub const MAX_LAYERS: u32 = 4096;
 
+    /// Whole layers, with nothing between them, in one plane.
+    pub fn packed(blocks: u32, layers: u32, layer_bytes: u64) -> Self {
+        let split = Split::WHOLE;
+        Self { blocks, layers, layer_bytes, format: 0, is_layered: false, block_stride: 0, split }
+    }
+
     /// The shape of a layout that is given `ranges` ranges: one, or one for each layer.
     pub fn in_ranges(self, ranges: usize) -> Result<Self> {
         let shape = Self { is_layered: ranges > 1, ..self };
@@ -57,10 +67,18 @@ impl Shape {
             bail!(Arg, "a layout's layers must be from 1 to {}, not {layers}", Self::MAX_LAYERS);
         }
         match layer_bytes.checked_mul(u64::from(blocks) * u64::from(layers)) {
-            Some(1..) => Ok(()),
+            Some(1..) => {}
             Some(0) if blocks == 0 => bail!(Arg, "a layout's blocks cannot be 0"),
             _ => bail!(Arg, "a layout's layer_bytes cannot be {layer_bytes}"),
         }
+        let (stride, least) = (self.stride(), self.block_bytes_in_plane());
+        if stride < least {
+            bail!(Arg, "a layout's block_stride is {stride}, but a block takes {least} bytes");
+        }
+        if stride.checked_mul(blocks.into()).is_none() {
+            bail!(Arg, "a layout's block_stride cannot be {stride}");
+        }
+        self.split.check(layer_bytes)
     }
 
     /// As [`Self::check`], for a layout that is given this many ranges.
@@ -76,11 +94,15 @@ impl Shape {
         Ok(())
     }
 
-    /// Refuses a shape whose blocks cannot stand in for ours, naming the field.
+    /// Refuses a shape whose blocks are not of the same layers as ours, naming the field.
     pub fn check_match(&self, other: &Self) -> Result<()> {
+        let whole = |shape: &Self| shape.layer_bytes * u64::from(shape.split.shards);
+        let is_split = self.split.shards > 1 || other.split.shards > 1;
+        let size = if is_split { "layer_bytes times shards" } else { "layer_bytes" };
         for (field, ours, theirs) in [
             ("layers", self.layers.into(), other.layers.into()),
-            ("layer_bytes", self.layer_bytes, other.layer_bytes),
+            (size, whole(self), whole(other)),
+            ("rows", self.split.rows.into(), other.split.rows.into()),
             ("format", self.format, other.format),
         ] {
             if ours != theirs {
@@ -119,9 +141,9 @@ impl Shape {
         if self.is_layered { self.layers as usize } else { 1 }
     }
 
-    /// Bytes in each of them.
+    /// Bytes in each of them, up to the end of the last block.
     pub fn plane_bytes(&self) -> u64 {
-        self.bytes(self.layers) * u64::from(self.blocks) / self.planes() as u64
+        self.stride() * u64::from(self.blocks - 1) + self.block_bytes_in_plane()
     }
 
     /// Bytes in this many layers of one block.
@@ -133,11 +155,18 @@ impl Shape {
     /// The plane that holds a layer of a block, and where.
     #[inline]
     pub fn locate(&self, block: u32, layer: u32) -> (usize, u64) {
-        if self.is_layered {
-            (layer as usize, self.layer_bytes * u64::from(block))
-        } else {
-            (0, self.bytes(self.layers) * u64::from(block) + self.bytes(layer))
-        }
+        let start = self.stride() * u64::from(block);
+        if self.is_layered { (layer as usize, start) } else { (0, start + self.bytes(layer)) }
+    }
+
+    #[inline]
+    fn stride(&self) -> u64 {
+        if self.block_stride == 0 { self.block_bytes_in_plane() } else { self.block_stride }
+    }
+
+    #[inline]
+    fn block_bytes_in_plane(&self) -> u64 {
+        self.bytes(if self.is_layered { 1 } else { self.layers })
     }
 }
 
@@ -154,10 +183,12 @@ impl Layers {
 impl Metadata {
     /// Appends it to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let Shape { blocks, layers, layer_bytes, format, is_layered } = self.shape;
+        let Shape { blocks, layers, layer_bytes, format, is_layered, block_stride, split } =
+            self.shape;
         out.extend_from_slice(MAGIC);
         put!(out, VERSION, u8::from(is_layered), u8::from(!self.planes.is_empty()));
-        put!(out, blocks, layers, layer_bytes, format, NO_EXTENSIONS);
+        put!(out, blocks, layers, layer_bytes, format, block_stride);
+        put!(out, split.rows, split.shards, split.shard, NO_EXTENSIONS);
         self.planes.iter().for_each(|plane| plane.encode(out));
     }
 
@@ -172,9 +203,15 @@ impl Metadata {
         reader.magic(MAGIC)?;
         reader.version(VERSION)?;
         let (is_layered, is_exposed) = (reader.flag("arrangement")?, reader.flag("exposure")?);
-        let (blocks, layers) = (reader.u32()?, reader.u32()?);
-        let shape =
-            Shape { blocks, layers, layer_bytes: reader.u64()?, format: reader.u64()?, is_layered };
+        let shape = Shape {
+            blocks: reader.u32()?,
+            layers: reader.u32()?,
+            layer_bytes: reader.u64()?,
+            format: reader.u64()?,
+            is_layered,
+            block_stride: reader.u64()?,
+            split: Split { rows: reader.u32()?, shards: reader.u32()?, shard: reader.u32()? },
+        };
         reader.extensions()?;
         shape.check()?;
         let planes = (0..if is_exposed { shape.planes() } else { 0 }).map(|_| {

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use crate::base::{Result, bail};
-use crate::blocks::{Layout, Shape};
+use crate::blocks::{Layout, Shape, Split};
 use crate::ffi::link::transfer::rights;
 use crate::ffi::link::{or_default, rc_bytes, rc_link};
 use crate::ffi::pointers::{
@@ -17,7 +17,8 @@ use crate::ffi::status::guard;
 /// Blocks of one shape, in your memory or a peer's.
 pub struct rc_layout(pub(super) Arc<Layout>);
 
-/// How a layout is divided. Two layouts match if all but their `blocks` are the same.
+/// How a layout is divided. Two layouts match if they have the same `layers`, `format` and `rows`,
+/// and the same `layer_bytes` times `shards`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rc_layout_shape {
@@ -31,11 +32,37 @@ pub struct rc_layout_shape {
     pub layer_bytes: u64,
     /// Your own name for what the bytes mean, such as a type and a model.
     pub format: u64,
+    /// Bytes from the start of one block to that of the next, in each range. By default there is no
+    /// gap between them.
+    pub block_stride: u64,
+    /// A whole layer is this many rows, which tensor parallelism cuts alike; 1 by default. For a
+    /// layer of [2][tokens][heads][head size] that is split by heads, it is twice the tokens.
+    pub rows: u32,
+    /// Each row is cut into this many equal pieces; 1 by default. `layer_bytes` counts only the
+    /// pieces that this layout holds.
+    pub shards: u32,
+    /// The piece of each row that this layout holds, from 0.
+    pub shard: u32,
+    /// Must be 0.
+    pub reserved: u32,
 }
 
 // SAFETY: it starts with its size, and zeros are valid in every field.
 unsafe impl Growable for rc_layout_shape {
     const FIRST_SIZE: usize = 32;
+}
+
+impl rc_layout_shape {
+    fn to_shape(self) -> Result<Shape> {
+        let Self { blocks, layer_bytes, format, block_stride, shard, .. } = self;
+        if self.reserved != 0 {
+            bail!(Arg, "the shape's reserved must be 0, not {}", self.reserved);
+        }
+        let [layers, rows, shards] =
+            [self.layers, self.rows, self.shards].map(|it| or_default(it, 1));
+        let split = Split { rows, shards, shard };
+        Ok(Shape { blocks, layers, layer_bytes, format, is_layered: false, block_stride, split })
+    }
 }
 
 /// Describes your memory. With one range, each block is contiguous and holds its layers in order.
@@ -50,11 +77,7 @@ pub unsafe extern "C" fn rc_layout_create(
 ) -> c_int {
     guard(|| {
         input(shape.cast::<usize>(), "shape")?;
-        let rc_layout_shape { blocks, layers, layer_bytes, format, .. } =
-            read_growable(shape, "shape")?;
-        let layers = or_default(layers, 1);
-        let shape =
-            Shape { blocks, layers, layer_bytes, format, is_layered: false }.in_ranges(count)?;
+        let shape = read_growable(shape, "shape")?.to_shape()?.in_ranges(count)?;
         let planes = inputs(ranges, count, "ranges")?.iter().map(|range| range.checked());
         new_handle(out, || Layout::new(shape, planes.collect::<Result<_>>()?).map(rc_layout))
     })
@@ -67,9 +90,22 @@ pub unsafe extern "C" fn rc_layout_get_shape(
     shape: *mut rc_layout_shape,
 ) -> c_int {
     guard(|| {
-        let Shape { blocks, layers, layer_bytes, format, .. } = input(layout, "layout")?.0.shape();
+        let Shape { blocks, layers, layer_bytes, format, block_stride, split, .. } =
+            input(layout, "layout")?.0.shape();
+        let Split { rows, shards, shard } = split;
         write_growable(shape, "shape", || {
-            Ok(rc_layout_shape { struct_size: 0, blocks, layers, layer_bytes, format })
+            Ok(rc_layout_shape {
+                struct_size: 0,
+                blocks,
+                layers,
+                layer_bytes,
+                format,
+                block_stride,
+                rows,
+                shards,
+                shard,
+                reserved: 0,
+            })
         })
     })
 }

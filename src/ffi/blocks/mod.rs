@@ -56,7 +56,7 @@ pub struct rc_blocks_opts {
     pub first_layer: u32,
     /// How many layers move; 0 is all from the first on.
     pub layer_count: u32,
-    /// If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it has landed.
+    /// If not 0, the peer gets `RC_EVENT_LANDED` once a copy to it or from it has landed.
     pub notify: u32,
     /// Shown in the peer's `RC_EVENT_LANDED`.
     pub immediate: u32,
@@ -100,7 +100,7 @@ impl rc_blocks_opts {
     unsafe fn without_notice(opts: *const Self) -> Result<Self> {
         let opts = read_growable(opts, "opts")?;
         if opts.notify != 0 {
-            bail!(Arg, "notify is only for a copy to a peer");
+            bail!(Arg, "notify is only for a copy to or from a peer");
         }
         Ok(opts)
     }
@@ -203,7 +203,8 @@ pub unsafe extern "C" fn rc_blocks_put(
 }
 
 /// Starts to copy blocks between two layouts of yours in host memory, on one of the device's
-/// threads. It completes once, on `queue`. The layouts must match, and `opts` may be NULL.
+/// threads. It completes once, on `queue`. The layouts must match. If they are different shards,
+/// the bytes that both hold are copied. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_blocks_copy(
     device: *mut rc_device,
@@ -226,7 +227,7 @@ pub unsafe extern "C" fn rc_blocks_copy(
 
 /// Starts to copy blocks, in either direction, between a layout of yours and one that was imported
 /// from the link's peer. It completes once, as a write or a read on the link. The layouts must
-/// match, and `opts` may be NULL.
+/// match. If they are different shards, the bytes that both hold are copied. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_blocks_copy_peer(
     link: *mut rc_link,

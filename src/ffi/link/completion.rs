@@ -9,7 +9,7 @@ use crate::base::Result;
 use crate::device::WorkStatus;
 use crate::ffi::event::Detail;
 use crate::ffi::queue::Delivery;
-use crate::link::{Event, Outcome};
+use crate::link::{Direction, Event, Outcome};
 
 /// The operation was `rc_link_write`, or `rc_blocks_copy_peer` to the peer.
 pub const RC_OPERATION_WRITE: u32 = 1;
@@ -40,7 +40,7 @@ pub struct rc_completion {
     /// How many of its bytes, from the first on, are known to have arrived. It is 0 for a fetch or
     /// an answer.
     pub len: u64,
-    /// The `immediate` of a batch of writes that has `notify`.
+    /// The `immediate` of a batch that has `notify`.
     pub immediate: u32,
     /// The reply to a request that succeeded, or else NULL. Its message is yours to destroy.
     pub reply: *const rc_message_info,
@@ -105,8 +105,11 @@ impl From<(u64, Event)> for Delivery {
             }),
             Event::Landed(notice) => {
                 let (len, immediate) = (notice.size(), notice.immediate());
-                let lent =
-                    rc_completion::new(RC_OPERATION_WRITE, WorkStatus::SUCCESS, len, immediate);
+                let operation = match notice.direction() {
+                    Direction::Write => RC_OPERATION_WRITE,
+                    Direction::Read => RC_OPERATION_READ,
+                };
+                let lent = rc_completion::new(operation, WorkStatus::SUCCESS, len, immediate);
                 Detail::Landed { lent, _credit: Box::new(notice) }
             }
         };

@@ -51,7 +51,8 @@ pub struct rc_transfer_opts {
     pub struct_size: usize,
     /// The time allowed; 0 is 30 s, and `RC_NEVER` is none.
     pub timeout_ms: u64,
-    /// If not 0, the peer gets `RC_EVENT_LANDED` once all of a batch of writes has landed.
+    /// If not 0, the peer gets `RC_EVENT_LANDED` once all of the batch has landed. After reads, that
+    /// tells it that its memory is free.
     pub notify: u32,
     /// Shown in the peer's `RC_EVENT_LANDED`.
     pub immediate: u32,
@@ -164,7 +165,7 @@ pub unsafe extern "C" fn rc_link_write(
 }
 
 /// Starts a batch of reads, of any number and size, with one completion. Its success means that
-/// every byte is in your ranges. `opts` may be NULL, and cannot have `notify`.
+/// every byte is in your ranges. `opts` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_read(
     link: *mut rc_link,

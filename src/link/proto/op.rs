@@ -32,7 +32,7 @@ pub struct PendingOp {
     pub(super) work: Work,
     pub(super) owner: Owner,
     pub(super) callback: Option<Callback>,
-    /// For the peer, once a batch of writes has landed.
+    /// For the peer, once a batch has landed.
     pub(super) immediate: Option<u32>,
     kind: Operation,
     pub(super) timeout_ms: u64,
@@ -60,13 +60,10 @@ pub struct CompletedOp {
 impl PendingOp {
     /// A batch of writes or reads. With an `immediate`, the peer is told when it has landed.
     #[inline]
-    pub fn transfer(plan: Plan, immediate: Option<u32>, options: OpOptions) -> Result<Box<Self>> {
-        if immediate.is_some() && plan.direction == Direction::Read {
-            bail!(Arg, "notify is only for writes");
-        }
+    pub fn transfer(plan: Plan, immediate: Option<u32>, options: OpOptions) -> Box<Self> {
         let mut op = Self::new(Work::Transfer(plan), options);
         op.immediate = immediate;
-        Ok(op)
+        op
     }
 
     /// A message, which may be the reply to `request`.

@@ -123,6 +123,9 @@ impl Connection {
         op.posted -= 1;
         op.moved += u64::from(bytes);
         if op.posted == 0 {
+            if op.immediate.is_some() {
+                self.queue_any_notice(id);
+            }
             self.complete_if_over(id);
         }
     }

@@ -183,7 +183,7 @@ impl Connection {
         let is_well_formed = match channel {
             Channel::Id(_) => (is_eager || len > 0) && (send != 0 || !wants_reply),
             Channel::Notices => {
-                is_eager && !is_reply && !wants_reply && header.len() == NoticeHeader::BYTES
+                is_eager && !is_reply && !wants_reply && NoticeHeader::parse(header).is_ok()
             }
             Channel::Calls => is_eager && !is_reply && wants_reply,
         };

@@ -12,7 +12,7 @@ use super::{Connection, IncomingMessage, OpId, PendingOp};
 use crate::base::{Result, bail};
 use crate::device::Sge;
 use crate::link::wire::{Channel, DataMode, Envelope, Frame, NoticeHeader};
-use crate::link::{Buffer, Buffers, Mode, Outgoing, Plan};
+use crate::link::{Buffer, Buffers, Direction, Mode, Outgoing, Plan};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SendStage {
@@ -162,14 +162,19 @@ impl Sending {
 }
 
 impl Connection {
-    /// If a batch whose writes are all posted notifies, turns it into the message that follows
-    /// them on the same queue pair.
+    /// Turns a batch that notifies into its notice, once that cannot arrive before its last byte
+    /// has moved. A queue pair keeps a SEND behind its writes, but not behind its reads.
     pub(super) fn queue_any_notice(&mut self, id: OpId) {
-        let Some(PendingOp { work, immediate: Some(immediate), .. }) = self.ops.get_mut(id) else {
+        let Some(PendingOp { work, immediate: Some(immediate), posted, .. }) = self.ops.live(id)
+        else {
             return;
         };
         let Work::Transfer(plan) = work else { return };
-        let header = NoticeHeader { immediate: *immediate, len: plan.taken() }.encode();
+        let direction = plan.direction;
+        if plan.next_place().is_some() || (direction == Direction::Read && *posted > 0) {
+            return;
+        }
+        let header = NoticeHeader { immediate: *immediate, len: plan.taken(), direction }.encode();
         let notice = Work::Send(Sending::internal(Channel::Notices, &header, Vec::new()));
         if let (Work::Transfer(plan), Work::Send(notice)) = (mem::replace(work, notice), work) {
             notice._plan = Some(Box::new(plan));

@@ -2,13 +2,14 @@
 
 use super::{Reader, VERSION, put, put_counted};
 use crate::base::Result;
+use crate::link::Direction;
 
 /// A stream of messages with its own order and its own credit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Channel {
     /// The application's messages with this id.
     Id(u16),
-    /// Notices that a batch of writes has landed.
+    /// Notices that a batch of writes or reads has landed.
     Notices,
     /// Requests for the layer above the link.
     Calls,
@@ -46,28 +47,33 @@ pub struct Envelope {
 /// The header of a message on [`Channel::Notices`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoticeHeader {
-    /// What the writer gave with the batch.
+    /// What its sender gave with the batch.
     pub immediate: u32,
     /// Bytes in the batch.
     pub len: u64,
+    /// Whether its sender wrote them or read them.
+    pub direction: Direction,
 }
 
 impl NoticeHeader {
     /// Its size on the wire.
-    pub const BYTES: usize = 12;
+    pub const BYTES: usize = 13;
 
     /// Its bytes.
     pub fn encode(&self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];
         bytes[..4].copy_from_slice(&self.immediate.to_le_bytes());
-        bytes[4..].copy_from_slice(&self.len.to_le_bytes());
+        bytes[4..12].copy_from_slice(&self.len.to_le_bytes());
+        bytes[12] = u8::from(self.direction == Direction::Read);
         bytes
     }
 
     /// Reads one.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let mut reader = Reader::new(bytes, "notice");
-        Ok(Self { immediate: reader.u32()?, len: reader.u64()? })
+        let (immediate, len) = (reader.u32()?, reader.u64()?);
+        let direction = if reader.flag("direction")? { Direction::Read } else { Direction::Write };
+        reader.end().map(|()| Self { immediate, len, direction })
     }
 }
 

@@ -148,9 +148,9 @@ impl World {
         let remote = self.net.hosts[1 - side].memory.lend(theirs);
         let plan = self.plan(direction, self.records[index].local.clone(), remote.start);
         self.records[index].remote = remote;
-        let notifies = kind == Kind::Write && self.net.choices.one_in(2);
+        let notifies = self.net.choices.one_in(2);
         let op = PendingOp::transfer(plan, notifies.then_some(index as u32), options);
-        self.start(side, op.unwrap());
+        self.start(side, op);
     }
 
     fn header(&mut self, index: usize) -> Vec<u8> {

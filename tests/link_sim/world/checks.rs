@@ -3,7 +3,7 @@
 use rcgate::base::{Error, Status};
 use rcgate::link::proto::{CompletedOp, ConnectionEvent, IncomingMessage};
 use rcgate::link::wire::{Channel, NoticeHeader};
-use rcgate::link::{Mode, Operation, Outcome};
+use rcgate::link::{Direction, Mode, Operation, Outcome};
 
 use super::{Held, IDS, Kind, PEER_TIMEOUT_MS, Record, Summary, WINDOW, World};
 use crate::memory::pattern;
@@ -94,9 +94,17 @@ impl World {
                 }
             }
             Channel::Notices => {
-                let landed = self.net.hosts[side].memory.read(record.remote.clone());
+                let landed = match record.kind {
+                    Kind::Read => self.net.hosts[record.side].memory.read(record.local.clone()),
+                    _ => self.net.hosts[side].memory.read(record.remote.clone()),
+                };
                 assert!(landed == bytes, "the notice of {index} came before its bytes");
-                assert_eq!(NoticeHeader::parse(message.header()).unwrap().len, bytes.len() as u64);
+                let notice = NoticeHeader::parse(message.header()).unwrap();
+                assert_eq!(notice.len, bytes.len() as u64);
+                assert_eq!(notice.direction == Direction::Read, record.kind == Kind::Read);
+                if record.kind == Kind::Read {
+                    self.net.hosts[side].memory.take_back(&record.remote);
+                }
             }
             Channel::Calls => {}
         }

@@ -22,13 +22,7 @@ type Key = [u8; 16];
 pub fn start(mut setup: WorkerSetup<'_>, job: Job, verb: Verb) -> Result<Box<dyn Worker>> {
     let end =
         LinkEnd::connect(&mut setup, job, LinkOptions { exposes: true, ..LinkOptions::default() })?;
-    let shape = Shape {
-        blocks: job.batch,
-        layers: 1,
-        layer_bytes: job.size.0,
-        format: 0,
-        is_layered: false,
-    };
+    let shape = Shape::packed(job.batch, 1, job.size.0);
     let layout = Layout::new(shape, vec![end.objects.clone()])?;
     layout.expose(&end.link, Rights::ReadWrite)?;
     let ids = Vec::from_iter(end.numbers());
