@@ -68,7 +68,9 @@ struct rc_block_server;
 struct rc_blocks_result;
 struct rc_bytes;
 struct rc_completion;
+struct rc_descriptor;
 struct rc_layout;
+struct rc_link_group;
 struct rc_link_terms;
 struct rc_message_info;
 struct rc_ring;
@@ -1915,6 +1917,9 @@ typedef struct rc_link_opts {
   struct rc_block_server *block_server;
   /// Who the peer's batches are for, if there is a `block_server`.
   struct rc_principal_id principal;
+  /// If set, the peer can reach whatever is exposed to this group. Then `rc_link_expose` and
+  /// `rc_link_revoke` give RC_E_STATE, and so do their forms for a layout.
+  struct rc_link_group *group;
 } rc_link_opts;
 
 /// Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
@@ -1994,6 +1999,28 @@ typedef struct rc_link_terms {
   /// The peer's `message_window`.
   uint32_t message_window;
 } rc_link_terms;
+
+/// Links whose peers trust each other. A region is exposed to the group with one registration, and
+/// the peer of every link that names the group in its `rc_link_opts` can reach it.
+typedef struct rc_link_group rc_link_group;
+
+/// Makes a group, for links on `device`.
+int rc_link_group_create(struct rc_device *device, struct rc_link_group **out);
+
+/// Lets the peers of a group's links, present and future, reach all of a region until it is
+/// revoked. Any of them can import the descriptor, whoever passes it on. It waits for a
+/// registration; doing it again with the same access only gives the descriptor.
+int rc_link_group_expose(struct rc_link_group *group,
+                         struct rc_region *region,
+                         uint32_t access,
+                         struct rc_descriptor *descriptor);
+
+/// Takes a region back from a group. After RC_OK no peer can touch it, and the link of one that
+/// tries ends. It waits for a deregistration. A region that is not exposed gives RC_OK.
+int rc_link_group_revoke(struct rc_link_group *group, struct rc_region *region);
+
+/// Revokes all that is exposed to a group, and frees the handle. Its links stay open.
+void rc_link_group_destroy(struct rc_link_group *group);
 
 /// The listener opens no socket, and takes only what is given to `rc_listener_take_hello`.
 #define RC_LISTENER_NO_SOCKET 1
@@ -2281,8 +2308,8 @@ int rc_link_expose(struct rc_link *link,
 /// if it tries. It waits for a deregistration. A region that is not exposed gives RC_OK.
 int rc_link_revoke(struct rc_link *link, struct rc_region *region);
 
-/// Reads a descriptor that the peer made for this link. The result is yours, for
-/// `rc_remote_destroy`.
+/// Reads a descriptor that the peer made for this link, or for the group that its end is in. The
+/// result is yours, for `rc_remote_destroy`.
 int rc_link_import(struct rc_link *link, struct rc_bytes descriptor, struct rc_remote **out);
 
 /// Gives the size of a peer's region.
@@ -2592,6 +2619,26 @@ int rc_layout_export(const struct rc_layout *layout,
                      void *bytes,
                      size_t capacity,
                      size_t *len);
+
+/// Lets the peers of a group's links reach all of each of a layout's regions, not only the layout's
+/// ranges, until they are revoked. `access` is `RC_ACCESS_READ`, `RC_ACCESS_WRITE` or both. It waits
+/// for each registration, and a failure exposes nothing new.
+int rc_layout_expose_to_group(const struct rc_layout *layout,
+                              struct rc_link_group *group,
+                              uint32_t access);
+
+/// Takes each of a layout's regions back from a group. After RC_OK no peer can touch them, and the
+/// link of one that tries ends. It waits for each deregistration.
+int rc_layout_revoke_from_group(const struct rc_layout *layout, struct rc_link_group *group);
+
+/// Writes the metadata of a layout that is exposed to a group, and gives its length. The peer of
+/// any of the group's links can import it, whoever passes it on. A `capacity` of 0 only gives the
+/// length. Any other that is too short gives RC_E_TRUNC, and changes nothing.
+int rc_layout_export_to_group(const struct rc_layout *layout,
+                              struct rc_link_group *group,
+                              void *bytes,
+                              size_t capacity,
+                              size_t *len);
 
 /// Reads a peer's metadata. Unless `like` is NULL, a layout that does not match it gives RC_E_ARG,
 /// naming the field.

@@ -216,6 +216,7 @@ using ClientTransferHandle = Handle<rc_client_transfer, rc_client_transfer_destr
 using ConfigHandle = Handle<rc_config, rc_config_destroy>;
 using DeviceHandle = Handle<rc_device, rc_device_destroy>;
 using LayoutHandle = Handle<rc_layout, rc_layout_destroy>;
+using LinkGroupHandle = Handle<rc_link_group, rc_link_group_destroy>;
 using LinkHandle = Handle<rc_link, rc_link_destroy>;
 using ListenerHandle = Handle<rc_listener, rc_listener_destroy>;
 using MessageHandle = Handle<rc_message, rc_message_destroy>;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 
 use super::wire::{Layers, Metadata, Shape};
-use crate::base::{Result, bail, error};
-use crate::link::{Descriptor, Link, Rights};
+use crate::base::{Result, bail};
+use crate::link::{Audience, Descriptor, Rights};
 use crate::memory::{Range, Region};
 
 enum Planes {
@@ -49,24 +49,24 @@ impl Layout {
         Ok(Arc::new(Self { shape, planes: Planes::Peers(planes) }))
     }
 
-    /// Its shape as bytes, and with a `link` that it is exposed to, the way to its memory.
-    pub fn export(&self, link: Option<&Link>) -> Result<Vec<u8>> {
-        let planes = link.map_or(Ok(Vec::new()), |link| self.descriptors(link))?;
+    /// Its shape as bytes, and with an `audience` that it is exposed to, the way to its memory.
+    pub fn export(&self, audience: Option<&dyn Audience>) -> Result<Vec<u8>> {
+        let planes = audience.map_or(Ok(Vec::new()), |audience| self.descriptors(audience))?;
         let mut bytes = Vec::new();
         Metadata { shape: self.shape, planes }.encode(&mut bytes);
         Ok(bytes)
     }
 
-    /// Exposes each of its regions, whole, to a link's peer. A failure exposes nothing new.
-    pub fn expose(&self, link: &Link, rights: Rights) -> Result<()> {
-        let new: Vec<_> = self.regions()?.filter(|region| link.exposed(region).is_none()).collect();
-        let exposed = self.regions()?.try_for_each(|region| link.expose(region, rights).map(drop));
-        exposed.inspect_err(|_| new.iter().for_each(|region| _ = link.revoke(region)))
+    /// Exposes each of its regions, whole. A failure exposes nothing new.
+    pub fn expose(&self, to: &dyn Audience, rights: Rights) -> Result<()> {
+        let new: Vec<_> = self.regions()?.filter(|region| to.descriptor(region).is_err()).collect();
+        let exposed = self.regions()?.try_for_each(|region| to.expose(region, rights).map(drop));
+        exposed.inspect_err(|_| new.iter().for_each(|region| _ = to.revoke(region)))
     }
 
     /// Revokes each of its regions.
-    pub fn revoke(&self, link: &Link) -> Result<()> {
-        self.regions()?.try_for_each(|region| link.revoke(region))
+    pub fn revoke(&self, from: &dyn Audience) -> Result<()> {
+        self.regions()?.try_for_each(|region| from.revoke(region))
     }
 
     /// How it is divided.
@@ -89,13 +89,10 @@ impl Layout {
         }
     }
 
-    /// Its planes, as `link` exposes them.
-    pub(super) fn descriptors(&self, link: &Link) -> Result<Vec<Descriptor>> {
+    /// Its planes, as they are exposed to `audience`.
+    pub(super) fn descriptors(&self, audience: &dyn Audience) -> Result<Vec<Descriptor>> {
         let describe = |plane: &Range| {
-            let whole = link.exposed(plane.region()).ok_or_else(|| {
-                let not_exposed = error!(State, "the layout is not exposed to this link");
-                link.check_open().err().unwrap_or(not_exposed)
-            })?;
+            let whole = audience.descriptor(plane.region())?;
             Ok(Descriptor {
                 start: whole.at(plane.offset()),
                 len: self.shape.plane_bytes(),

@@ -1,4 +1,4 @@
-//! The regions that one link's peer can reach.
+//! The regions that one link's peer can reach, or the peers of one group.
 
 use std::sync::Arc;
 
@@ -9,7 +9,19 @@ use crate::base::{Mutex, Result, bail};
 use crate::device::{Access, Mr, Pd};
 use crate::memory::Region;
 
-/// Registrations in a link's own domain, by the address of their area.
+/// Peers that a region can be exposed to: a link's, or those of a group.
+pub trait Audience {
+    /// Lets them reach all of a region. It waits for a registration.
+    fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor>;
+
+    /// What they reach one of a layout's regions by. It fails if that is not exposed now.
+    fn descriptor(&self, region: &Region) -> Result<Descriptor>;
+
+    /// After success they cannot touch the region. It waits for a deregistration.
+    fn revoke(&self, region: &Region) -> Result<()>;
+}
+
+/// Registrations in a link's or a group's own domain, by the address of their area.
 #[derive(Default)]
 pub struct Exposures {
     /// Held while a verb runs.

@@ -6,10 +6,10 @@ use super::listener::Permit;
 use super::proto::{Callback, PendingOp};
 use super::shared::LinkShared;
 use super::{
-    Descriptor, Direction, EventSink, LinkOptions, LinkStats, OpOptions, Outgoing, Plan, PlanScope,
-    Rights, Transfer,
+    Audience, Descriptor, Direction, EventSink, LinkOptions, LinkStats, OpOptions, Outgoing, Plan,
+    PlanScope, Rights, Transfer,
 };
-use crate::base::{Result, bail};
+use crate::base::{Result, bail, error};
 use crate::engine::Engine;
 use crate::memory::Region;
 
@@ -32,7 +32,7 @@ impl Link {
         events: EventSink,
         tag: u64,
     ) -> Result<Self> {
-        options.check()?;
+        options.check(engine.fabric())?;
         let link = Self::new(engine, options, events, tag, None);
         link.shared.send_hello(address.map(Into::into));
         Ok(link)
@@ -56,6 +56,7 @@ impl Link {
 
     /// Lets this link's peer, and no other, reach a region. It waits for a registration.
     pub fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
+        self.check_not_in_group()?;
         if !self.shared.options.exposes {
             bail!(State, "the link cannot expose regions: make it with RC_LINK_EXPOSES");
         }
@@ -71,11 +72,12 @@ impl Link {
     /// After success the peer cannot touch the region, and trying to ends the link. It waits for a
     /// deregistration.
     pub fn revoke(&self, region: &Region) -> Result<()> {
+        self.check_not_in_group()?;
         let was_exposed = self.shared.exposures.revoke(region)?;
         if was_exposed { Ok(()) } else { self.shared.check_stopped_if_ended() }
     }
 
-    /// Reads a descriptor that the peer made for this link.
+    /// Reads a descriptor that the peer made for this link, or for its group.
     pub fn import(&self, bytes: &[u8]) -> Result<Descriptor> {
         let descriptor = Descriptor::parse(bytes)?;
         self.scope()?.check_owner(&descriptor).map(|()| descriptor)
@@ -141,6 +143,14 @@ impl Link {
         self.shared.state.lock().connection.stats()
     }
 
+    /// Whatever a member exposed or revoked, it would do for every other member too.
+    fn check_not_in_group(&self) -> Result<()> {
+        if self.shared.options.group.is_some() {
+            bail!(State, "the link is in a group: expose and revoke regions through the group");
+        }
+        Ok(())
+    }
+
     pub(crate) fn check_open(&self) -> Result<()> {
         self.shared.check_open()
     }
@@ -172,6 +182,23 @@ impl Link {
     ) -> Result<()> {
         let op = PendingOp::call(request, extra_cost, max_response, options);
         self.shared.start(op.with_callback(callback))
+    }
+}
+
+impl Audience for Link {
+    fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
+        self.expose(region, rights)
+    }
+
+    fn descriptor(&self, region: &Region) -> Result<Descriptor> {
+        self.exposed(region).ok_or_else(|| {
+            let not_exposed = error!(State, "the layout is not exposed to this link");
+            self.check_open().err().unwrap_or(not_exposed)
+        })
+    }
+
+    fn revoke(&self, region: &Region) -> Result<()> {
+        self.revoke(region)
     }
 }
 

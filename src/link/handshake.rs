@@ -190,7 +190,9 @@ impl LinkShared {
     fn pair(&self, offer: Offer, theirs: &Endpoint, sent_hello: bool) -> Result<Endpoint> {
         let ours = offer.ours;
         let (transport, pairing) = offer.pair(&self.fabric, theirs, sent_hello)?;
-        self.exposures.open(transport.domain(), ours.nonce);
+        if self.options.group.is_none() {
+            self.exposures.open(transport.domain(), ours.nonce);
+        }
         self.scope.get_or_init(|| PlanScope::new(transport.rail(), theirs));
         let mut state = self.state.lock();
         (state.handshake, state.transport) = (None, Some(transport));

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::wire::{Endpoint, Greeting};
-use super::{Buffers, Service};
+use super::{Buffers, Membership, Service};
 use crate::base::{Result, bail};
+use crate::engine::Fabric;
 
 /// How long an operation may take, unless it says otherwise.
 pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
@@ -19,6 +20,8 @@ pub struct LinkOptions {
     pub credentials: Vec<u8>,
     /// Whether regions may be exposed to the peer. It costs a protection domain.
     pub exposes: bool,
+    /// Its peer reaches what is exposed to this group, and it exposes nothing of its own.
+    pub group: Option<Membership>,
     /// How long opening may take.
     pub connect_timeout_ms: u32,
     /// How long a silence means that the peer is dead.
@@ -39,6 +42,7 @@ impl Default for LinkOptions {
         Self {
             credentials: Vec::new(),
             exposes: false,
+            group: None,
             connect_timeout_ms: 5000,
             peer_timeout_ms: 10_000,
             grace_ms: None,
@@ -58,7 +62,13 @@ impl LinkOptions {
         Ok(())
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Whether the peer may be given any memory to reach.
+    pub(super) fn may_expose(&self) -> bool {
+        self.exposes || self.group.is_some()
+    }
+
+    pub(super) fn check(&self, fabric: &Fabric) -> Result<()> {
+        self.group.iter().try_for_each(|group| group.check_device(fabric))?;
         Self::check_credentials(&self.credentials)?;
         for (name, value, range) in [
             ("peer_timeout_ms", self.peer_timeout_ms, Endpoint::TIMEOUTS),

@@ -56,8 +56,8 @@ pub struct Regions(SmallVec<[Arc<Region>; 1]>);
 pub(crate) struct PlanScope {
     /// Our memory is registered in its adapter's shared domain.
     pub rail: Arc<Rail>,
-    /// The nonce on the peer's descriptors.
-    peer_nonce: u64,
+    /// The owner on the peer's descriptors.
+    owner: u64,
     pub(super) peer_gid: Gid,
 }
 
@@ -77,7 +77,8 @@ impl Step {
 
 impl PlanScope {
     pub(super) fn new(rail: &Arc<Rail>, peer: &Endpoint) -> Self {
-        Self { rail: rail.clone(), peer_nonce: peer.nonce, peer_gid: peer.address.gid }
+        let owner = if peer.group == 0 { peer.nonce } else { peer.group };
+        Self { rail: rail.clone(), owner, peer_gid: peer.address.gid }
     }
 
     pub(super) fn pd(&self) -> &Arc<Pd> {
@@ -117,8 +118,11 @@ impl PlanScope {
 
     #[inline]
     pub fn check_owner(&self, remote: &Descriptor) -> Result<()> {
-        if remote.owner != self.peer_nonce {
-            bail!(Arg, "the descriptor was not made by this link's peer, for this link");
+        if remote.owner != self.owner {
+            bail!(
+                Arg,
+                "the descriptor was not made by this link's peer, for this link or its group"
+            );
         }
         Ok(())
     }

@@ -4,6 +4,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../link/rig.rs"]
+mod link_rig;
+mod links;
+
 use std::process::Command;
 
 use rcgate::base::{Gid, Op, Status};

@@ -6,6 +6,7 @@ mod support;
 mod device_memory;
 mod endings;
 mod faults;
+mod groups;
 mod listener;
 mod messages;
 mod ports;

@@ -273,3 +273,27 @@ pub fn pair_with(near: LinkOptions, far: LinkOptions) -> (End, End) {
 pub fn pair() -> (End, End) {
     pair_with(exposing(), exposing())
 }
+
+/// Each peer writes its own part of a pool, by one descriptor, and then leaves.
+pub fn sixteen_peers_share_one_registration(near: &Host, far: &Host) {
+    const PART: usize = 4096;
+    let (group, pool) = (Group::new(&far.engine).unwrap(), far.region(16 * PART));
+    let mut relayed = Vec::new();
+    group.expose(&pool, Rights::Write).unwrap().encode(&mut relayed);
+    let member = LinkOptions { group: Some(group.membership()), ..LinkOptions::default() };
+    let links = (0..16).map(|_| join((near, far), (LinkOptions::default(), member.clone())));
+    let source = near.filled(16 * PART, 3);
+    for (index, (link, _accepted)) in Vec::from_iter(links).into_iter().enumerate() {
+        let (remote, local) =
+            (&link.import(&relayed).unwrap(), &[range(&source, index * PART, PART)]);
+        link.write(&[Transfer { local, remote, offset: (index * PART) as u64 }], None, 1.into())
+            .unwrap();
+        near.done(1);
+        link.close(30_000).unwrap();
+        assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
+    }
+    assert!(contents(pool.area(), 0, 16 * PART) == pattern(16 * PART, 3));
+    let exposures =
+        far.faults.script().registrations.iter().filter(|it| it.access.remote_write).count();
+    assert_eq!(exposures, 1);
+}

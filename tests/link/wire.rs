@@ -20,6 +20,7 @@ fn endpoint() -> Endpoint {
         max_request: 1 << 20,
         message_window: 4 << 20,
         peer_timeout_ms: 10_000,
+        group: 77,
         features: 1 << 40,
     }
 }

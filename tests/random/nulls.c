@@ -120,6 +120,10 @@ static void on_links(rc_device *device, void *some) {
     REFUSED(rc_link_send(NULL, some, 0));
     REFUSED(rc_link_expose(NULL, NULL, RC_ACCESS_READ, some));
     REFUSED(rc_link_revoke(NULL, NULL));
+    REFUSED(rc_link_group_create(NULL, some));
+    REFUSED(rc_link_group_expose(NULL, NULL, RC_ACCESS_READ, some));
+    REFUSED(rc_link_group_revoke(NULL, NULL));
+    rc_link_group_destroy(NULL);
     REFUSED(rc_link_import(NULL, bytes, some));
     REFUSED(rc_link_write(NULL, some, 1, NULL, 0));
     REFUSED(rc_link_read(NULL, some, 1, NULL, 0));
@@ -138,6 +142,9 @@ static void on_links(rc_device *device, void *some) {
     REFUSED(rc_layout_expose(NULL, NULL, RC_ACCESS_READ));
     REFUSED(rc_layout_revoke(NULL, NULL));
     REFUSED(rc_layout_export(NULL, NULL, some, 8, some));
+    REFUSED(rc_layout_expose_to_group(NULL, NULL, RC_ACCESS_READ));
+    REFUSED(rc_layout_revoke_from_group(NULL, NULL));
+    REFUSED(rc_layout_export_to_group(NULL, NULL, some, 8, some));
     REFUSED(rc_layout_import((rc_bytes){NULL, 8}, NULL, some));
     REFUSED(rc_blocks_has(NULL, &bytes, 1, NULL, 0));
     REFUSED(rc_blocks_get(NULL, &bytes, NULL, some, 1, NULL, 0));

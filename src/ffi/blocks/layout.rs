@@ -1,10 +1,12 @@
 //! `rc_layout`: memory described as blocks.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use crate::base::{Result, bail};
+use crate::base::{Result, Status, bail, error};
 use crate::blocks::{Layout, Shape, Split};
+use crate::ffi::link::group::rc_link_group;
 use crate::ffi::link::transfer::rights;
 use crate::ffi::link::{or_default, rc_bytes, rc_link};
 use crate::ffi::pointers::{
@@ -13,6 +15,7 @@ use crate::ffi::pointers::{
 };
 use crate::ffi::region::rc_range;
 use crate::ffi::status::guard;
+use crate::link::Audience;
 
 /// Blocks of one shape, in your memory or a peer's.
 pub struct rc_layout(pub(super) Arc<Layout>);
@@ -142,14 +145,66 @@ pub unsafe extern "C" fn rc_layout_export(
     len: *mut usize,
 ) -> c_int {
     guard(|| {
-        let (room, len) = (outputs(bytes.cast::<u8>(), capacity, "bytes")?, output(len, "len")?);
-        let metadata = input(layout, "layout")?.0.export(link.as_ref().map(|link| &link.link))?;
-        if (1..metadata.len()).contains(&capacity) {
-            bail!(Short, "the layout's metadata has {} bytes, not {capacity}", metadata.len());
-        }
-        room.iter_mut().zip(&metadata).for_each(|(to, &byte)| _ = to.write(byte));
-        len.write(metadata.len());
-        Ok(())
+        let audience = link.as_ref().map(|link| &link.link as &dyn Audience);
+        let room = outputs(bytes.cast(), capacity, "bytes")?;
+        export(input(layout, "layout")?, audience, (room, Status::Short), output(len, "len")?)
+    })
+}
+
+/// `room` comes with the status to give if it is too short.
+fn export(
+    layout: &rc_layout,
+    audience: Option<&dyn Audience>,
+    (room, too_short): (&mut [MaybeUninit<u8>], Status),
+    len: &mut MaybeUninit<usize>,
+) -> Result<()> {
+    let (metadata, capacity) = (layout.0.export(audience)?, room.len());
+    if (1..metadata.len()).contains(&capacity) {
+        let error =
+            error!(Short, "the layout's metadata has {} bytes, not {capacity}", metadata.len());
+        return Err(error.with_status(too_short));
+    }
+    room.iter_mut().zip(&metadata).for_each(|(to, &byte)| _ = to.write(byte));
+    len.write(metadata.len());
+    Ok(())
+}
+
+/// Lets the peers of a group's links reach all of each of a layout's regions, not only the layout's
+/// ranges, until they are revoked. `access` is `RC_ACCESS_READ`, `RC_ACCESS_WRITE` or both. It waits
+/// for each registration, and a failure exposes nothing new.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_expose_to_group(
+    layout: *const rc_layout,
+    group: *mut rc_link_group,
+    access: u32,
+) -> c_int {
+    guard(|| input(layout, "layout")?.0.expose(&input(group, "group")?.0, rights(access)?))
+}
+
+/// Takes each of a layout's regions back from a group. After RC_OK no peer can touch them, and the
+/// link of one that tries ends. It waits for each deregistration.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_revoke_from_group(
+    layout: *const rc_layout,
+    group: *mut rc_link_group,
+) -> c_int {
+    guard(|| input(layout, "layout")?.0.revoke(&input(group, "group")?.0))
+}
+
+/// Writes the metadata of a layout that is exposed to a group, and gives its length. The peer of
+/// any of the group's links can import it, whoever passes it on. A `capacity` of 0 only gives the
+/// length. Any other that is too short gives RC_E_TRUNC, and changes nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_layout_export_to_group(
+    layout: *const rc_layout,
+    group: *mut rc_link_group,
+    bytes: *mut c_void,
+    capacity: usize,
+    len: *mut usize,
+) -> c_int {
+    guard(|| {
+        let (group, room) = (&input(group, "group")?.0, outputs(bytes.cast(), capacity, "bytes")?);
+        export(input(layout, "layout")?, Some(group), (room, Status::Trunc), output(len, "len")?)
     })
 }
 

@@ -1,6 +1,7 @@
 //! `rc_link`: one end of a lasting connection.
 
 pub mod completion;
+pub mod group;
 pub mod listener;
 pub mod message;
 pub mod stats;
@@ -8,6 +9,8 @@ pub mod transfer;
 pub mod work_status;
 
 use std::ffi::{c_char, c_int, c_void};
+
+use group::rc_link_group;
 
 use super::blocks::server::rc_block_server;
 use super::contract::rc_principal_id;
@@ -71,6 +74,9 @@ pub struct rc_link_opts {
     pub block_server: *mut rc_block_server,
     /// Who the peer's batches are for, if there is a `block_server`.
     pub principal: rc_principal_id,
+    /// If set, the peer can reach whatever is exposed to this group. Then `rc_link_expose` and
+    /// `rc_link_revoke` give RC_E_STATE, and so do their forms for a layout.
+    pub group: *mut rc_link_group,
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
@@ -115,6 +121,7 @@ unsafe fn new_link(
     let options = LinkOptions {
         credentials: credentials.into(),
         exposes: opts.flags != 0,
+        group: opts.group.as_ref().map(|group| group.0.membership()),
         connect_timeout_ms: or_default(opts.connect_timeout_ms, default.connect_timeout_ms),
         peer_timeout_ms: or_default(opts.peer_timeout_ms, default.peer_timeout_ms),
         grace_ms: (opts.grace_ms != 0).then_some(opts.grace_ms),

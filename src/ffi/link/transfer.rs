@@ -11,7 +11,7 @@ use crate::ffi::pointers::{
 };
 use crate::ffi::region::{rc_range, rc_region};
 use crate::ffi::status::guard;
-use crate::link::{Descriptor, Direction, Rights, Transfer};
+use crate::link::{Audience, Descriptor, Direction, Rights, Transfer};
 
 /// The peer may read an exposed region.
 pub const RC_ACCESS_READ: u32 = 1;
@@ -78,13 +78,21 @@ pub unsafe extern "C" fn rc_link_expose(
     access: u32,
     descriptor: *mut rc_descriptor,
 ) -> c_int {
-    guard(|| {
-        let (link, region) = (&input(link, "link")?.link, input(region, "region")?.shared());
-        let (descriptor, mut bytes) = (output(descriptor, "descriptor")?, Vec::new());
-        link.expose(&region, rights(access)?)?.encode(&mut bytes);
-        descriptor.write(rc_descriptor { bytes: bytes.try_into().expect("its size is fixed") });
-        Ok(())
-    })
+    guard(|| expose(&input(link, "link")?.link, region, access, descriptor))
+}
+
+pub(super) unsafe fn expose(
+    to: &dyn Audience,
+    region: *mut rc_region,
+    access: u32,
+    descriptor: *mut rc_descriptor,
+) -> Result<()> {
+    let (region, descriptor) =
+        (input(region, "region")?.shared(), output(descriptor, "descriptor")?);
+    let mut bytes = Vec::new();
+    to.expose(&region, rights(access)?)?.encode(&mut bytes);
+    descriptor.write(rc_descriptor { bytes: bytes.try_into().expect("its size is fixed") });
+    Ok(())
 }
 
 /// Takes a region back from a link's peer. After RC_OK the peer cannot touch it, and the link ends
@@ -94,8 +102,8 @@ pub unsafe extern "C" fn rc_link_revoke(link: *mut rc_link, region: *mut rc_regi
     guard(|| input(link, "link")?.link.revoke(&input(region, "region")?.shared()))
 }
 
-/// Reads a descriptor that the peer made for this link. The result is yours, for
-/// `rc_remote_destroy`.
+/// Reads a descriptor that the peer made for this link, or for the group that its end is in. The
+/// result is yours, for `rc_remote_destroy`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_import(
     link: *mut rc_link,

@@ -136,9 +136,9 @@ impl Applicant {
 
     /// Starts to open the link. After an error it is still pending.
     pub fn accept(&self, options: LinkOptions, events: EventSink, tag: u64) -> Result<Link> {
-        options.check()?;
         let mut pending = self.pending.lock();
         let (permit, reply_path, _) = pending.as_mut().ok_or_else(answered_already)?;
+        options.check(&permit.listener.fabric)?;
         if let Some(Destination::Socket(number)) = reply_path.destination {
             permit.listener.check_connected(number)?;
         }

@@ -41,7 +41,9 @@ impl LinkShared {
                 }
                 transport.dismantle(&guard);
             }
-            self.exposures.close();
+            if self.options.group.is_none() {
+                self.exposures.close();
+            }
         });
     }
 

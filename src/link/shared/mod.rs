@@ -46,7 +46,8 @@ pub struct LinkShared {
     pub state: FairMutex<State>,
     /// Held while queue pairs are being made, paired or destroyed.
     verbs: Mutex<()>,
-    pub exposures: Exposures,
+    /// Its own, or its group's.
+    pub exposures: Arc<Exposures>,
     /// Known once the queue pairs are paired.
     pub scope: OnceLock<PlanScope>,
     pub options: LinkOptions,
@@ -110,7 +111,7 @@ impl LinkShared {
         let link = Arc::new_cyclic(|this: &Weak<Self>| Self {
             state: FairMutex::new(state),
             verbs: Mutex::default(),
-            exposures: Exposures::default(),
+            exposures: options.group.as_ref().map(|it| it.exposures.clone()).unwrap_or_default(),
             scope: OnceLock::new(),
             options,
             fabric: fabric.clone(),

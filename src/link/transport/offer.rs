@@ -25,7 +25,7 @@ pub struct Queues {
     pub rendezvous_qp: LinkQp,
     pub responder_qp: LinkQp,
     pub cq: WatchedCq,
-    /// The link's own domain, if it may expose regions.
+    /// The link's or its group's own domain, if it may expose regions.
     pub domain: Option<Arc<Pd>>,
     pub requester_shape: QpShape,
     rendezvous_shape: QpShape,
@@ -39,13 +39,17 @@ pub struct Offer {
 }
 
 impl Queues {
-    fn new(rail: &Rail, exposes: bool) -> Result<Self> {
+    fn new(rail: &Rail, options: &LinkOptions) -> Result<Self> {
         let (adapter, info) = (&rail.adapter, rail.adapter.device.info());
         let shapes = shapes(&info.limits, info.driver);
         let [requester_shape, responder_shape, rendezvous_shape] = shapes;
         let depth = shapes.iter().map(|it| it.send_depth + it.recv_depth).sum();
         let cq = WatchedCq::new(adapter, depth)?;
-        let domain = exposes.then(|| Pd::new(&adapter.device)).transpose()?;
+        let exposes = options.may_expose();
+        let domain = match &options.group {
+            Some(group) => Some(group.pd.clone()),
+            None => exposes.then(|| Pd::new(&adapter.device)).transpose()?,
+        };
         let make = |pd, shape, remote: bool| -> Result<LinkQp> {
             let access = Access { remote_read: remote, remote_write: remote, ..Access::NONE };
             let mut qp = LinkQp::new(adapter, pd, cq.cq(), shape)?;
@@ -75,7 +79,7 @@ impl Queues {
 
 impl Offer {
     pub fn new(fabric: &Fabric, route: Route, options: &LinkOptions) -> Result<Self> {
-        let queues = fabric.with_room(|| Queues::new(&route.rail, options.exposes))?;
+        let queues = fabric.with_room(|| Queues::new(&route.rail, options))?;
         let (depths, random) = (route.rail.adapter.read_depths(), &fabric.runtime.random);
         let qps = [&queues.requester_qp, &queues.responder_qp, &queues.rendezvous_qp];
         let ours = Endpoint {
@@ -85,10 +89,11 @@ impl Offer {
             psn: Psn::wrapping(random.nonzero(Psn::SPACE - 1)),
             mtu: route.path.mtu,
             reads_out: depths.reads_out,
-            reads_in: if options.exposes { depths.reads_in } else { 0 },
+            reads_in: if options.may_expose() { depths.reads_in } else { 0 },
             max_request: route.max_message.min(MAX_REQUEST),
             message_window: options.message_window,
             peer_timeout_ms: options.peer_timeout_ms,
+            group: options.group.as_ref().map_or(0, |group| group.id),
             features: Endpoint::FEATURES,
         };
         Ok(Self { queues, ours, route })

@@ -30,7 +30,7 @@ impl Rights {
 /// A region as one end of one link exposes it. The device, not this, is what enforces its bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptor {
-    /// The nonce of the end that exposed it.
+    /// The nonce of the end that exposed it, or the id of its group.
     pub owner: u64,
     /// Its first byte.
     pub start: Remote,

@@ -38,6 +38,8 @@ pub struct Endpoint {
     pub message_window: u32,
     /// How long a silence makes it end the link.
     pub peer_timeout_ms: u32,
+    /// The owner on the descriptors of its group, or 0 if it is in none.
+    pub group: u64,
     /// One bit for each addition to this version that it knows. An addition is used only if both
     /// ends have its bit.
     pub features: u64,
@@ -94,7 +96,7 @@ impl Endpoint {
         self.qps.iter().for_each(|qp| put!(out, qp.get()));
         put!(out, self.psn.get(), self.mtu.bytes(), self.reads_out, self.reads_in);
         put!(out, self.max_request, self.message_window, self.peer_timeout_ms);
-        put!(out, self.features, NO_EXTENSIONS);
+        put!(out, self.group, self.features, NO_EXTENSIONS);
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self> {
@@ -113,6 +115,7 @@ impl Endpoint {
             max_request: within(reader, "largest request", 8 << 10..=u32::MAX)?,
             message_window: within(reader, "message window", Self::WINDOWS)?,
             peer_timeout_ms: within(reader, "peer timeout", Self::TIMEOUTS)?,
+            group: reader.u64()?,
             features: reader.u64()?,
         };
         reader.extensions().map(|()| endpoint)

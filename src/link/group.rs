@@ -1,0 +1,76 @@
+//! Links that trust each other, and so share what is exposed.
+
+use std::sync::Arc;
+
+use super::exposure::Exposures;
+use super::{Audience, Descriptor, Rights};
+use crate::base::{Result, bail, error};
+use crate::device::Pd;
+use crate::engine::{Engine, Fabric};
+use crate::memory::Region;
+
+/// A region that is exposed to a group is registered once, and the peer of each of its links can
+/// reach it. Dropping the group revokes them all, and leaves the links open.
+pub struct Group {
+    membership: Membership,
+    engine: Arc<Engine>,
+}
+
+/// Makes a link a member of a group, through its options.
+#[derive(Clone)]
+pub struct Membership {
+    /// The owner on the group's descriptors. It is never 0.
+    pub(super) id: u64,
+    pub(super) pd: Arc<Pd>,
+    pub(super) exposures: Arc<Exposures>,
+}
+
+impl Group {
+    /// Makes one with no links and nothing exposed.
+    pub fn new(engine: &Arc<Engine>) -> Result<Self> {
+        let fabric = engine.fabric();
+        let [adapter] = &fabric.adapters()[..] else {
+            bail!(Arg, "a group needs an rc_device whose ports are all on one device");
+        };
+        let pd = fabric.with_room(|| Pd::new(&adapter.device))?;
+        let id = u64::from_le_bytes(fabric.runtime.random.bytes()).max(1);
+        let exposures = Arc::<Exposures>::default();
+        exposures.open(Some(&pd), id);
+        Ok(Self { membership: Membership { id, pd, exposures }, engine: engine.clone() })
+    }
+
+    /// For the options of a link that is to be a member.
+    pub fn membership(&self) -> Membership {
+        self.membership.clone()
+    }
+}
+
+impl Membership {
+    pub(super) fn check_device(&self, fabric: &Fabric) -> Result<()> {
+        if !fabric.adapters().iter().any(|it| Arc::ptr_eq(&it.device, self.pd.device())) {
+            bail!(Arg, "the link and its group are on different devices");
+        }
+        Ok(())
+    }
+}
+
+impl Audience for Group {
+    fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
+        self.engine.fabric().with_room(|| self.membership.exposures.expose(region, rights))
+    }
+
+    fn descriptor(&self, region: &Region) -> Result<Descriptor> {
+        let found = self.membership.exposures.find(region);
+        found.ok_or_else(|| error!(State, "the layout is not exposed to this group"))
+    }
+
+    fn revoke(&self, region: &Region) -> Result<()> {
+        self.membership.exposures.revoke(region).map(drop)
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.membership.exposures.close();
+    }
+}
