@@ -615,6 +615,12 @@ int rc_region_flags(struct rc_region *region, uint32_t *flags);
 /// session, client, link or operation uses it. After any failure the handle is still yours.
 int rc_region_destroy(struct rc_region *region);
 
+/// Says which ports are nearest to a region, such as those on its GPU's PCIe switch: a list of
+/// `name` or `name/port`, with commas between. Links read and write it through those, and through
+/// others only while none of those works. An empty list restores the default: the ports on the
+/// memory's NUMA node, or else all.
+int rc_region_set_near_ports(struct rc_region *region, const char *ports);
+
 // ==== 5. rc_queue: events ========================================================================
 
 /// The result of `rc_prepare_start`, in `detail.prepared`.
@@ -1920,6 +1926,11 @@ typedef struct rc_link_opts {
   /// If set, the peer can reach whatever is exposed to this group. Then `rc_link_expose` and
   /// `rc_link_revoke` give RC_E_STATE, and so do their forms for a layout.
   struct rc_link_group *group;
+  /// The most pairs of ports that the link uses; 16 by default, and at most 32.
+  uint32_t max_ports;
+  /// Sets of queue pairs on each pair of ports, so that reads and writes take several routes
+  /// through the fabric; 1 by default. The ends agree on the smaller, and on at most 32 in all.
+  uint32_t qps_per_port;
 } rc_link_opts;
 
 /// Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
@@ -2229,6 +2240,10 @@ typedef struct rc_link_stats {
   uint64_t held_bytes;
   /// Bytes of tells and control frames that await a packet now.
   uint64_t queued_bytes;
+  /// Paths that carry work now. Each is a set of queue pairs on one pair of ports.
+  uint64_t paths_open;
+  /// Times that an open path failed, and its work moved to the others.
+  uint64_t path_failures;
 } rc_link_stats;
 
 /// Gives a link's counters, open or not. Set `stats->struct_size` first.

@@ -8,7 +8,7 @@ mod choices;
 mod hostile;
 #[path = "../../tests/link_sim/memory.rs"]
 mod memory;
-#[path = "../../tests/link_sim/network.rs"]
+#[path = "../../tests/link_sim/network/mod.rs"]
 mod network;
 #[path = "../../tests/link_sim/world/mod.rs"]
 mod world;

@@ -1,11 +1,11 @@
 //! `rc_region`: the caller's memory, registered once.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use super::device::rc_device;
-use super::pointers::{input, new_handle, output};
+use super::pointers::{input, new_handle, output, required_text};
 use super::status::guard;
 use crate::base::{Result, RwLock, bail, error};
 use crate::engine::Engine;
@@ -23,7 +23,7 @@ pub const RC_REGION_DEVICE_MEMORY: u32 = 2;
 pub struct rc_region {
     region: RwLock<Arc<Region>>,
     /// Its threads retry the registrations of a region that is dropped while poisoned.
-    _engine: Arc<Engine>,
+    engine: Arc<Engine>,
 }
 
 /// Part of a region.
@@ -44,7 +44,7 @@ impl rc_region {
     }
 
     fn new(device: &rc_device, area: Arc<Area>) -> Result<Self> {
-        Ok(Self { region: RwLock::new(device.0.register(area)?), _engine: device.0.clone() })
+        Ok(Self { region: RwLock::new(device.0.register(area)?), engine: device.0.clone() })
     }
 }
 
@@ -130,5 +130,20 @@ pub unsafe extern "C" fn rc_region_destroy(region: *mut rc_region) -> c_int {
             drop(Box::from_raw(region));
         }
         Ok(())
+    })
+}
+
+/// Says which ports are nearest to a region, such as those on its GPU's PCIe switch: a list of
+/// `name` or `name/port`, with commas between. Links read and write it through those, and through
+/// others only while none of those works. An empty list restores the default: the ports on the
+/// memory's NUMA node, or else all.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_region_set_near_ports(
+    region: *mut rc_region,
+    ports: *const c_char,
+) -> c_int {
+    guard(|| {
+        let region = input(region, "region")?;
+        region.engine.set_near_ports(&region.shared(), &required_text(ports, "ports")?)
     })
 }

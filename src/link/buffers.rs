@@ -5,8 +5,9 @@ use std::{mem, ops};
 
 use smallvec::SmallVec;
 
+use super::PlanScope;
 use crate::base::{Result, bail};
-use crate::device::{Pd, Sge};
+use crate::device::Sge;
 use crate::memory::{Area, Range};
 
 /// The pieces of one work request.
@@ -98,11 +99,11 @@ impl Buffers {
         self.starts = self.pieces.iter().map(start_of).collect();
     }
 
-    /// [`Self::locate_with`], for pieces that are registered in `pd`. Device memory must be.
-    pub(super) fn locate(&mut self, pd: &Arc<Pd>) -> Result<()> {
+    /// [`Self::locate_with`], for pieces that are registered for a link. Device memory must be.
+    pub(super) fn locate(&mut self, scope: &PlanScope) -> Result<()> {
         let start_of = |piece: &Buffer| {
             let Buffer::Registered(range) = piece else { return Ok(None) };
-            match range.region().mr(pd) {
+            match scope.key_of(range.region()) {
                 Ok(mr) => Ok(Some(mr.sge(range.offset(), 0))),
                 Err(_) if piece.is_on_host() => Ok(None),
                 Err(error) => Err(error),

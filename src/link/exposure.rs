@@ -1,13 +1,15 @@
 //! The regions that one link's peer can reach, or the peers of one group.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::wire::{Descriptor, Rights};
+use super::wire::{Descriptor, RegionKeys, Rights};
 use crate::base::{Mutex, Result, bail};
-use crate::device::{Access, Mr, Pd};
-use crate::memory::Region;
+use crate::device::{Access, Mr, Pd, Remote};
+use crate::engine::{Adapter, Pool};
+use crate::memory::{Area, Region};
 
 /// Peers that a region can be exposed to: a link's, or those of a group.
 pub trait Audience {
@@ -21,43 +23,124 @@ pub trait Audience {
     fn revoke(&self, region: &Region) -> Result<()>;
 }
 
-/// Registrations in a link's or a group's own domain, by the address of their area.
+/// A link's or a group's own domains, one on each device that it uses, and what is registered there.
 #[derive(Default)]
 pub struct Exposures {
     /// Held while a verb runs.
-    domain: Mutex<Domain>,
+    registered: Mutex<Registered>,
     /// Apart from it, so that a look-up waits for no verb.
-    descriptors: Mutex<HashMap<usize, Descriptor>>,
+    index: Mutex<Index>,
+}
+
+/// A domain that a peer can reach.
+#[derive(Clone)]
+pub struct Domain {
+    /// Counts from 0, and is never used again.
+    pub id: u32,
+    pub pd: Arc<Pd>,
+    pub adapter: Arc<Adapter>,
 }
 
 #[derive(Default)]
-struct Domain {
-    /// With the nonce of our end. `None` if the link exposes nothing, or has ended.
-    pd: Option<(Arc<Pd>, u64)>,
-    mrs: HashMap<usize, Mr>,
+struct Registered {
+    /// The owner on descriptors. `None` until it opens, and once it has closed.
+    owner: Option<u64>,
+    domains: Vec<Domain>,
+    next_id: u32,
+    /// By the address of their area.
+    regions: HashMap<usize, Exposure>,
 }
 
-fn key(region: &Region) -> usize {
-    Arc::as_ptr(region.area()) as usize
+struct Exposure {
+    descriptor: Descriptor,
+    area: Arc<Area>,
+    /// Each with its domain's id.
+    mrs: Vec<(u32, Mr)>,
+}
+
+#[derive(Default)]
+struct Index {
+    /// By the address of their area.
+    descriptors: HashMap<usize, Descriptor>,
+    /// By the address in their descriptor.
+    keys: BTreeMap<u64, RegionKeys>,
+}
+
+fn key(area: &Arc<Area>) -> usize {
+    Arc::as_ptr(area) as usize
+}
+
+impl Domain {
+    pub fn new(id: u32, adapter: &Arc<Adapter>) -> Result<Self> {
+        Ok(Self { id, pd: Pd::new(&adapter.device)?, adapter: adapter.clone() })
+    }
+
+    fn register(&self, area: &Arc<Area>, rights: Rights) -> Result<(u32, Mr)> {
+        let (remote_read, remote_write) =
+            (rights.allows(Rights::Read), rights.allows(Rights::Write));
+        let access = Access { local_write: remote_write, remote_write, remote_read };
+        Ok((self.id, Mr::new(&self.pd, area, access)?))
+    }
+}
+
+impl Index {
+    fn add(&mut self, Exposure { descriptor, area, mrs }: &Exposure) {
+        let domains = mrs.iter().take(RegionKeys::MAX_DOMAINS).map(|(id, mr)| (*id, mr.remote(0)));
+        let Descriptor { start, len, .. } = *descriptor;
+        self.keys.insert(start.addr, RegionKeys { start, len, domains: domains.collect() });
+        self.descriptors.insert(key(area), *descriptor);
+    }
 }
 
 impl Exposures {
-    pub fn open(&self, pd: Option<&Arc<Pd>>, nonce: u64) {
-        self.domain.lock().pd = pd.map(|pd| (pd.clone(), nonce));
+    /// `first` has the id 0.
+    pub fn open(&self, first: Domain, owner: u64) {
+        let (owner, domains) = (Some(owner), vec![first]);
+        *self.registered.lock() =
+            Registered { owner, domains, next_id: 1, regions: HashMap::new() };
     }
 
     pub fn close(&self) {
-        let mut domain = self.domain.lock();
-        self.descriptors.lock().clear();
-        *domain = Domain::default();
+        let mut registered = self.registered.lock();
+        *self.index.lock() = Index::default();
+        *registered = Registered::default();
+    }
+
+    /// The domain on `adapter`. A new one is given all that is exposed.
+    pub fn domain(&self, adapter: &Arc<Adapter>) -> Result<Domain> {
+        let Registered { owner: Some(_), domains, next_id, regions } = &mut *self.registered.lock()
+        else {
+            bail!(Stale, "the link has ended");
+        };
+        if let Some(known) = domains.iter().find(|it| Arc::ptr_eq(&it.adapter, adapter)) {
+            return Ok(known.clone());
+        }
+        let domain = Domain::new(*next_id, adapter)?;
+        let mrs = regions.values().map(|it| domain.register(&it.area, it.descriptor.rights));
+        let mrs = mrs.collect::<Result<Vec<_>>>()?;
+        for (exposure, mr) in regions.values_mut().zip(mrs) {
+            exposure.mrs.push(mr);
+            self.index.lock().add(exposure);
+        }
+        *next_id += 1;
+        domains.push(domain.clone());
+        Ok(domain)
     }
 
     pub fn find(&self, region: &Region) -> Option<Descriptor> {
-        self.descriptors.lock().get(&key(region)).copied()
+        self.index.lock().descriptors.get(&key(region.area())).copied()
+    }
+
+    /// Of the region that `at`, which comes from a descriptor, is in.
+    pub fn keys(&self, at: Remote) -> Option<RegionKeys> {
+        let index = self.index.lock();
+        let (_, keys) = index.keys.range(..=at.addr).next_back()?;
+        keys.covers(at).then(|| keys.clone())
     }
 
     pub fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
-        let Domain { pd: Some((pd, owner)), mrs } = &mut *self.domain.lock() else {
+        let Registered { owner: Some(owner), domains, regions, .. } = &mut *self.registered.lock()
+        else {
             bail!(Stale, "the link has ended");
         };
         match self.find(region) {
@@ -65,26 +148,52 @@ impl Exposures {
             Some(_) => bail!(Double, "the region is exposed with other access; revoke it first"),
             None => {}
         }
-        let (remote_read, remote_write) =
-            (rights.allows(Rights::Read), rights.allows(Rights::Write));
-        if remote_write && !region.area().is_writable() {
+        let area = region.area().clone();
+        if rights.allows(Rights::Write) && !area.is_writable() {
             bail!(Arg, "a region that was registered as read-only cannot be exposed for writing");
         }
-        let access = Access { local_write: remote_write, remote_write, remote_read };
-        let (mr, len) = (Mr::new(pd, region.area(), access)?, region.area().size() as u64);
-        let descriptor = Descriptor { owner: *owner, start: mr.remote(0), len, rights };
-        mrs.insert(key(region), mr);
-        self.descriptors.lock().insert(key(region), descriptor);
+        let mrs = domains.iter().map(|domain| domain.register(&area, rights));
+        let mrs = mrs.collect::<Result<Vec<_>>>()?;
+        let Some((_, first)) = mrs.first() else { bail!(Wire, "every device has failed or gone") };
+        let descriptor =
+            Descriptor { owner: *owner, start: first.remote(0), len: area.size() as u64, rights };
+        let exposure = Exposure { descriptor, area, mrs };
+        self.index.lock().add(&exposure);
+        regions.insert(key(region.area()), exposure);
         Ok(descriptor)
     }
 
-    /// Says whether the region was exposed. After a failure it still is.
+    /// Says whether the region was exposed. After a failure it still is, on some device.
     pub fn revoke(&self, region: &Region) -> Result<bool> {
-        let mrs = &mut self.domain.lock().mrs;
-        let Some(mr) = mrs.get_mut(&key(region)) else { return Ok(false) };
-        mr.deregister()?;
-        mrs.remove(&key(region));
-        self.descriptors.lock().remove(&key(region));
+        let (regions, key) = (&mut self.registered.lock().regions, key(region.area()));
+        let Some(exposure) = regions.get_mut(&key) else { return Ok(false) };
+        exposure.mrs.iter_mut().try_for_each(|(_, mr)| mr.deregister())?;
+        let start = exposure.descriptor.start.addr;
+        regions.remove(&key);
+        let mut index = self.index.lock();
+        index.descriptors.remove(&key);
+        index.keys.remove(&start);
         Ok(true)
+    }
+
+    /// Keeps the domains, for the links that are in them.
+    pub fn revoke_all(&self) {
+        let mut registered = self.registered.lock();
+        *self.index.lock() = Index::default();
+        registered.regions.clear();
+    }
+}
+
+impl Pool for Exposures {
+    fn empty(&self) {}
+
+    /// A registration that the device will not give up stays, so that a revoke still reports it.
+    fn forget_lost(&self) {
+        let Registered { domains, regions, .. } = &mut *self.registered.lock();
+        for lost in domains.extract_if(.., |domain| domain.adapter.is_lost()) {
+            for exposure in regions.values_mut() {
+                exposure.mrs.retain_mut(|(id, mr)| *id != lost.id || mr.deregister().is_err());
+            }
+        }
     }
 }

@@ -1,15 +1,15 @@
 //! Links that trust each other, and so share what is exposed.
 
-use std::sync::Arc;
+use std::ptr;
+use std::sync::{Arc, Weak};
 
-use super::exposure::Exposures;
+use super::exposure::{Domain, Exposures};
 use super::{Audience, Descriptor, Rights};
 use crate::base::{Result, bail, error};
-use crate::device::Pd;
 use crate::engine::{Engine, Fabric};
 use crate::memory::Region;
 
-/// A region that is exposed to a group is registered once, and the peer of each of its links can
+/// A region that is exposed to a group is registered once on each device, and the peer of each of its links can
 /// reach it. Dropping the group revokes them all, and leaves the links open.
 pub struct Group {
     membership: Membership,
@@ -21,7 +21,7 @@ pub struct Group {
 pub struct Membership {
     /// The owner on the group's descriptors. It is never 0.
     pub(super) id: u64,
-    pub(super) pd: Arc<Pd>,
+    fabric: Weak<Fabric>,
     pub(super) exposures: Arc<Exposures>,
 }
 
@@ -29,14 +29,16 @@ impl Group {
     /// Makes one with no links and nothing exposed.
     pub fn new(engine: &Arc<Engine>) -> Result<Self> {
         let fabric = engine.fabric();
-        let [adapter] = &fabric.adapters()[..] else {
-            bail!(Arg, "a group needs an rc_device whose ports are all on one device");
-        };
-        let pd = fabric.with_room(|| Pd::new(&adapter.device))?;
+        let (adapters, exposures) = (fabric.adapters(), Arc::<Exposures>::default());
+        let Some(first) = adapters.first() else { bail!(Wire, "every device has failed or gone") };
         let id = u64::from_le_bytes(fabric.runtime.random.bytes()).max(1);
-        let exposures = Arc::<Exposures>::default();
-        exposures.open(Some(&pd), id);
-        Ok(Self { membership: Membership { id, pd, exposures }, engine: engine.clone() })
+        exposures.open(fabric.with_room(|| Domain::new(0, first))?, id);
+        for adapter in &adapters {
+            fabric.with_room(|| exposures.domain(adapter))?;
+        }
+        fabric.add_pool(Arc::downgrade(&exposures) as _);
+        let membership = Membership { id, exposures, fabric: Arc::downgrade(fabric) };
+        Ok(Self { membership, engine: engine.clone() })
     }
 
     /// For the options of a link that is to be a member.
@@ -47,7 +49,7 @@ impl Group {
 
 impl Membership {
     pub(super) fn check_device(&self, fabric: &Fabric) -> Result<()> {
-        if !fabric.adapters().iter().any(|it| Arc::ptr_eq(&it.device, self.pd.device())) {
+        if !ptr::eq(self.fabric.as_ptr(), fabric) {
             bail!(Arg, "the link and its group are on different devices");
         }
         Ok(())
@@ -71,6 +73,6 @@ impl Audience for Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.membership.exposures.close();
+        self.membership.exposures.revoke_all();
     }
 }

@@ -11,9 +11,11 @@ use std::{iter, mem};
 
 use super::dial::Dial;
 use super::listener::ReplyPath;
+use super::local_keys::LocalKeys;
+use super::multipath::PathCount;
 use super::shared::{LinkShared, State};
 use super::socket::resolve;
-use super::transport::Offer;
+use super::transport::{Offer, Paths};
 use super::wire::{Endpoint, Greeting};
 use super::{Event, PlanScope};
 use crate::base::{Error, Gid, Moment, Result, bail, error};
@@ -139,7 +141,8 @@ impl LinkShared {
     }
 
     fn offer(&self, route: Route) -> Result<Offer> {
-        Offer::new(&self.fabric, route, &self.options)
+        let exposures = self.options.group.as_ref().map(|group| &*group.exposures);
+        Offer::new(&self.fabric, route, &self.options, exposures)
     }
 
     /// One for each port that is up, starting with the best for `hint`. A port that fails is left
@@ -189,13 +192,29 @@ impl LinkShared {
     /// Gives our own endpoint.
     fn pair(&self, offer: Offer, theirs: &Endpoint, sent_hello: bool) -> Result<Endpoint> {
         let ours = offer.ours;
-        let (transport, pairing) = offer.pair(&self.fabric, theirs, sent_hello)?;
-        if self.options.group.is_none() {
-            self.exposures.open(transport.domain(), ours.nonce);
+        let count = PathCount::agree(&ours, theirs);
+        let (transport, mut pairing) =
+            offer.pair(&self.fabric, theirs, sent_hello, count.is_some())?;
+        if let Some(domain) = transport.domain().filter(|_| self.options.group.is_none()) {
+            self.exposures.open(domain.clone(), ours.nonce);
+            self.fabric.add_pool(Arc::downgrade(&self.exposures) as _);
         }
-        self.scope.get_or_init(|| PlanScope::new(transport.rail(), theirs));
+        let rail = transport.rail();
+        let local_keys = count.map(|_| Arc::new(LocalKeys::new(&rail.adapter.pd)));
+        let spans_ports =
+            count.is_some_and(|count| count.pairs > 1) && self.fabric.port_count() > 1;
+        self.scope.get_or_init(|| {
+            PlanScope::new(rail, theirs, local_keys.clone().filter(|_| spans_ports))
+        });
         let mut state = self.state.lock();
-        (state.handshake, state.transport) = (None, Some(transport));
+        state.handshake = None;
+        if let Some((count, local_keys)) = count.zip(local_keys) {
+            let (first, exposures) = ((transport, &mut pairing), self.exposures.clone());
+            state.paths = Some(Box::new(Paths::new(first, (count, theirs), local_keys, exposures)));
+            state.connection.set_paths(1, 1, 0);
+        } else {
+            state.transport = Some(transport);
+        }
         if state.connection.has_ended() {
             bail!(Stale, "the link has ended");
         }

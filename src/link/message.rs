@@ -75,7 +75,7 @@ impl Message {
                 if self.was_answered.load(SeqCst) {
                     bail!(State, "the reply has discarded the message's data; receive it first");
                 }
-                buffers.locate(link.scope()?.pd())?;
+                buffers.locate(link.scope()?)?;
             }
             link.with(|connection, now| connection.receive(now, message, buffers, options))
         })

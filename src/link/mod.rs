@@ -2,7 +2,8 @@
 //!
 //! [`proto`] is the protocol, with no I/O. A [`Link`] is a handle on `shared`, which keeps a
 //! connection and its `transport` under one lock, decides which thread makes progress, and delivers
-//! events once the lock is released. `handshake` and `listener` pair the two ends.
+//! events once the lock is released. `handshake` and `listener` pair the two ends. Where
+//! there are several ports, [`multipath`] stands between the connection and a transport for each.
 
 mod buffers;
 mod call;
@@ -13,7 +14,9 @@ mod group;
 mod handle;
 mod handshake;
 mod listener;
+mod local_keys;
 mod message;
+pub mod multipath;
 mod options;
 mod plan;
 pub mod proto;

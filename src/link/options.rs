@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::wire::{Endpoint, Greeting};
+use super::wire::{Endpoint, Greeting, Probe};
 use super::{Buffers, Membership, Service};
 use crate::base::{Result, bail};
 use crate::engine::Fabric;
@@ -33,6 +33,10 @@ pub struct LinkOptions {
     pub message_window: u32,
     /// How many operations may be outstanding.
     pub max_operations: u32,
+    /// The most pairs of ports that it uses.
+    pub max_ports: u32,
+    /// How many paths it has on each pair, if the peer allows as many.
+    pub qps_per_port: u32,
     /// What answers the peer's calls.
     pub service: Option<Arc<dyn Service>>,
 }
@@ -48,6 +52,8 @@ impl Default for LinkOptions {
             grace_ms: None,
             message_window: 4 << 20,
             max_operations: 1 << 16,
+            max_ports: 16,
+            qps_per_port: 1,
             service: None,
         }
     }
@@ -74,6 +80,8 @@ impl LinkOptions {
             ("peer_timeout_ms", self.peer_timeout_ms, Endpoint::TIMEOUTS),
             ("message_window", self.message_window, Endpoint::WINDOWS),
             ("max_operations", self.max_operations, 4..=1 << 20),
+            ("max_ports", self.max_ports, 1..=Probe::MAX_PATHS as u32),
+            ("qps_per_port", self.qps_per_port, 1..=Probe::MAX_PATHS as u32),
         ] {
             if !range.contains(&value) {
                 bail!(Arg, "{name} must be from {} to {}, not {value}", range.start(), range.end());

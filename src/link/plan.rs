@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::local_keys::LocalKeys;
 use super::wire::{Descriptor, Endpoint, Rights};
 use crate::base::{Gid, Lkey, Result, bail};
-use crate::device::{LocalKey, Pd, Remote, Sge};
+use crate::device::{LocalKey, Remote, Sge};
 use crate::engine::Rail;
 use crate::memory::{Range, Region};
 
@@ -59,6 +60,8 @@ pub(crate) struct PlanScope {
     /// The owner on the peer's descriptors.
     owner: u64,
     pub(super) peer_gid: Gid,
+    /// Set if the link may have paths on several of our ports.
+    local_keys: Option<Arc<LocalKeys>>,
 }
 
 impl Step {
@@ -76,13 +79,28 @@ impl Step {
 }
 
 impl PlanScope {
-    pub(super) fn new(rail: &Arc<Rail>, peer: &Endpoint) -> Self {
+    pub(super) fn new(
+        rail: &Arc<Rail>,
+        peer: &Endpoint,
+        local_keys: Option<Arc<LocalKeys>>,
+    ) -> Self {
         let owner = if peer.group == 0 { peer.nonce } else { peer.group };
-        Self { rail: rail.clone(), owner, peer_gid: peer.address.gid }
+        Self { rail: rail.clone(), owner, peer_gid: peer.address.gid, local_keys }
     }
 
-    pub(super) fn pd(&self) -> &Arc<Pd> {
-        &self.rail.adapter.pd
+    /// Whether its work may go by other ports than `rail`, and so must be in regions.
+    pub fn spans_ports(&self) -> bool {
+        self.local_keys.is_some()
+    }
+
+    /// How the link's work requests name a region.
+    #[inline]
+    pub(super) fn key_of(&self, region: &Region) -> Result<LocalKey> {
+        let key = region.mr(&self.rail.adapter.pd)?;
+        if let Some(local_keys) = &self.local_keys {
+            local_keys.note(region, key);
+        }
+        Ok(key)
     }
 
     /// Checks that `region` may be the local side, and holds it in `regions`.
@@ -99,7 +117,7 @@ impl PlanScope {
         if regions.0.last().is_none_or(|last| !Arc::ptr_eq(last, region)) {
             regions.0.push(region.clone());
         }
-        region.mr(self.pd())
+        self.key_of(region)
     }
 
     /// Refuses what the peer's device would, since its refusal ends the link.

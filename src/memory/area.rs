@@ -132,6 +132,29 @@ impl Area {
         self.writable
     }
 
+    /// The NUMA node of host memory, if its first, middle and last pages are on the same one.
+    pub fn numa_node(&self) -> Option<u32> {
+        /// `MPOL_F_NODE | MPOL_F_ADDR`.
+        const NODE_OF_ADDRESS: usize = 3;
+        let Memory::Host { addr, len } = self.memory else { return None };
+        let [first, middle, last] = [0, len / 2, len.saturating_sub(1)].map(|offset| {
+            let (mut node, none) = (0u32, 0usize);
+            // SAFETY: the kernel writes one int to `node`, and only looks the address up.
+            let result = unsafe {
+                libc::syscall(
+                    libc::SYS_get_mempolicy,
+                    &raw mut node,
+                    none,
+                    none,
+                    addr + offset,
+                    NODE_OF_ADDRESS,
+                )
+            };
+            (result == 0).then_some(node)
+        });
+        first.filter(|_| first == middle && first == last)
+    }
+
     /// Whether the CPU can reach it. If not, it is device memory, and only a NIC moves its bytes.
     pub fn is_on_host(&self) -> bool {
         matches!(self.memory, Memory::Host { .. })

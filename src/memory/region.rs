@@ -1,6 +1,7 @@
 //! The caller's memory, registered once on every adapter.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Area;
 use crate::base::{Result, RwLock, bail};
@@ -15,6 +16,8 @@ pub struct Region(Arc<Registrations>);
 pub struct Registrations {
     area: Arc<Area>,
     state: RwLock<Domains>,
+    /// A bit for each of the first 64 rails, set if it is among the nearest.
+    near_rails: AtomicU64,
 }
 
 #[derive(Default)]
@@ -34,6 +37,31 @@ impl Registrations {
         Ok(())
     }
 
+    /// How our own work requests name it in an adapter's shared domain.
+    #[inline]
+    pub fn mr(&self, pd: &Arc<Pd>) -> Result<LocalKey> {
+        let state = self.state.read();
+        match state.mrs.iter().find(|(ours, _)| Arc::ptr_eq(ours, pd)) {
+            _ if state.is_closing => bail!(Stale, "the region is being deregistered"),
+            Some((_, mr)) => Ok(mr.local_key()),
+            None => bail!(
+                Arg,
+                "the region is not registered on {}: it is another rc_device's, or the device was lost",
+                pd.device().info().name
+            ),
+        }
+    }
+
+    /// Says which rails are nearest to the memory, by their indexes.
+    pub fn set_near_rails(&self, indexes: impl Iterator<Item = usize>) {
+        self.near_rails.store(indexes.fold(0, |set, index| set | rail_bit(index)), Relaxed);
+    }
+
+    /// Whether the rail with this index is known to be among the nearest.
+    pub fn is_near(&self, index: usize) -> bool {
+        self.near_rails.load(Relaxed) & rail_bit(index) != 0
+    }
+
     /// Deregisters it from an adapter that is lost. If that fails, its owner tries again.
     pub fn remove(&self, pd: &Arc<Pd>) {
         let mrs = &mut self.state.write().mrs;
@@ -41,10 +69,18 @@ impl Registrations {
     }
 }
 
+fn rail_bit(index: usize) -> u64 {
+    1u64.checked_shl(index as u32).unwrap_or(0)
+}
+
 impl Region {
     /// One that is not registered anywhere yet.
     pub fn new(area: Arc<Area>) -> Arc<Self> {
-        Arc::new(Self(Arc::new(Registrations { area, state: RwLock::default() })))
+        Arc::new(Self(Arc::new(Registrations {
+            area,
+            state: RwLock::default(),
+            near_rails: 0.into(),
+        })))
     }
 
     /// Its memory.
@@ -60,16 +96,7 @@ impl Region {
     /// Its registration in an adapter's shared domain.
     #[inline]
     pub fn mr(&self, pd: &Arc<Pd>) -> Result<LocalKey> {
-        let state = self.0.state.read();
-        match state.mrs.iter().find(|(ours, _)| Arc::ptr_eq(ours, pd)) {
-            _ if state.is_closing => bail!(Stale, "the region is being deregistered"),
-            Some((_, mr)) => Ok(mr.local_key()),
-            None => bail!(
-                Arg,
-                "the region is not registered on {}: it is another rc_device's, or the device was lost",
-                pd.device().info().name
-            ),
-        }
+        self.0.mr(pd)
     }
 
     /// Takes the memory back from every adapter. It is refused while a range of the region is

@@ -5,9 +5,11 @@ use std::thread;
 use rcgate::base::Status;
 use rcgate::blocks::Verdict::{Denied, Done, Failed, Missing};
 use rcgate::blocks::*;
+use rcgate::device::Kind;
 use rcgate::link::Rights;
 
 use crate::rig::*;
+use crate::support::faulty;
 use crate::support::rig::{ALICE, BOB};
 use crate::support::{pattern, refused};
 
@@ -221,4 +223,26 @@ fn a_workers_requests_are_charged_for_what_serving_them_takes() {
     assert!(rig.batches.within(100).is_none());
     drop(held);
     (3..10).for_each(|_| drop(rig.batches.take()));
+}
+
+#[test]
+fn staged_blocks_still_move_when_the_first_device_has_no_path() {
+    let rig = Rig::open(two_rails(), shape(2, true), exposing(), GatewayOptions::default());
+    let ends = [&rig.link, &rig.gateway_link];
+    await_paths(ends, 2);
+    let (batch, faults) = (rig.ask(Verb::Get, &[1]), &rig.gateway_host.faults);
+    batch.staging(0).unwrap().write(0, &pattern(BLOCK, 2)).unwrap();
+    // No path can be opened again, and the first post fails. Of equal paths, that is on the first.
+    let mut posts = 0;
+    faults.fail(move |verb| {
+        posts += usize::from(verb == faulty::Verb::PostSend);
+        verb == faulty::Verb::Create(Kind::Qp) || (verb == faulty::Verb::PostSend && posts == 1)
+    });
+    rig.answer(&batch, vec![Answer { size: BLOCK as u64, ..verdict_only(0, Done) }]).unwrap();
+    rig.ends_with(&[(Done, BLOCK)]).unwrap();
+    assert!(rig.memory.block(1) == pattern(BLOCK, 2));
+    await_paths(ends, 1);
+    let batch = rig.ask(Verb::Put, &[1]);
+    rig.fetch(&batch, vec![staged(0)]).unwrap();
+    assert!(contents(&batch.staging(0).unwrap(), 0, BLOCK) == pattern(BLOCK, 2));
 }

@@ -7,14 +7,11 @@ use rcgate::device::Kind;
 use rcgate::link::*;
 
 use crate::rig::*;
-use crate::support::faulty::Faults;
-use crate::support::{client_device, refused, server_device};
+use crate::support::faulty::{Faults, Verb};
+use crate::support::{client_device, eventually, pattern, refused, server_device};
 
-/// Software devices, each on a /16 of its own.
-fn on_rails(devices: &str, settings: &[(&str, &str)]) -> Host {
-    let faults = Faults::default();
-    faults.script().edit_port = Some(Box::new(|_, port| port.gids[0].network_bits = 96 + 16));
-    Host::open(devices, settings, faults)
+fn one_port() -> LinkOptions {
+    LinkOptions { max_ports: 1, ..exposing() }
 }
 
 fn gid(address: &str) -> Gid {
@@ -30,7 +27,7 @@ fn a_link_takes_the_rail_that_both_hosts_have_and_frees_the_other_offers() {
     let near = on_rails("soft@127.1.0.1, soft@127.2.0.1", &[]);
     let far = on_rails("soft@127.3.0.2, soft@127.2.0.2", &[]);
     let (_listener, address) = far.listen(ListenerOptions::default());
-    let (link, applicant) = (near.connect(Some(&address), exposing()), far.applicant());
+    let (link, applicant) = (near.connect(Some(&address), one_port()), far.applicant());
     assert_eq!(applicant.gid(), gid("127.2.0.1"));
     assert_eq!((loads(&near), near.faults.registered_bytes()), (vec![1, 0], 0));
     let accepted = applicant.accept(exposing(), far.queue.sink(), 2).unwrap();
@@ -52,7 +49,7 @@ fn a_link_takes_the_rail_that_both_hosts_have_and_frees_the_other_offers() {
 fn only_an_address_in_peer_networks_is_chosen() {
     let near = on_rails("soft@127.1.0.1, soft@127.2.0.1", &[]);
     let far = on_rails("soft@127.1.0.2", &[("peer_networks", "127.2.0.0/16")]);
-    let _links = join((&near, &far), Default::default());
+    let _links = join((&near, &far), (one_port(), one_port()));
     assert_eq!(loads(&near), [0, 1]);
 }
 
@@ -79,4 +76,72 @@ fn a_pair_of_ports_that_was_silent_is_passed_over() {
     drop(silent);
     refused(near.closed(), Status::Stale, "aborted");
     assert_ne!(apply().1.gid(), applicant.gid());
+}
+
+#[test]
+fn a_link_uses_every_pair_of_ports_with_the_qps_that_both_ends_allow() {
+    let (near, far) = two_rails();
+    let with_qps = |qps_per_port| LinkOptions { qps_per_port, ..exposing() };
+    let (link, accepted) = join((&near, &far), (with_qps(3), with_qps(2)));
+    await_paths([&link, &accepted], 4);
+    assert_eq!((loads(&near), loads(&far)), (vec![2, 2], vec![2, 2]));
+    let size = 9 << 20;
+    let (source, target, copy) = (near.filled(size, 1), far.region(size), near.region(size));
+    let remote = &accepted.expose(&target, Rights::ReadWrite).unwrap();
+    link.write(&[Transfer { local: &[whole(&source)], remote, offset: 0 }], Some(1), 1.into())
+        .unwrap();
+    assert!(matches!(far.next().1, Event::Landed(_)));
+    assert!(contents(target.area(), 0, size) == pattern(size, 1));
+    near.done(1);
+    link.read(&[Transfer { local: &[whole(&copy)], remote, offset: 0 }], 2.into()).unwrap();
+    near.done(2);
+    assert!(contents(copy.area(), 0, size) == pattern(size, 1));
+    refused(near.engine.set_near_ports(&copy, "mlx5_9"), Status::Arg, "mlx5_9");
+    link.close(30_000).unwrap();
+    assert_eq!((near.closed(), far.closed()), (Ok(()), Ok(())));
+    assert_eq!([&near, &far].map(|host| host.faults.live(Kind::Qp)), [0, 0]);
+}
+
+#[test]
+fn work_moves_off_a_path_that_fails_and_the_path_is_opened_again() {
+    let ((near, far), size) = (two_rails(), 3 << 20);
+    let (link, accepted) = join((&near, &far), (exposing(), exposing()));
+    let (target, inbox) = (far.region(size), far.region(size));
+    let remote = &accepted.expose(&target, Rights::Write).unwrap();
+    for round in 1..=4 {
+        await_paths([&link, &accepted], 2);
+        let (source, mut posts) = (near.filled(size, round), 0);
+        near.faults.fail(move |verb| {
+            posts += u64::from(verb == Verb::PostSend);
+            verb == Verb::PostSend && posts == round.div_ceil(2)
+        });
+        link.write(&[Transfer { local: &[whole(&source)], remote, offset: 0 }], None, 1.into())
+            .unwrap();
+        near.done(1);
+        assert!(contents(target.area(), 0, size) == pattern(size, round));
+        let data = Buffer::Registered(whole(&source)).into();
+        link.send(Outgoing { data, ..Outgoing::default() }, 2.into()).unwrap();
+        far.message().receive(Buffer::Registered(whole(&inbox)).into(), 3.into()).unwrap();
+        far.done(3);
+        near.done(2);
+        assert!(contents(inbox.area(), 0, size) == pattern(size, round));
+        eventually("the path fails", || {
+            [&link, &accepted].iter().all(|it| it.stats().path_failures >= round)
+        });
+    }
+}
+
+#[test]
+fn a_groups_descriptor_works_on_any_of_its_devices() {
+    let (near, far) = (on_rails("soft@127.2.0.1", &[]), two_rails().1);
+    let (group, pool, source) =
+        (Group::new(&far.engine).unwrap(), far.region(100), near.filled(100, 1));
+    let remote = &group.expose(&pool, Rights::Write).unwrap();
+    let member = LinkOptions { group: Some(group.membership()), ..one_port() };
+    let (link, _accepted) = join((&near, &far), (LinkOptions::default(), member));
+    assert_eq!(loads(&far), [0, 1]);
+    link.write(&[Transfer { local: &[whole(&source)], remote, offset: 0 }], None, 1.into())
+        .unwrap();
+    near.done(1);
+    assert_eq!(contents(pool.area(), 0, 100), pattern(100, 1));
 }

@@ -297,3 +297,21 @@ pub fn sixteen_peers_share_one_registration(near: &Host, far: &Host) {
         far.faults.script().registrations.iter().filter(|it| it.access.remote_write).count();
     assert_eq!(exposures, 1);
 }
+
+pub fn await_paths(ends: [&Link; 2], count: u64) {
+    eventually("the paths are open", || ends.iter().all(|end| end.stats().paths_open == count));
+}
+
+/// Software devices, each on a /16 of its own.
+pub fn on_rails(devices: &str, settings: &[(&str, &str)]) -> Host {
+    let faults = Faults::default();
+    faults.script().edit_port = Some(Box::new(|_, port| port.gids[0].network_bits = 96 + 16));
+    Host::open(devices, settings, faults)
+}
+
+pub fn two_rails() -> (Host, Host) {
+    (
+        on_rails("soft@127.1.0.1, soft@127.2.0.1", &[]),
+        on_rails("soft@127.1.0.2, soft@127.2.0.2", &[]),
+    )
+}

@@ -21,8 +21,38 @@ fn endpoint() -> Endpoint {
         message_window: 4 << 20,
         peer_timeout_ms: 10_000,
         group: 77,
+        domain: 3,
+        ports: 8,
+        max_ports: 16,
+        qps_per_port: 2,
         features: 1 << 40,
     }
+}
+
+#[test]
+fn probes_come_back_as_they_were() {
+    let start = rcgate::device::Remote { addr: 9, rkey: rcgate::base::Rkey(3) };
+    let stages = [PathStage::Offered(endpoint()), PathStage::Open, PathStage::Stopping];
+    let probe = Probe {
+        number: 5,
+        is_ping: true,
+        packets_received: 7,
+        receive_path: Some((1, 2)),
+        paths: stages.map(|stage| PathState { epoch: 2, stage }).into(),
+        wanted: vec![start],
+        keys: vec![RegionKeys { start, len: 4, domains: vec![(1, start)] }],
+        ..Probe::default()
+    };
+    assert_eq!(Probe::parse(&probe.encode()).as_ref(), Ok(&probe));
+    mangle(&probe.encode(), |bytes| Probe::parse(bytes).is_ok(), false);
+    let keys = RegionKeys { start, len: 4, domains: vec![(1, start); RegionKeys::MAX_DOMAINS] };
+    let largest = Probe {
+        paths: vec![probe.paths[0]; Probe::MAX_PATHS],
+        wanted: vec![start; Probe::MAX_WANTED],
+        keys: vec![keys; Probe::MAX_WANTED],
+        ..probe
+    };
+    assert!(largest.encode().len() <= Probe::MAX_BYTES);
 }
 
 #[test]

@@ -31,6 +31,7 @@ fn every_seed_keeps_the_promises() {
         total.succeeded += run.succeeded;
         total.failed += run.failed;
         total.closed_gracefully += run.closed_gracefully;
+        total.path_failures += run.path_failures;
         total.tampered_with += run.tampered_with;
     }
     println!("seeds {:?}: {total:?}", seeds());
@@ -38,6 +39,7 @@ fn every_seed_keeps_the_promises() {
     let is_varied = total.succeeded > count
         && total.failed > count
         && total.closed_gracefully > count / 4
-        && total.tampered_with > count / 10;
+        && total.tampered_with > count / 10
+        && total.path_failures as usize > count / 20;
     assert!(count < 100 || is_varied, "the runs reach too little");
 }

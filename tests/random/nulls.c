@@ -117,6 +117,7 @@ static void on_links(rc_device *device, void *some) {
     REFUSED(rc_link_cancel(NULL, 0));
     REFUSED(rc_link_close(NULL, 0));
     REFUSED(rc_link_abort(NULL));
+    REFUSED(rc_region_set_near_ports(NULL, ""));
     REFUSED(rc_link_send(NULL, some, 0));
     REFUSED(rc_link_expose(NULL, NULL, RC_ACCESS_READ, some));
     REFUSED(rc_link_revoke(NULL, NULL));

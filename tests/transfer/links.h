@@ -49,13 +49,13 @@ static inline struct link_end open_link_end(const char *device) {
     return end;
 }
 
-/* Swaps blobs. The near end may expose regions. */
-static inline void join(struct link_end *near, struct link_end *far, const rc_link_opts *far_opts) {
+/* Swaps blobs. */
+static inline void join_with(struct link_end *near, const rc_link_opts *near_opts,
+                             struct link_end *far, const rc_link_opts *far_opts) {
     rc_listener_opts no_socket = {.struct_size = sizeof no_socket, .flags = RC_LISTENER_NO_SOCKET};
-    rc_link_opts opts = {.struct_size = sizeof opts, .flags = RC_LINK_EXPOSES};
     rc_listener *listener;
     OK(rc_listener_create(far->device, far->queue, NULL, &no_socket, 0, &listener));
-    OK(rc_link_create(near->device, near->queue, NULL, &opts, NEAR_TAG, &near->link));
+    OK(rc_link_create(near->device, near->queue, NULL, near_opts, NEAR_TAG, &near->link));
     rc_event event = expect_event(near, RC_EVENT_GREETING, NEAR_TAG, RC_OK);
     OK(rc_listener_take_hello(listener, *event.detail.greeting, LISTENER_TAG));
     event = expect_event(far, RC_EVENT_APPLICANT, LISTENER_TAG, RC_OK);
@@ -67,6 +67,12 @@ static inline void join(struct link_end *near, struct link_end *far, const rc_li
     OK(rc_link_take_answer(near->link, *event.detail.greeting));
     CHECK(expect_event(near, RC_EVENT_LINK_OPENED, NEAR_TAG, RC_OK).detail.opened->mtu >= 256);
     expect_event(far, RC_EVENT_LINK_OPENED, FAR_TAG, RC_OK);
+}
+
+/* The near end may expose regions. */
+static inline void join(struct link_end *near, struct link_end *far, const rc_link_opts *far_opts) {
+    rc_link_opts opts = {.struct_size = sizeof opts, .flags = RC_LINK_EXPOSES};
+    join_with(near, &opts, far, far_opts);
 }
 
 /* The device goes first, since what was made from it must keep it open. */

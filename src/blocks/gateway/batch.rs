@@ -116,7 +116,7 @@ impl Batch {
                 None => drop(keys),
             }
             batch.check_wanted()?;
-            fresh = Some(batch.service.take_buffer(&batch.call.scope()?.rail, batch.len())?);
+            fresh = Some(batch.service.take_buffer(batch.call.scope()?, batch.len())?);
         }
     }
 
@@ -134,7 +134,7 @@ impl Batch {
         batch.check_wanted()?;
         let reserved = batch.call.reserve_event()?;
         let staged = fetches.iter().filter(|fetch| fetch.into.is_none());
-        let buffers = staged.map(|_| batch.service.take_buffer(&batch.call.scope()?.rail, len));
+        let buffers = staged.map(|_| batch.service.take_buffer(batch.call.scope()?, len));
         let (mut buffers, mut transfers) =
             (buffers.collect::<Result<Vec<_>>>()?, KeyTransfers::default());
         let mut keys = batch.keys.lock();

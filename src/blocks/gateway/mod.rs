@@ -12,8 +12,8 @@ pub use batch::{Answer, Batch, Extent, Fetch};
 use state::BatchState;
 
 use crate::base::{Mutex, Principal, RateLimit, Result, bail};
-use crate::engine::{BufferKind, Engine, Fabric, Rail, StagingBuffer, StagingPool};
-use crate::link::{Call, Service};
+use crate::engine::{BufferKind, Engine, Fabric, StagingBuffer, StagingPool};
+use crate::link::{Call, PlanScope, Service};
 use crate::memory::{Grant, QuotaLimits, Quotas, Usage, size_class};
 
 /// A gateway's limits on staging.
@@ -134,7 +134,8 @@ fn bytes(bytes: u64) -> Usage {
 }
 
 impl LinkService {
-    fn take_buffer(&self, rail: &Arc<Rail>, len: u64) -> Result<Box<ChargedBuffer>> {
+    fn take_buffer(&self, scope: &PlanScope, len: u64) -> Result<Box<ChargedBuffer>> {
+        let rail = &scope.rail;
         let GatewayShared { fabric, pool, quotas, stats, .. } = &*self.gateway;
         if !fabric.owns(rail) {
             bail!(Arg, "the link and its block server are on different devices");
@@ -143,8 +144,11 @@ impl LinkService {
         let rounded = if len <= 1 << 46 { size_class(len as usize) as u64 } else { u64::MAX };
         let grant = quotas.admit(self.principal, bytes(rounded), ());
         let grant = grant.inspect_err(|_| stats.lock().staging_refusals += 1)?;
-        let staging = fabric
+        let mut staging = fabric
             .with_room(|| pool.take(rail, BufferKind::Private, len as usize, grant.tenant()))?;
+        if scope.spans_ports() {
+            staging.register_everywhere()?;
+        }
         Ok(Box::new(ChargedBuffer { staging, _grant: grant }))
     }
 }

@@ -42,7 +42,12 @@ impl KeyTransfers {
             (Some(range), _) => {
                 (scope.local(range.region(), direction, &mut self.regions)?, range.offset())
             }
-            (None, Some(buffer)) => (buffer.staging.mr().local_key(), 0),
+            (None, Some(buffer)) => match buffer.staging.region() {
+                Some(region) if scope.spans_ports() => {
+                    (scope.local(region, direction, &mut self.regions)?, 0)
+                }
+                _ => (buffer.staging.mr().local_key(), 0),
+            },
             (None, None) => bail!(State, "key {index} has neither a range nor a staging buffer"),
         };
         let local = Step::new(mr.sge(offset, 0), len, metadata.planes[0].start);

@@ -27,7 +27,7 @@ pub use spin::Spinner;
 pub use watched_cq::{Interrupt, WaitMode, WatchedCq};
 
 use super::{BackgroundJob, Config, HitCounter, QpPool, Runtime};
-use crate::base::{Mutex, RateLimit, Result, RwLock, Status};
+use crate::base::{Mutex, RateLimit, Result, RwLock, Status, bail};
 use crate::memory::{Area, Region, Registrations};
 
 /// Something that keeps a device's objects between transfers.
@@ -56,6 +56,8 @@ pub struct Fabric {
     pub sender_hits: Arc<HitCounter>,
     /// Bounds the log lines of links that fail.
     pub failed_links: RateLimit,
+    /// And of their paths.
+    pub failed_paths: RateLimit,
     slots: Vec<DeviceSlot>,
     /// In the order of the `devices` setting. Those of a lost device leave until it is back.
     open: RwLock<Vec<OpenRail>>,
@@ -86,6 +88,7 @@ impl Fabric {
             slots,
             open: RwLock::default(),
             failed_links: RateLimit::default(),
+            failed_paths: RateLimit::default(),
             has_server: AtomicBool::new(false),
             pools: Mutex::default(),
             regions: Mutex::default(),
@@ -117,6 +120,11 @@ impl Fabric {
         adapters
     }
 
+    /// How many ports it was opened on, with those of devices that are lost.
+    pub fn port_count(&self) -> usize {
+        self.slots.iter().map(|slot| slot.ports.len()).sum()
+    }
+
     /// Whether `rail` is one of this fabric's, now or before its device was lost.
     pub fn owns(&self, rail: &Rail) -> bool {
         Arc::ptr_eq(&rail.adapter.runtime, &self.runtime)
@@ -136,7 +144,41 @@ impl Fabric {
             self.with_room(|| region.registrations().add(&adapter.pd))?;
         }
         push_weak(&mut self.regions.lock(), Arc::downgrade(region.registrations()));
+        self.prefer_local_rails(&region);
         Ok(region)
+    }
+
+    /// Says which ports are nearest to a region: a list of `name` or `name/port`. An empty list
+    /// leaves it to the region's NUMA node.
+    pub fn set_near_ports(&self, region: &Region, names: &str) -> Result<()> {
+        let (rails, mut near) = (self.rails(), Vec::new());
+        for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            let is_named = |rail: &&Arc<Rail>| {
+                [rail.adapter.name(), &rail.to_string()]
+                    .iter()
+                    .any(|it| it.eq_ignore_ascii_case(name))
+            };
+            let before = near.len();
+            near.extend(rails.iter().filter(is_named).map(|rail| rail.index));
+            if near.len() == before {
+                let known = Vec::from_iter(rails.iter().map(ToString::to_string)).join(", ");
+                bail!(Arg, "{name:?} is none of the ports that are open: {known}");
+            }
+        }
+        if near.is_empty() {
+            self.prefer_local_rails(region);
+        } else {
+            region.registrations().set_near_rails(near.into_iter());
+        }
+        Ok(())
+    }
+
+    fn prefer_local_rails(&self, region: &Region) {
+        let rails = self.rails();
+        let node = if rails.len() > 1 { region.area().numa_node() } else { None };
+        let is_local =
+            |rail: &&Arc<Rail>| node.is_some() && rail.adapter.device.info().numa_node == node;
+        region.registrations().set_near_rails(rails.iter().filter(is_local).map(|rail| rail.index));
     }
 
     /// If the device or the host refuses something, the pools may be what is using it up. So they

@@ -106,11 +106,16 @@ impl Fabric {
 
     /// A route that leads from `rail` back to itself.
     pub fn route_from(&self, rail: &Arc<Rail>) -> Result<Route> {
+        self.route_through(rail, None)
+    }
+
+    /// A route on `rail`, with the GID that suits `peer`.
+    pub fn route_through(&self, rail: &Arc<Rail>, peer: Option<Gid>) -> Result<Route> {
         let open = self.open.read().iter().find(|open| Arc::ptr_eq(&open.rail, rail)).cloned();
-        let (Some(open), Some(choice)) = (open, rail.choose_gid(None)) else {
+        let (Some(open), Some(choice)) = (open, rail.choose_gid(peer)) else {
             bail!(Wire, "{rail} has no usable GID");
         };
-        Ok(Route::new(&open, choice, None))
+        Ok(Route::new(&open, choice, peer))
     }
 
     #[cold]

@@ -6,7 +6,7 @@ use super::{BufferClass, BufferKind};
 use crate::base::{Moment, Principal, Psn, Result};
 use crate::device::{Access, Mr, Pd};
 use crate::engine::{QpRole, SessionQp};
-use crate::memory::{Area, Budget, Charge, Tenant, UserCharge};
+use crate::memory::{Area, Budget, Charge, Region, Tenant, UserCharge};
 
 /// The only way by which a peer reaches a buffer.
 pub struct RemoteAccess {
@@ -17,6 +17,8 @@ pub struct RemoteAccess {
 pub struct Buffer {
     pub remote: Option<RemoteAccess>,
     pub mr: Mr,
+    /// The same memory on every adapter, once a link with paths on several ports has used it.
+    pub region: Option<Arc<Region>>,
     pub area: Arc<Area>,
     /// The principal that used it last, or that it was made for. It stays after clearing, to tell
     /// whether clearing was needed.
@@ -45,7 +47,17 @@ impl Buffer {
             }
         };
         let since = Moment::now();
-        Ok(Self { remote, mr, area, user, dirty: 0, head: 0, is_head_clear: true, since })
+        Ok(Self {
+            remote,
+            mr,
+            region: None,
+            area,
+            user,
+            dirty: 0,
+            head: 0,
+            is_head_clear: true,
+            since,
+        })
     }
 
     pub fn tenant(&self) -> &Tenant {

@@ -6,7 +6,7 @@ use super::{Buffer, BufferClass, StagingPool};
 use crate::base::{Psn, Result};
 use crate::device::Mr;
 use crate::engine::SessionQp;
-use crate::memory::Area;
+use crate::memory::{Area, Region};
 
 /// A buffer that goes back to its pool when dropped, with no verb called. Drop a private one only
 /// when no work request names it; an exposed one is disconnected by the pool.
@@ -29,6 +29,19 @@ impl StagingBuffer {
     /// Its registration.
     pub fn mr(&self) -> &Mr {
         &self.buffer().mr
+    }
+
+    /// Registers it on every adapter, for as long as it is pooled. It may wait for that.
+    pub fn register_everywhere(&mut self) -> Result<()> {
+        if self.region().is_none() {
+            self.buffer_mut().region = Some(self.pool.fabric.register(self.area().clone())?);
+        }
+        Ok(())
+    }
+
+    /// What [`Self::register_everywhere`] made.
+    pub fn region(&self) -> Option<&Arc<Region>> {
+        self.buffer().region.as_ref()
     }
 
     /// The queue pair by which its peer writes it.

@@ -77,6 +77,11 @@ pub struct rc_link_opts {
     /// If set, the peer can reach whatever is exposed to this group. Then `rc_link_expose` and
     /// `rc_link_revoke` give RC_E_STATE, and so do their forms for a layout.
     pub group: *mut rc_link_group,
+    /// The most pairs of ports that the link uses; 16 by default, and at most 32.
+    pub max_ports: u32,
+    /// Sets of queue pairs on each pair of ports, so that reads and writes take several routes
+    /// through the fabric; 1 by default. The ends agree on the smaller, and on at most 32 in all.
+    pub qps_per_port: u32,
 }
 
 // SAFETY: it starts with its size, and every field takes zeros as its default.
@@ -127,6 +132,8 @@ unsafe fn new_link(
         grace_ms: (opts.grace_ms != 0).then_some(opts.grace_ms),
         message_window: or_default(opts.message_window, default.message_window),
         max_operations: or_default(opts.max_operations, default.max_operations),
+        max_ports: or_default(opts.max_ports, default.max_ports),
+        qps_per_port: or_default(opts.qps_per_port, default.qps_per_port),
         service: opts.block_server.as_ref().map(|it| it.service(principal, queue.sink(), tag)),
     };
     new_handle(out, || Ok(rc_link { link: start(options, queue.sink())?, sink: queue.sink() }))

@@ -39,6 +39,10 @@ pub struct rc_link_stats {
     pub held_bytes: u64,
     /// Bytes of tells and control frames that await a packet now.
     pub queued_bytes: u64,
+    /// Paths that carry work now. Each is a set of queue pairs on one pair of ports.
+    pub paths_open: u64,
+    /// Times that an open path failed, and its work moved to the others.
+    pub path_failures: u64,
 }
 
 // SAFETY: it starts with its size, and zeros are valid in every field.
@@ -67,6 +71,8 @@ pub unsafe extern "C" fn rc_link_get_stats(link: *mut rc_link, stats: *mut rc_li
                 operations_outstanding: counted.operations_outstanding,
                 held_bytes: counted.held_bytes,
                 queued_bytes: counted.queued_bytes,
+                paths_open: counted.paths_open,
+                path_failures: counted.path_failures,
             })
         })
     })

@@ -36,7 +36,7 @@ pub struct Applicant {
     /// Until it is answered.
     pending: Mutex<Option<(Permit, ReplyPath, Result<Route>)>>,
     /// The one of its endpoints that was chosen.
-    from: Endpoint,
+    from: Box<Endpoint>,
     credentials: Vec<u8>,
     socket_address: Option<SocketAddr>,
 }
@@ -116,7 +116,7 @@ impl Applicant {
         let (from, route) = choose_endpoint(&listener.fabric, &from);
         let reply_path = ReplyPath { listener: listener.clone(), destination: Some(destination) };
         let pending = Mutex::new(Some((permit, reply_path, route)));
-        Ok(Self { pending, from, credentials: credentials.into(), socket_address })
+        Ok(Self { pending, from: Box::new(from), credentials: credentials.into(), socket_address })
     }
 
     /// What the peer gave for the application to judge.
@@ -147,7 +147,7 @@ impl Applicant {
         permit.make_link()?;
         let (permit, reply_path, route) = pending.take().ok_or_else(answered_already)?;
         let link = Link::new(&engine, options, events, tag, Some(permit));
-        link.shared.send_welcome(self.from, route, reply_path);
+        link.shared.send_welcome(*self.from, route, reply_path);
         Ok(link)
     }
 

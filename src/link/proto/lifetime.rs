@@ -111,6 +111,15 @@ impl Connection {
             self.outbox = Outbox::new(pairing.terms.message_window);
             self.packets.heartbeat_is_due = pairing.sends_first;
             self.pairing = pairing;
+            self.stats.paths_open = 1;
+        }
+    }
+
+    /// The peer has been heard by other means than a packet, which may be behind its writes.
+    pub fn handle_sign_of_life(&mut self, now: Moment) {
+        if let Phase::Open = self.life.phase {
+            self.set_time(now);
+            self.note_heard();
         }
     }
 

@@ -41,7 +41,7 @@ pub use receiving::IncomingMessage;
 use rendezvous::Rendezvous;
 use send_queue::SendQueue;
 pub use stats::LinkStats;
-pub use work::{PAD_BYTES, RENDEZVOUS_DEPTH, SLOTS, Transmit, WorkId};
+pub use work::{MAX_POSTED_BYTES, PAD_BYTES, RENDEZVOUS_DEPTH, SLOTS, Transmit, WorkId};
 
 use super::{Failure, LinkOptions, Terms};
 use crate::base::{Error, Lkey, Moment, Result, error};
@@ -155,7 +155,7 @@ impl Connection {
             WorkId::Requester(sequence) => self.complete_through(sequence),
             WorkId::RendezvousSend => self.on_rendezvous_sent(),
             WorkId::RendezvousReceive => self.on_rendezvous_received(done),
-            WorkId::Slot(_) => {}
+            WorkId::Slot(_) | WorkId::ProbeSend | WorkId::ProbeSlot(_) => {}
         }
     }
 
@@ -170,10 +170,12 @@ impl Connection {
         let failed_op = match id {
             _ if work_status == WorkStatus::FLUSHED => None,
             WorkId::Requester(sequence) => {
-                self.complete_through(sequence.saturating_sub(1));
-                self.send_queue.oldest_op()
+                if self.send_queue.is_one_queue_pair() {
+                    self.complete_through(sequence.saturating_sub(1));
+                }
+                self.send_queue.op_of(sequence)
             }
-            WorkId::Slot(_) => None,
+            WorkId::Slot(_) | WorkId::ProbeSend | WorkId::ProbeSlot(_) => None,
             WorkId::RendezvousSend | WorkId::RendezvousReceive => self.rendezvous.oldest_op(id),
         };
         if let Some(op) = failed_op.and_then(|id| self.ops.get_mut(id)) {
@@ -184,6 +186,13 @@ impl Connection {
         } else {
             self.handle_failure(error);
         }
+    }
+
+    /// From now on its requests may go by several paths, and overtake each other. `paths` are open,
+    /// on this many pairs of `ports`, and open ones have failed `failures` times.
+    pub fn set_paths(&mut self, paths: u32, ports: u32, failures: u64) {
+        self.send_queue.ports = Some(ports);
+        (self.stats.paths_open, self.stats.path_failures) = (paths.into(), failures);
     }
 
     /// The next work request. Call it until it gives `None`, and post them in order.
@@ -231,6 +240,6 @@ impl Connection {
 }
 
 #[cold]
-fn violation(what: impl std::fmt::Display) -> Error {
+pub(super) fn violation(what: impl std::fmt::Display) -> Error {
     error!(Wire, "the peer broke the link protocol: {what}")
 }

@@ -28,6 +28,8 @@ pub struct SendQueue {
     unacknowledged: VecDeque<(u64, OpId)>,
     /// The sequence number of each packet that gathers device memory, and whose that is.
     gathering: VecDeque<(u64, OpId)>,
+    /// How many pairs of ports its requests are spread over, if the link has several paths.
+    pub ports: Option<u32>,
     /// Of the latest transfer.
     sges: Vec<Sge>,
 }
@@ -69,11 +71,16 @@ impl SendQueue {
         self.add(NO_OP, 0)
     }
 
-    /// The operation that the oldest request is for, or the first of them.
-    pub fn oldest_op(&self) -> Option<OpId> {
-        match (self.posted.front()?, self.unacknowledged.front()) {
-            ((NO_OP, _), Some(&(sequence, id))) if sequence == self.completed + 1 => Some(id),
-            (&(id, _), _) => Some(id),
+    #[inline]
+    pub fn is_one_queue_pair(&self) -> bool {
+        self.ports.is_none()
+    }
+
+    /// The operation that a request is for, or the first of them.
+    pub fn op_of(&self, sequence: u64) -> Option<OpId> {
+        match *self.posted.get(sequence.checked_sub(self.completed + 1)? as usize)? {
+            (NO_OP, _) => self.unacknowledged.iter().find(|it| it.0 == sequence).map(|it| it.1),
+            (id, _) => Some(id),
         }
     }
 
@@ -87,8 +94,9 @@ impl SendQueue {
 
     /// Room is always left for every slot's packet.
     fn has_room_for_transfer(&self, depth: u32) -> bool {
-        self.posted.len() + usize::from(SLOTS - self.posted_packets) < depth as usize
-            && self.posted_bytes < MAX_POSTED_BYTES
+        let ports = self.ports.unwrap_or(1);
+        self.posted.len() + usize::from(SLOTS - self.posted_packets) < (ports * depth) as usize
+            && self.posted_bytes < u64::from(ports) * MAX_POSTED_BYTES
     }
 }
 

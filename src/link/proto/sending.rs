@@ -163,7 +163,8 @@ impl Sending {
 
 impl Connection {
     /// Turns a batch that notifies into its notice, once that cannot arrive before its last byte
-    /// has moved. A queue pair keeps a SEND behind its writes, but not behind its reads.
+    /// has moved. A queue pair keeps a SEND behind its writes, but not behind its reads or
+    /// another's writes.
     pub(super) fn queue_any_notice(&mut self, id: OpId) {
         let Some(PendingOp { work, immediate: Some(immediate), posted, .. }) = self.ops.live(id)
         else {
@@ -171,7 +172,8 @@ impl Connection {
         };
         let Work::Transfer(plan) = work else { return };
         let direction = plan.direction;
-        if plan.next_place().is_some() || (direction == Direction::Read && *posted > 0) {
+        let may_follow = direction == Direction::Write && self.send_queue.is_one_queue_pair();
+        if plan.next_place().is_some() || (*posted > 0 && !may_follow) {
             return;
         }
         let header = NoticeHeader { immediate: *immediate, len: plan.taken(), direction }.encode();

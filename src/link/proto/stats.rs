@@ -32,6 +32,10 @@ pub struct LinkStats {
     pub held_bytes: u64,
     /// Bytes of tells and control frames that await a packet now.
     pub queued_bytes: u64,
+    /// Paths that carry work now. Each is a set of queue pairs on one pair of ports.
+    pub paths_open: u64,
+    /// Times that an open path failed, and its work moved to the others.
+    pub path_failures: u64,
 }
 
 impl LinkStats {
@@ -57,6 +61,7 @@ impl Connection {
             operations_outstanding: self.ops.len() as u64,
             held_bytes: self.inbox.held_bytes(),
             queued_bytes: (self.packets.control.bytes() + self.outbox.tells.bytes()) as u64,
+            paths_open: if self.has_ended() { 0 } else { self.stats.paths_open },
             ..self.stats
         }
     }

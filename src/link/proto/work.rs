@@ -12,7 +12,7 @@ pub const PAD_BYTES: u16 = 1024;
 const _: () = assert!(PAD_BYTES as u32 >= RECEIVE_HEAD_BYTES);
 /// Bytes posted on one queue pair. More would keep no wire fuller, and would delay heartbeats,
 /// cancels and small operations.
-pub(super) const MAX_POSTED_BYTES: u64 = 8 << 20;
+pub const MAX_POSTED_BYTES: u64 = 8 << 20;
 
 /// A work request to post.
 ///
@@ -66,6 +66,10 @@ pub enum WorkId {
     RendezvousSend,
     /// The oldest receive there.
     RendezvousReceive,
+    /// A path's probe.
+    ProbeSend,
+    /// The receive on this one of a path's slots for probes.
+    ProbeSlot(u8),
 }
 
 impl WorkId {
@@ -73,21 +77,25 @@ impl WorkId {
     #[inline]
     pub fn get(self) -> u64 {
         match self {
-            Self::Requester(sequence) => sequence << 2,
-            Self::Slot(slot) => u64::from(slot) << 2 | 1,
+            Self::Requester(sequence) => sequence << 3,
+            Self::Slot(slot) => u64::from(slot) << 3 | 1,
             Self::RendezvousSend => 2,
             Self::RendezvousReceive => 3,
+            Self::ProbeSend => 4,
+            Self::ProbeSlot(slot) => u64::from(slot) << 3 | 5,
         }
     }
 
     /// Reads a completion's id.
     #[inline]
     pub fn of(id: u64) -> Self {
-        match id % 4 {
-            0 => Self::Requester(id >> 2),
-            1 => Self::Slot((id >> 2) as u8),
+        match id % 8 {
+            0 => Self::Requester(id >> 3),
+            1 => Self::Slot((id >> 3) as u8),
             2 => Self::RendezvousSend,
-            _ => Self::RendezvousReceive,
+            3 => Self::RendezvousReceive,
+            4 => Self::ProbeSend,
+            _ => Self::ProbeSlot((id >> 3) as u8),
         }
     }
 }

@@ -97,7 +97,7 @@ impl LinkShared {
         }
     }
 
-    fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         match self.scope.get() {
             Some(scope) => format!("the link from {} to {}", scope.rail, scope.peer_gid),
             None => "a new link".into(),

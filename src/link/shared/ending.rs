@@ -1,7 +1,7 @@
 //! The end of a link: its queue pairs stop, and only then do its operations complete.
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::LinkShared;
 use crate::base::{Error, Result, bail};
@@ -20,17 +20,32 @@ impl LinkShared {
     /// Destroys the transport of a link that has ended, or waits for the thread that is doing so.
     pub fn dismantle(&self) {
         self.with_verbs(|| {
+            if !self.state.lock().connection.has_ended() {
+                return;
+            }
+            let _path_verbs = self.path_verbs.write();
             let mut state = self.state.lock();
-            if !state.connection.has_ended() || mem::replace(&mut state.was_dismantled, true) {
+            if mem::replace(&mut state.was_dismantled, true) {
                 return;
             }
             let (handshake, transport) = (state.handshake.take(), state.transport.take());
+            let (paths, stopping_paths) =
+                (state.paths.take(), mem::take(&mut state.stopping_paths));
             let was_unreachable = state.connection.peer_was_unreachable();
             drop(state);
             let link = self.this.upgrade().expect("our caller holds it");
             let guard: KeepAlive = Arc::new(CloseGuard(link));
             for offer in handshake.into_iter().flat_map(|handshake| handshake.offers) {
                 offer.dismantle(&guard);
+            }
+            for stopping in stopping_paths.iter().filter_map(Weak::upgrade) {
+                *stopping.close_guard.lock() = Some(guard.clone());
+            }
+            if let Some(paths) = paths {
+                if was_unreachable {
+                    paths.note_unreachable();
+                }
+                paths.dismantle(&guard);
             }
             if let Some(transport) = transport {
                 if was_unreachable {

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod ending;
+mod path_jobs;
 mod polling;
 
 use std::collections::VecDeque;
@@ -9,15 +10,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 
+use path_jobs::StopGuard;
 use polling::Polling;
 
 use super::exposure::Exposures;
 use super::handshake::Handshake;
 use super::listener::Permit;
 use super::proto::{Connection, ConnectionEvent, IncomingMessage, PendingOp};
-use super::transport::Transport;
+use super::transport::{Paths, Transport};
 use super::{EventSink, LinkOptions, Outgoing, PlanScope};
-use crate::base::{FairMutex, Moment, Mutex, MutexGuard, Result, bail};
+use crate::base::{FairMutex, Moment, Mutex, MutexGuard, Result, RwLock, bail};
 use crate::engine::{Fabric, Timer};
 
 /// Below this many posts awaiting acknowledgement, new work is posted at once. Above it, work
@@ -31,6 +33,10 @@ pub struct State {
     pub handshake: Option<Box<Handshake>>,
     /// From then until they are destroyed.
     pub transport: Option<Box<Transport>>,
+    /// In its place, if the link has several paths.
+    pub paths: Option<Box<Paths>>,
+    /// For those whose queue pairs are being destroyed.
+    stopping_paths: Vec<Weak<StopGuard>>,
     /// The application's calls since work was last posted.
     gathered: u32,
     /// One thread at a time delivers, so that events keep their order.
@@ -46,6 +52,8 @@ pub struct LinkShared {
     pub state: FairMutex<State>,
     /// Held while queue pairs are being made, paired or destroyed.
     verbs: Mutex<()>,
+    /// Read by each job on a path, so that the end of the link can wait for them all.
+    path_verbs: RwLock<()>,
     /// Its own, or its group's.
     pub exposures: Arc<Exposures>,
     /// Known once the queue pairs are paired.
@@ -84,6 +92,25 @@ impl State {
         {
             self.connection.handle_failure(error);
         }
+        if let Some(paths) = &mut self.paths {
+            paths.transmit(&mut self.connection, now);
+        }
+    }
+
+    /// How many posts await acknowledgement where packets go.
+    #[inline]
+    fn signals(&self) -> usize {
+        match (&self.transport, &self.paths) {
+            (Some(transport), _) => transport.signals(),
+            (None, paths) => paths.as_ref().map_or(0, |paths| paths.signals()),
+        }
+    }
+
+    #[inline]
+    fn poll_timeout(&self) -> Moment {
+        let paths = self.paths.as_ref().filter(|_| !self.connection.has_ended());
+        let probe_at = paths.map_or(Moment::NEVER, |paths| paths.multipath.poll_timeout());
+        probe_at.min(self.connection.poll_timeout())
     }
 }
 
@@ -101,6 +128,8 @@ impl LinkShared {
             connection,
             handshake: Some(Box::default()),
             transport: None,
+            paths: None,
+            stopping_paths: Vec::new(),
             gathered: 0,
             is_delivering: false,
             spare_events: VecDeque::new(),
@@ -111,6 +140,7 @@ impl LinkShared {
         let link = Arc::new_cyclic(|this: &Weak<Self>| Self {
             state: FairMutex::new(state),
             verbs: Mutex::default(),
+            path_verbs: RwLock::default(),
             exposures: options.group.as_ref().map(|it| it.exposures.clone()).unwrap_or_default(),
             scope: OnceLock::new(),
             options,
@@ -150,7 +180,7 @@ impl LinkShared {
     fn finish_call(&self, mut state: Locked<'_>, now: Moment) {
         state.gathered += 1;
         state.polling.was_active = true;
-        let is_behind = state.transport.as_ref().is_some_and(|it| it.signals() >= PROMPT_POSTS);
+        let is_behind = state.signals() >= PROMPT_POSTS;
         if !is_behind || state.gathered >= MAX_GATHERED {
             state.transmit(now);
         }
@@ -167,7 +197,7 @@ impl LinkShared {
     #[inline]
     pub fn locate(&self, message: &mut Outgoing<'_>) -> Result<()> {
         if !message.is_eager() || !message.data.are_on_host() {
-            message.data.locate(self.scope()?.pd())?;
+            message.data.locate(self.scope()?)?;
         }
         Ok(())
     }
@@ -198,7 +228,10 @@ impl LinkShared {
             state.transmit(Moment::now());
             self.run(Self::dismantle);
         }
-        self.timer.fire_by(state.connection.poll_timeout());
+        while let Some((index, job)) = state.paths.as_mut().and_then(|it| it.multipath.poll_job()) {
+            self.run(move |link| link.run_path_job(index, job));
+        }
+        self.timer.fire_by(state.poll_timeout());
         self.deliver(state);
     }
 

@@ -104,10 +104,13 @@ impl LinkShared {
         let poller_stopped =
             self.is_polled.load(SeqCst) && self.check_on_poller(&mut state.polling, now);
         state.step_handshake(self, now);
-        if now >= state.connection.poll_timeout() {
+        if now >= state.poll_timeout() {
             // What has arrived is read first, in case it was this process that stood still.
             state.poll_once(now);
             state.connection.handle_timeout(now);
+            if let State { paths: Some(paths), connection, .. } = &mut *state {
+                paths.multipath.handle_timeout(connection, now);
+            }
             state.transmit(now);
         }
         if poller_stopped { self.serve(state) } else { self.finish_step(state) }
@@ -126,6 +129,17 @@ impl LinkShared {
         false
     }
 
+    /// Acts on a change to the link's paths. A new one's queue must be armed, unless it is polled.
+    pub(super) fn resume(&self) {
+        let mut state = self.state.lock();
+        if self.is_polled.load(SeqCst) {
+            state.transmit(Moment::now());
+            self.finish_step(state);
+        } else {
+            self.serve(state);
+        }
+    }
+
     fn serve_unless_polled(&self) {
         let state = self.state.lock();
         if !self.is_polled.load(SeqCst) {
@@ -138,6 +152,9 @@ impl State {
     /// Gives the connection one poll's completions, and says whether it was given anything.
     #[inline]
     fn poll_once(&mut self, now: Moment) -> bool {
+        if let Some(paths) = &mut self.paths {
+            return paths.poll(&mut self.connection, now, None);
+        }
         let Some(transport) = self.transport.as_mut() else { return false };
         let mut completions = Completions::new();
         if let Err(error) = transport.poll(&mut completions) {
@@ -150,6 +167,12 @@ impl State {
 
     /// Pending if nothing more can be done until `waker` is woken.
     fn poll_or_arm(&mut self, waker: &Waker) -> Poll<()> {
+        if let Some(paths) = self.paths.as_mut().filter(|_| self.connection.is_paired()) {
+            let now = Moment::now();
+            let had_something = paths.poll(&mut self.connection, now, Some(waker));
+            self.transmit(now);
+            return if had_something { Poll::Ready(()) } else { Poll::Pending };
+        }
         let Some(transport) = self.transport.as_mut().filter(|_| self.connection.is_paired())
         else {
             return Poll::Pending;

@@ -6,15 +6,20 @@
 //! *rendezvous* pair carries messages' data into receives on the application's own buffers.
 
 mod offer;
+mod paths;
 mod posting;
+mod probes;
 
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 pub use offer::Offer;
 use offer::Queues;
+pub use paths::{PathQueues, Paths};
 use posting::Chain;
 
+use super::exposure::Domain;
+use super::multipath::PROBE_SLOTS;
 use super::proto::{PAD_BYTES, SLOTS, WorkId};
 use super::wire::Packet;
 use crate::base::{Error, Result, error};
@@ -60,12 +65,14 @@ pub struct Transport {
 
 impl Transport {
     /// Adds the slots, with a receive posted on each.
-    fn new(fabric: &Fabric, queues: Queues, route: Route) -> Result<Self> {
+    fn new(fabric: &Fabric, queues: Queues, route: Route, has_probes: bool) -> Result<Self> {
         let shared_pd = &route.rail.adapter.pd;
-        let responder_pd = queues.domain.as_ref().unwrap_or(shared_pd);
+        let responder_pd = queues.domain.as_ref().map_or(shared_pd, |domain| &domain.pd);
+        let (sent_probe, received_probes) = if has_probes { probes::ROOM } else { (0, 0) };
         let mut transport = Self {
-            outgoing: fabric.with_room(|| Slots::new(shared_pd, PAD_BYTES.into()))?,
-            incoming: fabric.with_room(|| Slots::new(responder_pd, 0))?,
+            outgoing: fabric
+                .with_room(|| Slots::new(shared_pd, usize::from(PAD_BYTES) + received_probes))?,
+            incoming: fabric.with_room(|| Slots::new(responder_pd, sent_probe))?,
             queues,
             route,
             has_heard_peer: false,
@@ -74,6 +81,9 @@ impl Transport {
             chain: Chain::default(),
         };
         transport.post_slots(SLOTS)?;
+        if has_probes {
+            (0..PROBE_SLOTS).try_for_each(|slot| transport.post_probe_slot(slot))?;
+        }
         Ok(transport)
     }
 
@@ -86,7 +96,7 @@ impl Transport {
     }
 
     /// The link's own domain, if it may expose regions.
-    pub fn domain(&self) -> Option<&Arc<Pd>> {
+    pub fn domain(&self) -> Option<&Domain> {
         self.queues.domain.as_ref()
     }
 

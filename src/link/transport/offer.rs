@@ -1,11 +1,11 @@
 //! The queue pairs of one end of a link on one port, until they are paired.
 
-use std::sync::Arc;
-
 use super::Transport;
 use crate::base::{Psn, Result};
-use crate::device::{Access, Driver, KeepAlive, Limits, Pd, QpShape, Transition};
+use crate::device::{Access, Driver, KeepAlive, Limits, QpShape, Transition};
 use crate::engine::{Fabric, LinkQp, Rail, Route, WatchedCq};
+use crate::link::exposure::{Domain, Exposures};
+use crate::link::multipath::PROBE_SLOTS;
 use crate::link::proto::{Pairing, RENDEZVOUS_DEPTH, SLOTS};
 use crate::link::wire::Endpoint;
 use crate::link::{LinkOptions, Terms};
@@ -26,7 +26,7 @@ pub struct Queues {
     pub responder_qp: LinkQp,
     pub cq: WatchedCq,
     /// The link's or its group's own domain, if it may expose regions.
-    pub domain: Option<Arc<Pd>>,
+    pub domain: Option<Domain>,
     pub requester_shape: QpShape,
     rendezvous_shape: QpShape,
 }
@@ -39,24 +39,24 @@ pub struct Offer {
 }
 
 impl Queues {
-    fn new(rail: &Rail, options: &LinkOptions) -> Result<Self> {
+    fn new(rail: &Rail, options: &LinkOptions, exposures: Option<&Exposures>) -> Result<Self> {
         let (adapter, info) = (&rail.adapter, rail.adapter.device.info());
         let shapes = shapes(&info.limits, info.driver);
         let [requester_shape, responder_shape, rendezvous_shape] = shapes;
         let depth = shapes.iter().map(|it| it.send_depth + it.recv_depth).sum();
         let cq = WatchedCq::new(adapter, depth)?;
         let exposes = options.may_expose();
-        let domain = match &options.group {
-            Some(group) => Some(group.pd.clone()),
-            None => exposes.then(|| Pd::new(&adapter.device)).transpose()?,
-        };
+        let make_domain =
+            || exposures.map_or_else(|| Domain::new(0, adapter), |it| it.domain(adapter));
+        let domain = exposes.then(make_domain).transpose()?;
+        let responder_pd = domain.as_ref().map_or(&adapter.pd, |domain| &domain.pd);
         let make = |pd, shape, remote: bool| -> Result<LinkQp> {
             let access = Access { remote_read: remote, remote_write: remote, ..Access::NONE };
             let mut qp = LinkQp::new(adapter, pd, cq.cq(), shape)?;
             qp.modify(&rail.init(access)?).map(|()| qp)
         };
         let requester_qp = make(&adapter.pd, requester_shape, false)?;
-        let responder_qp = make(domain.as_ref().unwrap_or(&adapter.pd), responder_shape, exposes)?;
+        let responder_qp = make(responder_pd, responder_shape, exposes)?;
         let rendezvous_qp = make(&adapter.pd, rendezvous_shape, false)?;
         Ok(Self {
             requester_qp,
@@ -78,8 +78,14 @@ impl Queues {
 }
 
 impl Offer {
-    pub fn new(fabric: &Fabric, route: Route, options: &LinkOptions) -> Result<Self> {
-        let queues = fabric.with_room(|| Queues::new(&route.rail, options))?;
+    /// Its responder goes in a domain of `exposures`, or else in a new one.
+    pub fn new(
+        fabric: &Fabric,
+        route: Route,
+        options: &LinkOptions,
+        exposures: Option<&Exposures>,
+    ) -> Result<Self> {
+        let queues = fabric.with_room(|| Queues::new(&route.rail, options, exposures))?;
         let (depths, random) = (route.rail.adapter.read_depths(), &fabric.runtime.random);
         let qps = [&queues.requester_qp, &queues.responder_qp, &queues.rendezvous_qp];
         let ours = Endpoint {
@@ -94,6 +100,10 @@ impl Offer {
             message_window: options.message_window,
             peer_timeout_ms: options.peer_timeout_ms,
             group: options.group.as_ref().map_or(0, |group| group.id),
+            domain: queues.domain.as_ref().map_or(0, |domain| domain.id),
+            ports: fabric.port_count().try_into().unwrap_or(u8::MAX),
+            max_ports: options.max_ports as u8,
+            qps_per_port: options.qps_per_port as u8,
             features: Endpoint::FEATURES,
         };
         Ok(Self { queues, ours, route })
@@ -105,6 +115,7 @@ impl Offer {
         fabric: &Fabric,
         theirs: &Endpoint,
         sends_first: bool,
+        has_probes: bool,
     ) -> Result<(Box<Transport>, Pairing)> {
         let Self { queues, ours, mut route } = self;
         let terms = Terms {
@@ -116,7 +127,7 @@ impl Offer {
         route.aim(theirs.address)?;
         route.set_counted(true);
         route.path.mtu = terms.mtu;
-        let mut transport = Box::new(Transport::new(fabric, queues, route)?);
+        let mut transport = Box::new(Transport::new(fabric, queues, route, has_probes)?);
         let (pad, Transport { queues, route, .. }) = (transport.pad(), &mut *transport);
         let adapter = &route.rail.adapter;
         let retries = LinkQp::retries(adapter, ours.peer_timeout_ms);
@@ -161,6 +172,7 @@ fn shapes(limits: &Limits, driver: Driver) -> [QpShape; 3] {
         QpShape { send_depth: 1, recv_depth: 1, send_sges: 1, recv_sges: 1, inline_bytes: 0 };
     let requester = QpShape {
         send_depth: REQUESTER_DEPTH.min(limits.queue_depth).max(2 * u32::from(SLOTS)),
+        recv_depth: PROBE_SLOTS.into(),
         send_sges: limits.sges.clamp(2, REQUESTER_SGES),
         // No verb says how much a device can take inline.
         inline_bytes: if driver.traits().has_inline_sends { INLINE_BYTES } else { 0 },

@@ -50,10 +50,13 @@ impl Transport {
     pub fn transmit(&mut self, connection: &mut Connection, now: Moment) -> Result<()> {
         while let Some(work) = connection.poll_transmit(now) {
             self.add(work)?;
-            if self.chain.requests.len() == MAX_CHAIN {
-                self.post_chain()?;
-            }
         }
+        self.flush()
+    }
+
+    /// Posts what [`Self::add`] has left in the chain.
+    #[inline]
+    pub(super) fn flush(&mut self) -> Result<()> {
         if self.chain.requests.is_empty() { Ok(()) } else { self.post_chain() }
     }
 
@@ -71,24 +74,37 @@ impl Transport {
             match WorkId::of(done.id) {
                 _ if done.status != WorkStatus::SUCCESS => self.hand_over_failure(done, to),
                 WorkId::Slot(slot) => {
-                    if !mem::replace(&mut self.has_heard_peer, true) {
-                        self.route.note_outcome(true);
-                    }
-                    let (start, len) = (Slots::offset(slot), Packet::MAX_BYTES.min(done.len as _));
-                    let handle = |packet: &[u8]| to.handle_packet(now, packet);
-                    if let Err(error) = self.incoming.area.with_copy(start, len, handle) {
+                    if let Err(error) =
+                        self.read_packet(slot, done.len, |it| to.handle_packet(now, it))
+                    {
                         to.handle_failure(error);
                     }
                 }
                 WorkId::Requester(_) => {
-                    self.chain.signals = self.chain.signals.saturating_sub(1);
+                    self.note_signal();
                     to.handle_completion(now, done);
                 }
-                WorkId::RendezvousSend | WorkId::RendezvousReceive => {
-                    to.handle_completion(now, done);
-                }
+                _ => to.handle_completion(now, done),
             }
         }
+    }
+
+    #[inline]
+    pub(super) fn read_packet(
+        &mut self,
+        slot: u8,
+        len: u32,
+        read: impl FnOnce(&[u8]),
+    ) -> Result<()> {
+        if !mem::replace(&mut self.has_heard_peer, true) {
+            self.route.note_outcome(true);
+        }
+        self.incoming.area.with_copy(Slots::offset(slot), Packet::MAX_BYTES.min(len as usize), read)
+    }
+
+    #[inline]
+    pub(super) fn note_signal(&mut self) {
+        self.chain.signals = self.chain.signals.saturating_sub(1);
     }
 
     #[cold]
@@ -103,7 +119,7 @@ impl Transport {
     }
 
     #[inline]
-    fn add(&mut self, work: Transmit<'_>) -> Result<()> {
+    pub(super) fn add(&mut self, work: Transmit<'_>) -> Result<()> {
         match work {
             Transmit::Packet { sequence, bytes, tail, freed_slots, signalled } => {
                 if freed_slots > 0 {
@@ -132,7 +148,7 @@ impl Transport {
                 self.queues.rendezvous_qp.post_recv(&[RecvWork { id, scatter: &sges }])?;
             }
         }
-        Ok(())
+        if self.chain.requests.len() == MAX_CHAIN { self.post_chain() } else { Ok(()) }
     }
 
     /// Slots are used in turn, and no more packets are outstanding than there are slots.

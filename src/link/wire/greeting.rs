@@ -40,6 +40,14 @@ pub struct Endpoint {
     pub peer_timeout_ms: u32,
     /// The owner on the descriptors of its group, or 0 if it is in none.
     pub group: u64,
+    /// Which of its exposing domains its responder is in. Descriptors have the keys of domain 0.
+    pub domain: u32,
+    /// How many ports it has.
+    pub ports: u8,
+    /// The most pairs of ports that it will use.
+    pub max_ports: u8,
+    /// The most paths that it will have on each pair.
+    pub qps_per_port: u8,
     /// One bit for each addition to this version that it knows. An addition is used only if both
     /// ends have its bit.
     pub features: u64,
@@ -89,17 +97,18 @@ impl Endpoint {
     /// What `peer_timeout_ms` may be.
     pub const TIMEOUTS: RangeInclusive<u32> = 40..=u32::MAX;
 
-    fn encode(&self, out: &mut Vec<u8>) {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
         put!(out, self.nonce);
         out.extend_from_slice(&self.address.gid.0);
         put!(out, self.address.lid);
         self.qps.iter().for_each(|qp| put!(out, qp.get()));
         put!(out, self.psn.get(), self.mtu.bytes(), self.reads_out, self.reads_in);
         put!(out, self.max_request, self.message_window, self.peer_timeout_ms);
-        put!(out, self.group, self.features, NO_EXTENSIONS);
+        put!(out, self.group, self.domain, self.ports, self.max_ports, self.qps_per_port);
+        put!(out, self.features, NO_EXTENSIONS);
     }
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self> {
+    pub(super) fn read(reader: &mut Reader<'_>) -> Result<Self> {
         fn within(reader: &mut Reader<'_>, field: &str, range: RangeInclusive<u32>) -> Result<u32> {
             let value = reader.u32()?;
             if range.contains(&value) { Ok(value) } else { Err(reader.invalid(field, value)) }
@@ -116,6 +125,10 @@ impl Endpoint {
             message_window: within(reader, "message window", Self::WINDOWS)?,
             peer_timeout_ms: within(reader, "peer timeout", Self::TIMEOUTS)?,
             group: reader.u64()?,
+            domain: reader.u32()?,
+            ports: reader.u8()?,
+            max_ports: reader.u8()?,
+            qps_per_port: reader.u8()?,
             features: reader.u64()?,
         };
         reader.extensions().map(|()| endpoint)

@@ -188,6 +188,7 @@ impl World {
             failed: results.count() - succeeded.count(),
             closed_gracefully: ends.iter().all(Result::is_ok).into(),
             tampered_with: self.net.was_tampered_with.into(),
+            path_failures: self.net.hosts[0].connection.stats().path_failures,
         };
         if self.net.was_tampered_with {
             return summary;

@@ -99,6 +99,7 @@ pub struct Summary {
     pub failed: usize,
     pub closed_gracefully: usize,
     pub tampered_with: usize,
+    pub path_failures: u64,
 }
 
 /// Panics if either end breaks a promise. A run that `tampers` has hostile packets.
@@ -121,6 +122,10 @@ pub fn run(mut choices: Choices, tampers: bool) -> Summary {
     let mut net = Network::new(choices, [&options[0], &options[1]]);
     net.max_delay_ms = net.choices.pick(&[0, 1, 4]);
     (net.pauses_devices, net.retries_run_out) = (net.choices.one_in(2), net.choices.one_in(2));
+    if !tampers && net.choices.one_in(2) {
+        let pairs = net.choices.pick(&[2, 2, 3]);
+        net.add_paths(pairs, &options[0]);
+    }
     let (apps, records, outcomes) = (Default::default(), Vec::new(), Arc::default());
     let next_pause = net.now;
     let mut world = World { net, apps, records, hazards, grace_ms, next_pause, outcomes };
@@ -184,6 +189,7 @@ impl World {
         let (net, hazards) = (&mut self.net, &mut self.hazards);
         let (now, is_running) = (net.now, net.is_running(side));
         match net.choices.below(8) {
+            0..3 | 7 if net.paths.is_some() => self.fail_path(side),
             0..4 if hazards.pauses && now >= self.next_pause => {
                 // All but the last are just short of the peer timeout.
                 let short = now.after(net.choices.pick(&[PEER_TIMEOUT_MS - 20, 30, 500]));
@@ -213,6 +219,25 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    /// The link must outlive this, so long as its other paths are open and nothing else is wrong.
+    fn fail_path(&mut self, side: usize) {
+        let (now, net) = (self.net.now, &mut self.net);
+        let Some(paths) = &mut net.paths else { return };
+        let count = paths.down_until.len();
+        let are_open = net.hosts.iter().all(|it| it.connection.stats().paths_open == count as u64);
+        if !are_open || now < self.next_pause {
+            return;
+        }
+        let (path, ms) =
+            (net.choices.below(count), net.choices.pick(&[0, 200, 3 * PEER_TIMEOUT_MS]));
+        paths.down_until[path] = now.after(ms);
+        if ms == 0 || net.choices.one_in(3) {
+            paths.fail(side, path);
+        }
+        self.hazards.has_paused = true;
+        self.next_pause = now.after(ms + PEER_TIMEOUT_MS / 2);
     }
 
     fn run_for(&mut self, ms: u64) {

@@ -3,8 +3,11 @@
 //! The devices keep the rules of a reliable connection, and panic if a connection breaks one or
 //! lets them touch memory that has been given back.
 
+mod paths;
+
 use std::collections::VecDeque;
 
+use paths::Paths;
 use rcgate::base::{Error, Moment, Status};
 use rcgate::device::{Completion, Mtu, SendOp, Sge, WorkStatus};
 use rcgate::link::proto::*;
@@ -71,6 +74,8 @@ pub struct Network {
     pub retries_run_out: bool,
     /// Once a packet has been tampered with, no end can answer for what its peer does.
     pub was_tampered_with: bool,
+    /// If set, its queue pairs are used in place of the hosts' own.
+    pub paths: Option<Paths>,
 }
 
 fn completion(id: WorkId, status: WorkStatus, len: usize, immediate: Option<u32>) -> Entry {
@@ -79,6 +84,22 @@ fn completion(id: WorkId, status: WorkStatus, len: usize, immediate: Option<u32>
         immediate,
         ..Completion::new(0, id.get(), status)
     })
+}
+
+fn pairing(side: usize, peer: &LinkOptions, pad: Sge) -> Pairing {
+    let (mtu, message_window) = (Mtu::MAX, peer.message_window);
+    Pairing {
+        terms: Terms { mtu, read_depth: 1, max_request: MAX_REQUEST, message_window },
+        peer_timeout_ms: peer.peer_timeout_ms,
+        sends_first: side == 0,
+        send_depth: SEND_DEPTH,
+        write_sges: 3,
+        read_sges: 2,
+        rendezvous_sges: RENDEZVOUS_SGES - 1,
+        pad,
+        resend_ms: RESEND_MS,
+        port_name: "sim".into(),
+    }
 }
 
 impl Host {
@@ -112,19 +133,7 @@ impl Network {
             let (peer, mut connection) = (options[1 - side], Connection::new(now, options[side]));
             let mut memory = Memory::new(side);
             let pad = sge(memory.lend(&[0; PAD_BYTES as usize]).start);
-            let (mtu, message_window) = (Mtu::MAX, peer.message_window);
-            connection.handle_paired(Pairing {
-                terms: Terms { mtu, read_depth: 1, max_request: MAX_REQUEST, message_window },
-                peer_timeout_ms: peer.peer_timeout_ms,
-                sends_first: side == 0,
-                send_depth: SEND_DEPTH,
-                write_sges: 3,
-                read_sges: 2,
-                rendezvous_sges: RENDEZVOUS_SGES - 1,
-                pad,
-                resend_ms: RESEND_MS,
-                port_name: "sim".into(),
-            });
+            connection.handle_paired(pairing(side, peer, pad));
             Host {
                 connection,
                 memory,
@@ -147,6 +156,7 @@ impl Network {
             pauses_devices: false,
             retries_run_out: false,
             was_tampered_with: false,
+            paths: None,
         }
     }
 
@@ -187,11 +197,14 @@ impl Network {
                 next = next.min(self.acknowledgement_due(side, queue));
             }
         }
-        self.now = self.now.max(next);
+        self.now = self.now.max(next.min(self.next_on_paths()));
     }
 
     /// Lets one send queue deliver a request and take an acknowledgement, if those are due.
     pub fn step_device(&mut self, side: usize, queue: usize) {
+        if self.paths.is_some() {
+            return self.step_paths(side);
+        }
         if self.arrival_due(side, queue) <= self.now {
             self.deliver(side, queue);
         }
@@ -218,6 +231,9 @@ impl Network {
         let (now, host) = (self.now, &mut self.hosts[side]);
         if now < host.paused_until {
             return;
+        }
+        if self.paths.is_some() {
+            return self.step_host_with_paths(side, max);
         }
         let is_due = now >= host.connection.poll_timeout();
         for entry in host.cq.drain(..if is_due { host.cq.len() } else { max.min(host.cq.len()) }) {

@@ -1,0 +1,195 @@
+//! The control verbs that open and stop a link's paths. They run on workers, while the link's other
+//! paths carry on.
+
+use std::cmp::Reverse;
+use std::mem;
+use std::sync::{Arc, Weak};
+
+use super::{LinkShared, State};
+use crate::base::{Error, Gid, Moment, Mutex, Result, bail, error, report};
+use crate::device::{KeepAlive, Reach};
+use crate::engine::Rail;
+use crate::link::multipath::PathJob;
+use crate::link::proto::{Connection, Pairing};
+use crate::link::transport::{Offer, PathQueues, Paths};
+use crate::link::wire::Endpoint;
+
+/// Reports a path as stopped when it is dropped. Each of its queue pairs holds it, so that is when
+/// the last of them has been destroyed, however many retries that takes.
+pub struct StopGuard {
+    link: Weak<LinkShared>,
+    index: usize,
+    /// If the link ends first, its operations must wait for these queue pairs too.
+    pub close_guard: Mutex<Option<KeepAlive>>,
+}
+
+impl Drop for StopGuard {
+    fn drop(&mut self) {
+        let (Some(link), index) = (self.link.upgrade(), self.index) else { return };
+        link.run(move |link| {
+            link.with_paths(|paths, connection| {
+                paths.multipath.handle_stopped(connection, Moment::now(), index)
+            });
+            link.resume();
+        });
+    }
+}
+
+impl LinkShared {
+    pub(super) fn run_path_job(&self, index: usize, job: PathJob) {
+        let verbs = self.path_verbs.read();
+        if self.state.lock().connection.has_ended() {
+            return;
+        }
+        let opened = match job {
+            PathJob::Offer => self.offer_path(index),
+            PathJob::Accept(theirs) => self.accept_path(index, &theirs),
+            PathJob::Pair(theirs) => self.pair_path(index, &theirs),
+            PathJob::Stop(cause) => {
+                self.stop_path(index, &cause);
+                Ok(())
+            }
+        };
+        drop(verbs);
+        if let Err(failure) = opened {
+            self.fabric.adapters().iter().for_each(|adapter| adapter.recheck_ports());
+            report!(
+                self.fabric.runtime.logger,
+                Debug,
+                "path {index} of {} did not open: {failure}",
+                self.name()
+            );
+            self.with_paths(|paths, connection| {
+                paths.multipath.handle_stopped(connection, Moment::now(), index)
+            });
+        }
+        self.resume();
+    }
+
+    /// `None` once the link's queue pairs have been taken to be destroyed.
+    fn with_paths<T>(&self, call: impl FnOnce(&mut Paths, &mut Connection) -> T) -> Option<T> {
+        let State { paths, connection, .. } = &mut *self.state.lock();
+        Some(call(paths.as_mut()?, connection))
+    }
+
+    fn take_queues(&self, index: usize) -> PathQueues {
+        self.with_paths(|paths, _| mem::take(&mut paths.queues[index])).unwrap_or_default()
+    }
+
+    fn offer_path(&self, index: usize) -> Result<()> {
+        let offer = self.make_path(index, None)?;
+        self.with_paths(|paths, connection| {
+            let ours = offer.ours;
+            paths.queues[index] = PathQueues::Offered(Box::new(offer));
+            paths.multipath.handle_offered(connection, index, ours);
+        });
+        Ok(())
+    }
+
+    fn accept_path(&self, index: usize, theirs: &Endpoint) -> Result<()> {
+        let offer = self.make_path(index, Some(theirs.address.gid))?;
+        let ours = offer.ours;
+        self.connect_path(index, offer, theirs, |paths, connection| {
+            paths.multipath.handle_offered(connection, index, ours);
+        })
+    }
+
+    fn pair_path(&self, index: usize, theirs: &Endpoint) -> Result<()> {
+        let PathQueues::Offered(offer) = self.take_queues(index) else { return Err(has_ended()) };
+        self.connect_path(index, *offer, theirs, |paths, connection| {
+            paths.multipath.handle_paired(connection, Moment::now(), index);
+        })
+    }
+
+    fn make_path(&self, index: usize, peer: Option<Gid>) -> Result<Offer> {
+        let rail = self.rail_for(index, peer)?;
+        if !rail.is_up() {
+            bail!(Wire, "{rail} is down");
+        }
+        let route = self.fabric.route_through(&rail, peer)?;
+        Offer::new(&self.fabric, route, &self.options, Some(&self.exposures))
+    }
+
+    /// Of the ports that best reach the peer's, the one in the fewest pairs. A pair then keeps its
+    /// port, so that a port which fails has paths to come back to, unless that is up and another
+    /// reaches the peer better.
+    fn rail_for(&self, index: usize, peer: Option<Gid>) -> Result<Arc<Rail>> {
+        let reach = |rail: &Rail| match peer {
+            Some(_) => rail.choose_gid(peer).map_or(Reach::NoRoute, |choice| choice.reach),
+            None => Reach::OnNetwork,
+        };
+        let rails =
+            Vec::from_iter(self.fabric.rails().into_iter().map(|rail| (reach(&rail), rail)));
+        let chosen = self.with_paths(|Paths { pair_rails, count, .. }, _| {
+            let uses =
+                |rail: &Rail| pair_rails.iter().filter(|it| **it == Some(rail.index)).count();
+            let reaching = rails.iter().filter(|(reach, _)| *reach != Reach::NoRoute);
+            let best = reaching.min_by_key(|(reach, rail)| (Reverse(*reach), uses(rail)));
+            let pair = &mut pair_rails[index % count.pairs];
+            let kept = rails.iter().find(|(_, rail)| Some(rail.index) == *pair);
+            if let Some((reach, rail)) = best
+                && (pair.is_none() || kept.is_some_and(|kept| kept.1.is_up() && kept.0 < *reach))
+            {
+                *pair = Some(rail.index);
+            }
+            *pair
+        });
+        let rail = rails
+            .into_iter()
+            .map(|(_, rail)| rail)
+            .find(|rail| Some(rail.index) == chosen.flatten());
+        rail.ok_or_else(|| error!(Wire, "no port that is open reaches the peer's"))
+    }
+
+    /// Calls `then` under the lock that makes the path known.
+    fn connect_path(
+        &self,
+        index: usize,
+        offer: Offer,
+        theirs: &Endpoint,
+        then: impl FnOnce(&mut Paths, &mut Connection),
+    ) -> Result<()> {
+        let (transport, pairing) = offer.pair(&self.fabric, theirs, false, true)?;
+        if self.with_paths(|paths, _| can_stand_in(&pairing, &paths.first_pairing)) != Some(true) {
+            bail!(Wire, "{} allows less than the link's first port does", pairing.port_name);
+        }
+        self.with_paths(|paths, connection| {
+            paths.install(index, transport);
+            then(paths, connection);
+        });
+        Ok(())
+    }
+
+    fn stop_path(&self, index: usize, cause: &Error) {
+        let mut queues = self.take_queues(index);
+        if let PathQueues::Paired(transport) = &mut queues {
+            let last = transport.drain();
+            self.with_paths(|paths, connection| {
+                let path = (&mut paths.multipath, index);
+                transport.hand_over_path(&last, path, connection, Moment::now());
+            });
+            let (name, rail) = (self.name(), transport.rail());
+            let line = format_args!("{name} gave up a path on {rail}: {cause}");
+            self.fabric.runtime.logger.error_within(&self.fabric.failed_paths, line);
+        }
+        let guard = Arc::new(StopGuard { link: self.weak(), index, close_guard: Mutex::default() });
+        let mut state = self.state.lock();
+        state.stopping_paths.retain(|guard| guard.strong_count() > 0);
+        state.stopping_paths.push(Arc::downgrade(&guard));
+        drop(state);
+        queues.dismantle(&(guard as KeepAlive));
+    }
+}
+
+fn can_stand_in(path: &Pairing, first: &Pairing) -> bool {
+    path.terms.max_request >= first.terms.max_request
+        && (path.terms.read_depth > 0 || first.terms.read_depth == 0)
+        && path.send_depth >= first.send_depth
+        && path.write_sges >= first.write_sges
+        && path.read_sges >= first.read_sges
+        && path.rendezvous_sges >= first.rendezvous_sges
+}
+
+fn has_ended() -> Error {
+    error!(Stale, "the link has ended")
+}
