@@ -2030,7 +2030,8 @@ int rc_link_group_expose(struct rc_link_group *group,
 /// tries ends. It waits for a deregistration. A region that is not exposed gives RC_OK.
 int rc_link_group_revoke(struct rc_link_group *group, struct rc_region *region);
 
-/// Revokes all that is exposed to a group, and frees the handle. Its links stay open.
+/// Revokes all that is exposed to a group, and frees the handle. Its links stay open, unless a
+/// device fails to deregister a region: then they end, so that no peer can touch it.
 void rc_link_group_destroy(struct rc_link_group *group);
 
 /// The listener opens no socket, and takes only what is given to `rc_listener_take_hello`.

@@ -16,6 +16,7 @@ pub use fabric::{
     Adapter, Address, Fabric, Interrupt, LinkQp, Opener, Pool, Rail, Route, Spinner, WaitMode,
     WatchedCq,
 };
+pub(crate) use fabric::{push_weak, upgrade_all};
 pub use hit_counter::HitCounter;
 pub use queue::{Queue, Sink, Source};
 pub use runtime::{BackgroundJob, Runtime, Timer, Watch, block_on, block_until};

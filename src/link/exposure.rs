@@ -30,6 +30,8 @@ pub struct Exposures {
     registered: Mutex<Registered>,
     /// Apart from it, so that a look-up waits for no verb.
     index: Mutex<Index>,
+    /// A copy of its domains, so that a link can open while a large region is being registered.
+    known_domains: Mutex<Vec<Domain>>,
 }
 
 /// A domain that a peer can reach.
@@ -96,6 +98,7 @@ impl Exposures {
     /// `first` has the id 0.
     pub fn open(&self, first: Domain, owner: u64) {
         let (owner, domains) = (Some(owner), vec![first]);
+        self.known_domains.lock().clone_from(&domains);
         *self.registered.lock() =
             Registered { owner, domains, next_id: 1, regions: HashMap::new() };
     }
@@ -103,17 +106,24 @@ impl Exposures {
     pub fn close(&self) {
         let mut registered = self.registered.lock();
         *self.index.lock() = Index::default();
+        self.known_domains.lock().clear();
         *registered = Registered::default();
     }
 
     /// The domain on `adapter`. A new one is given all that is exposed.
     pub fn domain(&self, adapter: &Arc<Adapter>) -> Result<Domain> {
+        let find = |domains: &[Domain]| {
+            domains.iter().find(|it| Arc::ptr_eq(&it.adapter, adapter)).cloned()
+        };
+        if let Some(known) = find(&self.known_domains.lock()) {
+            return Ok(known);
+        }
         let Registered { owner: Some(_), domains, next_id, regions } = &mut *self.registered.lock()
         else {
             bail!(Stale, "the link has ended");
         };
-        if let Some(known) = domains.iter().find(|it| Arc::ptr_eq(&it.adapter, adapter)) {
-            return Ok(known.clone());
+        if let Some(known) = find(domains) {
+            return Ok(known);
         }
         let domain = Domain::new(*next_id, adapter)?;
         let mrs = regions.values().map(|it| domain.register(&it.area, it.descriptor.rights));
@@ -124,6 +134,7 @@ impl Exposures {
         }
         *next_id += 1;
         domains.push(domain.clone());
+        self.known_domains.lock().push(domain.clone());
         Ok(domain)
     }
 
@@ -143,7 +154,11 @@ impl Exposures {
         else {
             bail!(Stale, "the link has ended");
         };
-        match self.find(region) {
+        let known = regions.get(&key(region.area()));
+        if known.is_some_and(|known| known.mrs.iter().any(|(_, mr)| !mr.is_registered())) {
+            bail!(State, "a revoke of the region failed part way; revoke it again");
+        }
+        match known.map(|known| known.descriptor) {
             Some(known) if known.rights == rights => return Ok(known),
             Some(_) => bail!(Double, "the region is exposed with other access; revoke it first"),
             None => {}
@@ -176,11 +191,13 @@ impl Exposures {
         Ok(true)
     }
 
-    /// Keeps the domains, for the links that are in them.
-    pub fn revoke_all(&self) {
+    /// Keeps the domains, for the links that are in them. After a failure, those links' peers can
+    /// still reach some region.
+    pub fn revoke_all(&self) -> Result<()> {
         let mut registered = self.registered.lock();
         *self.index.lock() = Index::default();
-        registered.regions.clear();
+        let mut mrs = registered.regions.drain().flat_map(|(_, exposure)| exposure.mrs);
+        mrs.try_for_each(|(_, mut mr)| mr.deregister())
     }
 }
 
@@ -191,6 +208,7 @@ impl Pool for Exposures {
     fn forget_lost(&self) {
         let Registered { domains, regions, .. } = &mut *self.registered.lock();
         for lost in domains.extract_if(.., |domain| domain.adapter.is_lost()) {
+            self.known_domains.lock().retain(|domain| domain.id != lost.id);
             for exposure in regions.values_mut() {
                 exposure.mrs.retain_mut(|(id, mr)| *id != lost.id || mr.deregister().is_err());
             }

@@ -4,13 +4,15 @@ use std::ptr;
 use std::sync::{Arc, Weak};
 
 use super::exposure::{Domain, Exposures};
+use super::shared::LinkShared;
 use super::{Audience, Descriptor, Rights};
-use crate::base::{Result, bail, error};
-use crate::engine::{Engine, Fabric};
+use crate::base::{Mutex, Result, bail, error};
+use crate::engine::{Engine, Fabric, push_weak, upgrade_all};
 use crate::memory::Region;
 
-/// A region that is exposed to a group is registered once on each device, and the peer of each of its links can
-/// reach it. Dropping the group revokes them all, and leaves the links open.
+/// A region that is exposed to a group is registered once on each device, and the peer of each of
+/// its links can reach it. Dropping the group revokes them all. The links stay open, unless a
+/// device fails to deregister a region.
 pub struct Group {
     membership: Membership,
     engine: Arc<Engine>,
@@ -23,6 +25,7 @@ pub struct Membership {
     pub(super) id: u64,
     fabric: Weak<Fabric>,
     pub(super) exposures: Arc<Exposures>,
+    links: Arc<Mutex<Vec<Weak<LinkShared>>>>,
 }
 
 impl Group {
@@ -37,7 +40,8 @@ impl Group {
             fabric.with_room(|| exposures.domain(adapter))?;
         }
         fabric.add_pool(Arc::downgrade(&exposures) as _);
-        let membership = Membership { id, exposures, fabric: Arc::downgrade(fabric) };
+        let membership =
+            Membership { id, exposures, fabric: Arc::downgrade(fabric), links: Arc::default() };
         Ok(Self { membership, engine: engine.clone() })
     }
 
@@ -48,6 +52,10 @@ impl Group {
 }
 
 impl Membership {
+    pub(super) fn add(&self, link: &Arc<LinkShared>) {
+        push_weak(&mut self.links.lock(), Arc::downgrade(link));
+    }
+
     pub(super) fn check_device(&self, fabric: &Fabric) -> Result<()> {
         if !ptr::eq(self.fabric.as_ptr(), fabric) {
             bail!(Arg, "the link and its group are on different devices");
@@ -73,6 +81,13 @@ impl Audience for Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.membership.exposures.revoke_all();
+        let Membership { exposures, links, .. } = &self.membership;
+        let Err(failure) = exposures.revoke_all() else { return };
+        // No caller can be told or try again, so the peers lose their queue pairs instead.
+        exposures.close();
+        for link in upgrade_all(links) {
+            link.fail(error!(Internal, "its group was destroyed, and a revoke failed: {failure}"));
+            link.dismantle();
+        }
     }
 }

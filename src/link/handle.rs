@@ -192,7 +192,9 @@ impl Audience for Link {
 
     fn descriptor(&self, region: &Region) -> Result<Descriptor> {
         self.exposed(region).ok_or_else(|| {
-            let not_exposed = error!(State, "the layout is not exposed to this link");
+            let audience =
+                if self.shared.options.group.is_some() { "link's group" } else { "link" };
+            let not_exposed = error!(State, "the layout is not exposed to this {audience}");
             self.check_open().err().unwrap_or(not_exposed)
         })
     }

@@ -6,7 +6,7 @@ use rcgate::base::Status;
 use rcgate::blocks::Verdict::{Denied, Done, Failed, Missing};
 use rcgate::blocks::*;
 use rcgate::device::Kind;
-use rcgate::link::Rights;
+use rcgate::link::{Group, LinkOptions, Rights};
 
 use crate::rig::*;
 use crate::support::faulty;
@@ -245,4 +245,28 @@ fn staged_blocks_still_move_when_the_first_device_has_no_path() {
     let batch = rig.ask(Verb::Put, &[1]);
     rig.fetch(&batch, vec![staged(0)]).unwrap();
     assert!(contents(&batch.staging(0).unwrap(), 0, BLOCK) == pattern(BLOCK, 2));
+}
+
+#[test]
+fn a_worker_in_a_group_gets_into_a_layout_that_is_exposed_to_the_group() {
+    let (worker, store, batches) = (Host::client(), Host::server(), Collector::new());
+    let (group, gateway) =
+        (Group::new(&worker.engine).unwrap(), Gateway::new(&store.engine, Default::default()));
+    let member = LinkOptions { group: Some(group.membership()), ..LinkOptions::default() };
+    let service = Some(gateway.service(ALICE, batches.callback()));
+    let (link, gateway_link) =
+        join((&worker, &store), (member, LinkOptions { service, ..LinkOptions::default() }));
+    let (memory, results, steps) =
+        (Memory::new(&worker, shape(2, true)), Collector::new(), Collector::new());
+    let early = get(&link, &keys(1), memory.blocks(&[1]), ALL, 1.into(), drop);
+    refused(early, Status::State, "not exposed to this link's group");
+    memory.layout.expose(&group, Rights::Write).unwrap();
+
+    let pair = LinkedPair { link, gateway_link, memory, batches, results, steps };
+    let batch = pair.ask(Verb::Get, &[1]);
+    let source = Some(range(&store.filled(BLOCK, 1), 0, BLOCK));
+    pair.answer(&batch, vec![Answer { source, ..verdict_only(0, Done) }]).unwrap();
+    drop(batch);
+    pair.ends_with(&[(Done, BLOCK)]).unwrap();
+    assert!(pair.memory.block(1) == pattern(BLOCK, 1));
 }

@@ -1,10 +1,20 @@
 //! Links that share what is exposed.
 
+use std::thread;
+
 use rcgate::base::Status;
+use rcgate::device::Kind;
 use rcgate::link::*;
 
 use crate::rig::*;
-use crate::support::{pattern, refused};
+use crate::support::faulty::Verb;
+use crate::support::{eventually, pattern, refused};
+
+/// Opens a link whose end at `far` is in `group`.
+fn join_group(near: &Host, far: &Host, group: &Group) -> (Link, Link) {
+    let member = LinkOptions { group: Some(group.membership()), ..LinkOptions::default() };
+    join((near, far), (LinkOptions::default(), member))
+}
 
 #[test]
 fn sixteen_peers_reach_a_pool_that_is_registered_once() {
@@ -43,4 +53,62 @@ fn a_groups_region_is_closed_to_other_links_and_once_it_is_revoked() {
     group.revoke(&pool).unwrap();
     assert_stopped_by_the_device(&member, &remote);
     assert_eq!(contents(pool.area(), 0, 64), pattern(64, 1));
+}
+
+#[test]
+fn a_group_that_is_dropped_is_out_of_reach_and_its_links_carry_on() {
+    let (near, far) = (Host::client(), Host::server());
+    let (group, pool, source) =
+        (Group::new(&far.engine).unwrap(), far.region(64), near.filled(64, 1));
+    let remote = &group.expose(&pool, Rights::Write).unwrap();
+    let (link, _member) = join_group(&near, &far, &group);
+    drop(group);
+    link.tell(7, b"still here").unwrap();
+    assert_eq!(far.message().id(), 7);
+    link.write(&[Transfer { local: &[whole(&source)], remote, offset: 0 }], None, 1.into())
+        .unwrap();
+    refused(near.failed(1), Status::Wire, "REM_ACCESS");
+    assert_eq!(contents(pool.area(), 0, 64), [0; 64]);
+}
+
+#[test]
+fn a_group_that_is_dropped_ends_its_links_if_a_region_stays_registered() {
+    let (near, far) = (Host::client(), Host::server());
+    let (group, pool) = (Group::new(&far.engine).unwrap(), far.region(64));
+    group.expose(&pool, Rights::Write).unwrap();
+    let _links = [(); 2].map(|()| join_group(&near, &far, &group));
+    far.faults.fail(|verb| verb == Verb::Destroy(Kind::Mr));
+    drop(group);
+    let queue_pairs = far.faults.live(Kind::Qp);
+    far.faults.heal();
+    assert_eq!(queue_pairs, 0);
+    for _ in 0..2 {
+        refused(far.closed(), Status::Internal, "its group was destroyed");
+    }
+}
+
+#[test]
+fn a_member_opens_while_the_group_registers_a_pool() {
+    let (near, far) = (Host::client(), Host::server());
+    let (group, pool) = (Group::new(&far.engine).unwrap(), far.region(64));
+    thread::scope(|scope| {
+        let (_release, hold) = crossbeam::channel::bounded(0);
+        far.faults.script().holds_registration = Some(hold);
+        scope.spawn(|| group.expose(&pool, Rights::Write).unwrap());
+        eventually("the registration starts", || far.faults.script().holds_registration.is_none());
+        join_group(&near, &far, &group);
+    });
+}
+
+#[test]
+fn a_region_that_was_revoked_on_only_some_devices_gives_no_descriptor() {
+    let (_, host) = two_rails();
+    let (group, pool) = (Group::new(&host.engine).unwrap(), host.region(64));
+    let first = group.expose(&pool, Rights::Read).unwrap();
+    let mut outcomes = [false, true].into_iter();
+    host.faults.fail(move |verb| verb == Verb::Destroy(Kind::Mr) && outcomes.next() == Some(true));
+    refused(group.revoke(&pool), Status::Internal, "made to fail");
+    refused(group.expose(&pool, Rights::Read), Status::State, "revoke it again");
+    group.revoke(&pool).unwrap();
+    assert_ne!(group.expose(&pool, Rights::Read).unwrap(), first);
 }

@@ -55,6 +55,8 @@ pub struct Script {
     /// Each change to RTR waits until the sender is dropped, as for an address that does not resolve.
     pub holds_pairing: Option<crossbeam::channel::Receiver<()>>,
     pub pairings_held: usize,
+    /// The next registration waits until the sender is dropped, as that of a large pool does.
+    pub holds_registration: Option<crossbeam::channel::Receiver<()>>,
     /// Each change to RTR is left out, so that the queue pair never answers its peer.
     pub skips_pairing: bool,
     /// DC writes complete without moving anything, as on firmware that we have misread.
@@ -247,6 +249,11 @@ impl Backend for Faulty {
 
     unsafe fn register(&self, pd: Raw, memory: Memory, options: MrOptions) -> Result<Registration> {
         self.create(Kind::Mr)?;
+        let hold = self.faults.script().holds_registration.take();
+        if let Some(hold) = hold {
+            // The limit is only there to turn a hang into a failure.
+            let _ = hold.recv_timeout(Duration::from_secs(30));
+        }
         let made = self.inner.register(pd, memory, options)?;
         self.created(Kind::Mr, made.raw, Facts { qpn: None, memory: Some(memory) });
         let script = &mut *self.faults.script();

@@ -222,7 +222,7 @@ impl Fabric {
 }
 
 /// Prunes the list only when it would grow, so a push takes constant time on average.
-fn push_weak<T: ?Sized>(list: &mut Vec<Weak<T>>, item: Weak<T>) {
+pub(crate) fn push_weak<T: ?Sized>(list: &mut Vec<Weak<T>>, item: Weak<T>) {
     if list.len() == list.capacity() {
         list.retain(|item| item.strong_count() > 0);
         list.reserve(list.len());
@@ -230,6 +230,6 @@ fn push_weak<T: ?Sized>(list: &mut Vec<Weak<T>>, item: Weak<T>) {
     list.push(item);
 }
 
-fn upgrade_all<T: ?Sized>(list: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
+pub(crate) fn upgrade_all<T: ?Sized>(list: &Mutex<Vec<Weak<T>>>) -> Vec<Arc<T>> {
     list.lock().iter().filter_map(Weak::upgrade).collect()
 }

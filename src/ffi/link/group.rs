@@ -45,7 +45,8 @@ pub unsafe extern "C" fn rc_link_group_revoke(
     guard(|| input(group, "group")?.0.revoke(&input(region, "region")?.shared()))
 }
 
-/// Revokes all that is exposed to a group, and frees the handle. Its links stay open.
+/// Revokes all that is exposed to a group, and frees the handle. Its links stay open, unless a
+/// device fails to deregister a region: then they end, so that no peer can touch it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_group_destroy(group: *mut rc_link_group) {
     free_handle(group);

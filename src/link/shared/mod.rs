@@ -153,6 +153,9 @@ impl LinkShared {
             waker: polling::waker(this.clone()),
             this: this.clone(),
         });
+        if let Some(group) = &link.options.group {
+            group.add(&link);
+        }
         link.timer.fire_by(deadline);
         link
     }
