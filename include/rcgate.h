@@ -2614,7 +2614,7 @@ int rc_layout_create(const struct rc_layout_shape *shape,
                      size_t count,
                      struct rc_layout **out);
 
-/// Gives a layout's shape.
+/// Gives a layout's shape. Its `block_stride` is 0 if it was left to the default.
 int rc_layout_get_shape(const struct rc_layout *layout, struct rc_layout_shape *shape);
 
 /// Lets the peer of an open link reach all of each of a layout's regions, not only the layout's

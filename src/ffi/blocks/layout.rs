@@ -86,7 +86,7 @@ pub unsafe extern "C" fn rc_layout_create(
     })
 }
 
-/// Gives a layout's shape.
+/// Gives a layout's shape. Its `block_stride` is 0 if it was left to the default.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_get_shape(
     layout: *const rc_layout,
