@@ -210,7 +210,8 @@ impl LinkShared {
         state.handshake = None;
         if let Some((count, local_keys)) = count.zip(local_keys) {
             let (first, exposures) = ((transport, &mut pairing), self.exposures.clone());
-            state.paths = Some(Box::new(Paths::new(first, (count, theirs), local_keys, exposures)));
+            state.paths =
+                Some(Box::new(Paths::new(first, count, (&ours, theirs), local_keys, exposures)));
             state.connection.set_paths(1, 1, 0);
         } else {
             state.transport = Some(transport);

@@ -1,9 +1,14 @@
 //! Links between hosts that have several ports.
 
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use std::net::IpAddr;
 
 use rcgate::base::{Gid, Status};
-use rcgate::device::Kind;
+use rcgate::device::{Kind, PortState};
+use rcgate::engine::Pool;
 use rcgate::link::*;
 
 use crate::rig::*;
@@ -144,4 +149,75 @@ fn a_groups_descriptor_works_on_any_of_its_devices() {
         .unwrap();
     near.done(1);
     assert_eq!(contents(pool.area(), 0, 100), pattern(100, 1));
+}
+
+#[test]
+fn nothing_is_made_for_a_path_from_outside_peer_networks() {
+    let far = on_rails("soft@127.1.0.2, soft@127.2.0.2", &[("peer_networks", "127.1.0.0/16")]);
+    let near = two_rails().0;
+    let made = || [Kind::Pd, Kind::Qp].map(|kind| far.faults.count(Verb::Create(kind)));
+    let before = made();
+    let (link, _accepted) = join((&near, &far), (exposing(), exposing()));
+    // Two offers were in the hello.
+    eventually("it is offered again", || near.faults.count(Verb::Create(Kind::Qp)) >= 4 * 3);
+    assert_eq!((made(), link.stats().paths_open), ([before[0] + 1, before[1] + 3], 1));
+}
+
+#[test]
+fn a_device_that_refuses_a_domain_is_logged_once_and_empties_no_pool() {
+    struct WasEmptied(AtomicBool);
+    impl Pool for WasEmptied {
+        fn empty(&self) {
+            self.0.store(true, SeqCst);
+        }
+        fn forget_lost(&self) {}
+    }
+    let ((near, far), pool) = (two_rails(), Arc::new(WasEmptied(false.into())));
+    far.engine.add_pool(Arc::downgrade(&pool) as _);
+    let (log, mut domains) = (far.capture_log(), 0);
+    far.faults.fail(move |verb| {
+        domains += usize::from(verb == Verb::Create(Kind::Pd));
+        verb == Verb::Create(Kind::Pd) && matches!(domains, 2 | 3)
+    });
+    let (link, accepted) = join((&near, &far), (exposing(), exposing()));
+    await_paths([&link, &accepted], 2);
+    assert!(!pool.0.load(SeqCst));
+    assert_eq!(log.lock().iter().filter(|line| line.contains("cannot expose memory")).count(), 1);
+}
+
+#[test]
+fn a_port_that_is_down_takes_no_pair_from_one_that_is_up() {
+    let faults = Faults::default();
+    faults.script().edit_port = Some(Box::new(|name, port| {
+        if name == "soft@127.2.0.1" {
+            port.state = PortState::Down;
+        }
+    }));
+    let near = Host::open("soft@127.1.0.1, soft@127.2.0.1, soft@127.3.0.1", &[], faults);
+    let (far, two_ports) = (Host::server(), LinkOptions { max_ports: 2, ..exposing() });
+    let (link, accepted) = join((&near, &far), (two_ports, exposing()));
+    await_paths([&link, &accepted], 2);
+    assert_eq!(loads(&near), [1, 0, 1]);
+}
+
+#[test]
+fn the_end_that_accepted_outlives_a_path_and_a_revoke_reaches_every_device() {
+    let ((near, far), size) = (two_rails(), 5 << 20);
+    let (link, accepted) = join((&near, &far), (exposing(), exposing()));
+    await_paths([&link, &accepted], 2);
+    let (source, copy) = (near.filled(size, 1), far.region(size));
+    let registrations = near.faults.live(Kind::Mr);
+    let remote = &link.expose(&source, Rights::Read).unwrap();
+    assert_eq!(near.faults.live(Kind::Mr), registrations + 2);
+    let mut has_failed = false;
+    far.faults.fail(move |verb| verb == Verb::PostSend && !mem::replace(&mut has_failed, true));
+    accepted.read(&[Transfer { local: &[whole(&copy)], remote, offset: 0 }], 1.into()).unwrap();
+    far.done(1);
+    assert!(contents(copy.area(), 0, size) == pattern(size, 1));
+    eventually("the path fails", || {
+        [&link, &accepted].iter().all(|it| it.stats().path_failures > 0)
+    });
+    await_paths([&link, &accepted], 2);
+    link.revoke(&source).unwrap();
+    assert_eq!(near.faults.live(Kind::Mr), registrations);
 }

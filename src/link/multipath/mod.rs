@@ -79,6 +79,8 @@ struct Path {
     peer_domain: u32,
     /// It has had queue pairs in this epoch, and is not fenced yet.
     needs_fence: bool,
+    /// In any epoch.
+    has_opened: bool,
     reopen_at: Moment,
     backoff_ms: u64,
     pings: Pings,
@@ -123,10 +125,18 @@ impl PathCount {
 
 impl Multipath {
     /// Starts with path 0 open, as `pairing` describes it, to a responder in `peer_domain`.
-    pub fn new(now: Moment, count: PathCount, pairing: &Pairing, peer_domain: u32) -> Self {
+    /// `timeout_ms` is our own `peer_timeout_ms`.
+    pub fn new(
+        now: Moment,
+        count: PathCount,
+        pairing: &Pairing,
+        peer_domain: u32,
+        timeout_ms: u32,
+    ) -> Self {
         let mut paths = Vec::from_iter((0..count.paths()).map(|_| Path::default()));
         let state = PathState { epoch: 0, stage: PathStage::Open };
-        paths[0] = Path { state, peer_domain, needs_fence: true, ..Path::default() };
+        paths[0] =
+            Path { state, peer_domain, needs_fence: true, has_opened: true, ..Path::default() };
         Self {
             now,
             leads: pairing.sends_first,
@@ -137,7 +147,7 @@ impl Multipath {
             },
             paths,
             probes_sent: 0,
-            probe_ms: probing::interval_ms(pairing.peer_timeout_ms),
+            probe_ms: probing::interval_ms(timeout_ms.min(pairing.peer_timeout_ms)),
             probe_at: if pairing.sends_first { now } else { Moment::NEVER },
             traffic: Traffic::new(pairing.send_depth),
             keys: KeyCache::default(),
@@ -150,6 +160,11 @@ impl Multipath {
     #[inline]
     pub fn poll_job(&mut self) -> Option<(usize, PathJob)> {
         self.jobs.pop_front()
+    }
+
+    /// Whether a path on this pair of ports has ever been open.
+    pub fn has_opened(&self, pair: usize) -> bool {
+        self.paths.iter().skip(pair).step_by(self.count.pairs).any(|path| path.has_opened)
     }
 
     fn open_paths(&self) -> PathSet {

@@ -32,7 +32,7 @@ impl Pings {
     }
 }
 
-/// Short enough that work has moved well before the peer would give the link up.
+/// Short enough that work has moved well before either end would give the link up.
 pub fn interval_ms(peer_timeout_ms: u32) -> u64 {
     (peer_timeout_ms / 16).clamp(1, MAX_INTERVAL_MS).into()
 }
@@ -127,7 +127,7 @@ impl Multipath {
         }
         let path = &mut self.paths[index];
         if let PathStage::Offered(_) | PathStage::Paired = path.state.stage {
-            (path.state.stage, path.backoff_ms) = (PathStage::Open, 0);
+            (path.state.stage, path.backoff_ms, path.has_opened) = (PathStage::Open, 0, true);
         }
         path.pings.owes_pong |= probe.is_ping;
         if probe.is_pong && mem::take(&mut path.pings.awaits_pong) {

@@ -187,18 +187,23 @@ impl Multipath {
         while let Some(work) = connection.poll_transmit(now) {
             self.traffic.add(work);
         }
+        // A post may have failed on the last open path. A later request's completion would then
+        // count for those that were left out. Once the link has ended, none is read.
+        if connection.has_failed() {
+            if connection.has_ended() {
+                self.post_packets(&mut post);
+            }
+            return;
+        }
         let open = self.open_paths();
-        let Traffic { receives, sends, packets, .. } = &mut self.traffic;
+        let Traffic { receives, sends, .. } = &mut self.traffic;
         receives.post(open, |index, sges| {
             post(index, Transmit::RendezvousReceive { sges: sges.clone() })
         });
         sends.post(open, |index, (sges, immediate)| {
             post(index, Transmit::RendezvousSend { sges: sges.clone(), immediate: *immediate });
         });
-        packets.post(open, |index, &KeptPacket { sequence, ref bytes, tail, signalled }| {
-            self.paths[index].queue.posted.push_back((sequence, None));
-            post(index, Transmit::Packet { sequence, bytes, tail, freed_slots: 0, signalled });
-        });
+        self.post_packets(&mut post);
         while let Some(transfer) = self.traffic.unposted.pop_front() {
             let chosen = self.choose_path(&transfer, open, registry);
             let Some((index, at)) = chosen.unwrap_or_else(|error| {
@@ -218,6 +223,14 @@ impl Multipath {
             (queue.transfers, queue.bytes) = (queue.transfers + 1, queue.bytes + len);
             queue.posted.push_back((sequence, Some(transfer)));
         }
+    }
+
+    fn post_packets(&mut self, post: &mut impl FnMut(usize, Transmit<'_>)) {
+        let (open, packets) = (self.open_paths(), &mut self.traffic.packets);
+        packets.post(open, |index, &KeptPacket { sequence, ref bytes, tail, signalled }| {
+            self.paths[index].queue.posted.push_back((sequence, None));
+            post(index, Transmit::Packet { sequence, bytes, tail, freed_slots: 0, signalled });
+        });
     }
 
     /// The path that packets go by now.

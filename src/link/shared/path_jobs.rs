@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use super::{LinkShared, State};
 use crate::base::{Error, Gid, Moment, Mutex, Result, bail, error, report};
 use crate::device::{KeepAlive, Reach};
-use crate::engine::Rail;
+use crate::engine::{Address, Rail};
 use crate::link::multipath::PathJob;
 use crate::link::proto::{Connection, Pairing};
 use crate::link::transport::{Offer, PathQueues, Paths};
@@ -87,7 +87,7 @@ impl LinkShared {
     }
 
     fn accept_path(&self, index: usize, theirs: &Endpoint) -> Result<()> {
-        let offer = self.make_path(index, Some(theirs.address.gid))?;
+        let offer = self.make_path(index, Some(theirs.address))?;
         let ours = offer.ours;
         self.connect_path(index, offer, theirs, |paths, connection| {
             paths.multipath.handle_offered(connection, index, ours);
@@ -101,18 +101,38 @@ impl LinkShared {
         })
     }
 
-    fn make_path(&self, index: usize, peer: Option<Gid>) -> Result<Offer> {
-        let rail = self.rail_for(index, peer)?;
+    fn make_path(&self, index: usize, peer: Option<Address>) -> Result<Offer> {
+        let peer_gid = peer.map(|peer| peer.gid);
+        let rail = self.rail_for(index, peer_gid)?;
         if !rail.is_up() {
             bail!(Wire, "{rail} is down");
         }
-        let route = self.fabric.route_through(&rail, peer)?;
+        let mut route = self.fabric.route_through(&rail, peer_gid)?;
+        // Nothing is made or registered for an address that is not allowed.
+        if let Some(peer) = peer {
+            route.aim(peer)?;
+        }
+        if self.options.may_expose() {
+            self.expose_on(&rail)?;
+        }
         Offer::new(&self.fabric, route, &self.options, Some(&self.exposures))
     }
 
-    /// Of the ports that best reach the peer's, the one in the fewest pairs. A pair then keeps its
-    /// port, so that a port which fails has paths to come back to, unless that is up and another
-    /// reaches the peer better.
+    /// A refusal empties no pool, since the link can do without the path, and tries it for ever.
+    fn expose_on(&self, rail: &Rail) -> Result<()> {
+        self.exposures.domain(&rail.adapter).map(drop).inspect_err(|cause| {
+            let was_logged =
+                self.with_paths(|paths, _| mem::replace(&mut paths.has_logged_refusal, true));
+            if was_logged == Some(false) {
+                let name = self.name();
+                let line = format_args!("{name} cannot expose memory on {rail} yet: {cause}");
+                self.fabric.runtime.logger.error_within(&self.fabric.failed_paths, line);
+            }
+        })
+    }
+
+    /// Of the ports that best reach the peer's, the one in the fewest other pairs, then one that is
+    /// up. A pair that has opened keeps its port, so that a port which fails has paths to come back to.
     fn rail_for(&self, index: usize, peer: Option<Gid>) -> Result<Arc<Rail>> {
         let reach = |rail: &Rail| match peer {
             Some(_) => rail.choose_gid(peer).map_or(Reach::NoRoute, |choice| choice.reach),
@@ -120,19 +140,19 @@ impl LinkShared {
         };
         let rails =
             Vec::from_iter(self.fabric.rails().into_iter().map(|rail| (reach(&rail), rail)));
-        let chosen = self.with_paths(|Paths { pair_rails, count, .. }, _| {
+        let chosen = self.with_paths(|Paths { pair_rails, count, multipath, .. }, _| {
+            let pair = index % count.pairs;
+            if multipath.has_opened(pair) {
+                return pair_rails[pair];
+            }
+            pair_rails[pair] = None;
             let uses =
                 |rail: &Rail| pair_rails.iter().filter(|it| **it == Some(rail.index)).count();
             let reaching = rails.iter().filter(|(reach, _)| *reach != Reach::NoRoute);
-            let best = reaching.min_by_key(|(reach, rail)| (Reverse(*reach), uses(rail)));
-            let pair = &mut pair_rails[index % count.pairs];
-            let kept = rails.iter().find(|(_, rail)| Some(rail.index) == *pair);
-            if let Some((reach, rail)) = best
-                && (pair.is_none() || kept.is_some_and(|kept| kept.1.is_up() && kept.0 < *reach))
-            {
-                *pair = Some(rail.index);
-            }
-            *pair
+            let best =
+                reaching.min_by_key(|(reach, rail)| (Reverse(*reach), uses(rail), !rail.is_up()));
+            pair_rails[pair] = best.map(|(_, rail)| rail.index);
+            pair_rails[pair]
         });
         let rail = rails
             .into_iter()

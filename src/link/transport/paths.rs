@@ -38,6 +38,8 @@ pub struct Paths {
     pub first_pairing: Pairing,
     /// The index of our rail in each pair of ports, once it is chosen.
     pub pair_rails: Vec<Option<usize>>,
+    /// The log has said that a device refused what is exposed.
+    pub has_logged_refusal: bool,
     first_rail: Arc<Rail>,
     memory: LinkMemory,
 }
@@ -74,17 +76,25 @@ impl Paths {
     /// `first` becomes path 0, and `pairing` is made to suit any path.
     pub fn new(
         (first, pairing): (Box<Transport>, &mut Pairing),
-        (count, theirs): (PathCount, &Endpoint),
+        count: PathCount,
+        (ours, theirs): (&Endpoint, &Endpoint),
         local_keys: Arc<LocalKeys>,
         exposures: Arc<Exposures>,
     ) -> Self {
         pairing.pad = ANY_PAD;
         let mut paths = Self {
-            multipath: Multipath::new(Moment::now(), count, pairing, theirs.domain),
+            multipath: Multipath::new(
+                Moment::now(),
+                count,
+                pairing,
+                theirs.domain,
+                ours.peer_timeout_ms,
+            ),
             queues: (0..count.paths()).map(|_| PathQueues::None).collect(),
             count,
             first_pairing: pairing.clone(),
             pair_rails: vec![None; count.pairs],
+            has_logged_refusal: false,
             first_rail: first.rail().clone(),
             memory: LinkMemory { local_keys, exposures, rails: vec![(0, false); count.paths()] },
         };

@@ -140,7 +140,7 @@ impl Network {
             let (count, pairing) =
                 (PathCount { pairs, qps_per_port: 1 }, pairing(side, options, sge(0)));
             End {
-                multipath: Multipath::new(self.now, count, &pairing, 0),
+                multipath: Multipath::new(self.now, count, &pairing, 0, options.peer_timeout_ms),
                 queue_pairs: (0..pairs).map(|path| (path == 0).then(QueuePairs::default)).collect(),
                 jobs: Vec::new(),
                 strays: Vec::new(),
@@ -362,7 +362,10 @@ impl Network {
     fn transmit_on_paths(&mut self, side: usize) {
         let End { multipath, queue_pairs, .. } = &mut self.paths.as_mut().unwrap().ends[side];
         let (keys, mut posted) = (Keys(queue_pairs.len()), Vec::new());
+        let has_failed = self.hosts[side].connection.has_failed();
         multipath.transmit(&mut self.hosts[side].connection, self.now, &keys, |path, work| {
+            let is_packet = matches!(work, Transmit::Packet { .. });
+            assert!(is_packet || !has_failed, "work was posted after the link had failed");
             let (queue, id, work) = match work {
                 Transmit::Packet { sequence, bytes, tail, .. } => {
                     (REQUESTER, WorkId::Requester(sequence), Work::Packet(bytes.into(), tail))
@@ -402,5 +405,17 @@ impl Network {
             });
             assert!(queue.in_transit.len() + queue.unacknowledged.len() <= depth);
         }
+    }
+}
+
+#[test]
+fn paths_are_probed_in_time_for_the_end_with_the_shorter_timeout() {
+    for (ours, theirs) in [(480, 10_000), (10_000, 480)] {
+        let [options, peer] = [ours, theirs]
+            .map(|peer_timeout_ms| LinkOptions { peer_timeout_ms, ..LinkOptions::default() });
+        let (now, count) = (Moment::default(), PathCount { pairs: 2, qps_per_port: 1 });
+        let mut multipath = Multipath::new(now, count, &pairing(0, &peer, sge(0)), 0, ours);
+        multipath.handle_timeout(&mut Connection::new(now, &options), now);
+        assert_eq!(multipath.poll_timeout().since(now), 30);
     }
 }
