@@ -39,6 +39,9 @@
 //!
 //! Each module below uses only those before it; `docs/architecture.md` describes them.
 
+// Only the C API is stable. An item is `pub` just where another crate of this workspace needs it.
+#![warn(unreachable_pub)]
+
 pub mod base;
 
 #[allow(unsafe_code)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Moment;
 
 /// Pending deadlines. The owner of a key remembers its deadline, and gives it again to remove it.
-pub struct Deadlines<K>(BTreeSet<(Moment, K)>);
+pub(crate) struct Deadlines<K>(BTreeSet<(Moment, K)>);
 
 impl<K> Default for Deadlines<K> {
     fn default() -> Self {
@@ -16,7 +16,7 @@ impl<K> Default for Deadlines<K> {
 impl<K: Ord + Copy> Deadlines<K> {
     /// Adds a deadline, unless it is [`Moment::NEVER`].
     #[inline]
-    pub fn insert(&mut self, due: Moment, key: K) {
+    pub(crate) fn insert(&mut self, due: Moment, key: K) {
         if due != Moment::NEVER {
             self.0.insert((due, key));
         }
@@ -24,19 +24,19 @@ impl<K: Ord + Copy> Deadlines<K> {
 
     /// Removes a deadline, if it is there.
     #[inline]
-    pub fn remove(&mut self, due: Moment, key: K) {
+    pub(crate) fn remove(&mut self, due: Moment, key: K) {
         if due != Moment::NEVER {
             self.0.remove(&(due, key));
         }
     }
 
     /// The earliest deadline, or [`Moment::NEVER`].
-    pub fn next(&self) -> Moment {
+    pub(crate) fn next(&self) -> Moment {
         self.0.first().map_or(Moment::NEVER, |&(due, _)| due)
     }
 
     /// Removes the earliest deadline if it has passed, and gives its key.
-    pub fn pop_due(&mut self, now: Moment) -> Option<K> {
+    pub(crate) fn pop_due(&mut self, now: Moment) -> Option<K> {
         if self.next() > now {
             return None;
         }

@@ -53,7 +53,7 @@ impl Error {
 
     /// The same message under another status.
     #[must_use]
-    pub fn with_status(self, status: Status) -> Self {
+    pub(crate) fn with_status(self, status: Status) -> Self {
         Self { status, ..self }
     }
 }

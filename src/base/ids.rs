@@ -73,7 +73,7 @@ pub struct Gid(pub [u8; 16]);
 
 impl Gid {
     /// Whether this is the value of an empty table slot or an empty token.
-    pub fn is_zero(self) -> bool {
+    pub(crate) fn is_zero(self) -> bool {
         self == Self::default()
     }
 

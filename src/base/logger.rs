@@ -37,7 +37,7 @@ pub struct Logger {
 
 impl Logger {
     /// One that uses `parent`'s sink while it has none of its own.
-    pub fn child_of(parent: &Arc<Self>) -> Self {
+    pub(crate) fn child_of(parent: &Arc<Self>) -> Self {
         Self { parent: Some(parent.clone()), ..Self::default() }
     }
 
@@ -47,7 +47,7 @@ impl Logger {
     }
 
     /// Whether its lines go to the host.
-    pub fn has_sink(&self) -> bool {
+    pub(crate) fn has_sink(&self) -> bool {
         self.sink().is_some()
     }
 
@@ -143,7 +143,7 @@ struct Period {
 
 impl RateLimit {
     /// If a line may be written now, how many were skipped since the last one.
-    pub fn admit(&self, now: Moment) -> Option<u64> {
+    pub(crate) fn admit(&self, now: Moment) -> Option<u64> {
         let mut period = self.0.lock();
         if now >= period.ends {
             (period.ends, period.written) = (now.after(PERIOD_MS), 0);

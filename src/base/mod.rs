@@ -11,12 +11,13 @@ mod threads;
 mod wait_group;
 
 pub use clock::Moment;
-pub use deadlines::Deadlines;
+pub(crate) use deadlines::Deadlines;
 pub use error::{Error, Result, Status, bail, error};
 pub use ids::{Gid, Lkey, Op, Principal, Psn, Qpn, Rkey, SessionId};
 pub(crate) use logger::report;
 pub use logger::{LogLine, LogSink, Logger, RateLimit};
 pub use random::Random;
-pub use sync::{Condvar, FairMutex, Mutex, MutexGuard, RwLock, RwLockReadGuard};
-pub use threads::spawn_thread;
+pub(crate) use sync::{Condvar, FairMutex, RwLockReadGuard};
+pub use sync::{Mutex, MutexGuard, RwLock};
+pub(crate) use threads::spawn_thread;
 pub use wait_group::WaitGroup;

@@ -8,7 +8,10 @@ use super::{Result, error};
 
 /// Starts a thread that never takes the host's signals. Signals for faults stay unblocked, so that
 /// the host's crash handler runs.
-pub fn spawn_thread(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub(crate) fn spawn_thread(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>> {
     let mut blocked = SigSet::all();
     for fault in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE] {
         blocked.remove(fault);

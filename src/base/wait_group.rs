@@ -17,7 +17,7 @@ pub struct WaitGroup {
 impl WaitGroup {
     /// Counts one more.
     #[inline]
-    pub fn enter(&self) {
+    pub(crate) fn enter(&self) {
         self.count.fetch_add(1, SeqCst);
     }
 
@@ -31,7 +31,7 @@ impl WaitGroup {
     }
 
     /// Waits for the count to be zero, and says false if the deadline came first.
-    pub fn wait_until(&self, deadline: Moment) -> bool {
+    pub(crate) fn wait_until(&self, deadline: Moment) -> bool {
         self.waiters.fetch_add(1, SeqCst);
         let mut lock = self.lock.lock();
         let is_zero = loop {

@@ -17,7 +17,7 @@ struct Caller {
     id: Box<dyn CmId>,
 }
 
-pub struct Acceptor {
+pub(crate) struct Acceptor {
     callers: Mutex<VecDeque<Caller>>,
     listener: Box<dyn CmId>,
     pd: Arc<Pd>,
@@ -28,7 +28,7 @@ pub struct Acceptor {
 
 impl Acceptor {
     /// Listens on a free port. Its callers reach the remotely accessible regions of `pd`.
-    pub fn listen(
+    pub(super) fn listen(
         rail: &Arc<Rail>,
         pd: &Arc<Pd>,
         address: IpAddr,

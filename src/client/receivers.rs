@@ -9,7 +9,7 @@ use crate::memory::Region;
 
 /// The region and the queue pairs for one rail, in a domain of the client's own.
 #[derive(Clone)]
-pub struct RailReceiver {
+pub(crate) struct RailReceiver {
     rail: Arc<Rail>,
     pd: Arc<Pd>,
     pub mr: Arc<Mr>,
@@ -18,11 +18,16 @@ pub struct RailReceiver {
 
 /// One for each rail that is open.
 #[derive(Default)]
-pub struct Receivers(Mutex<Vec<RailReceiver>>);
+pub(crate) struct Receivers(Mutex<Vec<RailReceiver>>);
 
 impl Receivers {
     /// The one for `rail`, which is made if this is the rail's first use.
-    pub fn on(&self, rail: &Arc<Rail>, region: &Region, fabric: &Fabric) -> Result<RailReceiver> {
+    pub(super) fn on(
+        &self,
+        rail: &Arc<Rail>,
+        region: &Region,
+        fabric: &Fabric,
+    ) -> Result<RailReceiver> {
         let find = |matches: &dyn Fn(&Rail) -> bool| {
             self.0.lock().iter().find(|known| matches(&known.rail)).cloned()
         };
@@ -51,7 +56,7 @@ impl Receivers {
     }
 
     /// Lets go of the region before it returns.
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         self.0.lock().drain(..).for_each(|receiver| receiver.qps.empty());
     }
 }

@@ -28,7 +28,7 @@ struct Endpoint {
 
 /// A client's endpoints, each made when a token first needs it.
 #[derive(Default)]
-pub struct Endpoints(Mutex<Vec<Arc<Endpoint>>>);
+pub(crate) struct Endpoints(Mutex<Vec<Arc<Endpoint>>>);
 
 impl Endpoints {
     fn on(&self, route: &Route, wire: TokenWire) -> Result<Arc<Endpoint>> {

@@ -154,7 +154,7 @@ impl Transfer {
 
     /// As [`Self::finish`], but `done` gets the result on a worker, once the transfer is gone.
     /// Raising `interrupt` ends its wait.
-    pub fn start_finish(
+    pub(crate) fn start_finish(
         mut self,
         (receipt, deadline): (Receipt, Moment),
         interrupt: Arc<Interrupt>,
@@ -177,7 +177,7 @@ impl Transfer {
     }
 
     /// Refuses a transfer that is not waiting for the server's receipt.
-    pub fn check_connected(&self) -> Result<()> {
+    pub(crate) fn check_connected(&self) -> Result<()> {
         self.require(Step::Connected)
     }
 

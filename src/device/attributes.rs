@@ -116,7 +116,7 @@ impl Mtu {
     }
 
     /// How many packets, and so PSNs, a message of `len` bytes takes.
-    pub fn packets(self, len: u64) -> u32 {
+    pub(crate) fn packets(self, len: u64) -> u32 {
         u32::try_from(len.div_ceil(self.0.into())).unwrap_or(u32::MAX).max(1)
     }
 }

@@ -89,7 +89,7 @@ impl Memory {
     }
 
     /// Whether the CPU finds `len` bytes of it at `start`.
-    pub fn has_on_host(self, start: u64, len: u32) -> bool {
+    pub(crate) fn has_on_host(self, start: u64, len: u32) -> bool {
         let Self::Host { addr, len: size } = self else { return false };
         let end = start.checked_sub(addr as u64).and_then(|offset| offset.checked_add(len.into()));
         end.is_some_and(|end| end <= size as u64)

@@ -82,7 +82,7 @@ impl CmEvents {
     }
 
     /// Has `waker` woken once, at the next event, in place of any earlier one.
-    pub fn watch(&self, waker: &Waker) {
+    pub(crate) fn watch(&self, waker: &Waker) {
         self.waker.register(waker);
     }
 

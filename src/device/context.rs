@@ -16,7 +16,7 @@ pub fn hardware_names() -> Result<Vec<String>> {
 }
 
 /// How a message ends when the host has no RDMA device at all.
-pub const OR_USE_SOFT: &str = ", or use the device \"soft\"";
+pub(crate) const OR_USE_SOFT: &str = ", or use the device \"soft\"";
 
 /// Each port of each of the host's RDMA devices that can be opened.
 pub fn hardware_ports() -> Result<Vec<(DeviceInfo, u8, PortInfo)>> {
@@ -73,7 +73,7 @@ impl Device {
     }
 
     /// Says whether later regions ask for relaxed PCIe ordering.
-    pub fn set_relaxed_ordering(&self, is_wanted: bool) {
+    pub(crate) fn set_relaxed_ordering(&self, is_wanted: bool) {
         self.relaxed_ordering.store(is_wanted, Relaxed);
     }
 

@@ -54,14 +54,14 @@ pub trait DcBackend {
 }
 
 /// The way to a peer's port.
-pub struct AddressHandle {
+pub(crate) struct AddressHandle {
     owned: Owned,
     raw: Raw,
 }
 
 impl AddressHandle {
     /// Makes one.
-    pub fn new(pd: &Arc<Pd>, path: &Path) -> Result<Self> {
+    pub(crate) fn new(pd: &Arc<Pd>, path: &Path) -> Result<Self> {
         let device = pd.device();
         // SAFETY: `pd` is live, and the new object keeps it.
         unsafe {
@@ -73,11 +73,11 @@ impl AddressHandle {
 
 /// A queue pair that reads and writes any target. An error flushes all its work, whoever that was
 /// for, so it serves one target at a time.
-pub struct DcInitiator(Qp);
+pub(crate) struct DcInitiator(Qp);
 
 impl DcInitiator {
     /// Makes one that is ready to post.
-    pub fn new(pd: &Arc<Pd>, cq: &Arc<Cq>, depth: u32, setup: &DcSetup) -> Result<Self> {
+    pub(crate) fn new(pd: &Arc<Pd>, cq: &Arc<Cq>, depth: u32, setup: &DcSetup) -> Result<Self> {
         let dc = pd.device().backend().dc()?;
         // SAFETY: `Qp::adopt` checks that the parents are live objects of this device.
         let qp = unsafe { Qp::adopt(pd, cq, || dc.create_initiator(pd.raw, cq.raw, depth)) }?;
@@ -88,7 +88,7 @@ impl DcInitiator {
 
     /// Posts reads and writes. After a failure some may be posted, so stop it.
     #[inline]
-    pub fn post(
+    pub(crate) fn post(
         &mut self,
         ah: &AddressHandle,
         to: DcTargetId,
@@ -103,20 +103,20 @@ impl DcInitiator {
     }
 
     /// Holds `kept` until it is really gone.
-    pub fn keep(&mut self, kept: KeepAlive) {
+    pub(crate) fn keep(&mut self, kept: KeepAlive) {
         self.0.keep(kept);
     }
 }
 
 /// Lets any initiator that has its key reach the remotely accessible regions of its domain.
-pub struct DcTarget {
+pub(crate) struct DcTarget {
     _owned: Owned,
     number: Qpn,
 }
 
 impl DcTarget {
     /// Makes one that is ready.
-    pub fn new(pd: &Arc<Pd>, key: u64, setup: &DcSetup) -> Result<Self> {
+    pub(crate) fn new(pd: &Arc<Pd>, key: u64, setup: &DcSetup) -> Result<Self> {
         let device = pd.device();
         // It is never armed, so its tag is never seen.
         let (dc, cq) = (device.backend().dc()?, Cq::new(device, 1, u64::MAX)?);
@@ -131,7 +131,7 @@ impl DcTarget {
     }
 
     /// The number by which an initiator names it.
-    pub fn number(&self) -> Qpn {
+    pub(crate) fn number(&self) -> Qpn {
         self.number
     }
 }

@@ -33,15 +33,16 @@ pub use backend::{
     Retries, Transition,
 };
 pub use cm::{CmChannel, CmEvent, CmEvents, CmId, CmTerms, Dial};
-pub use context::{
-    Device, OR_USE_SOFT, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend,
-};
+pub(crate) use context::OR_USE_SOFT;
+pub use context::{Device, ObjectCounts, SOFT, hardware_names, hardware_ports, open_backend};
 pub use cq::Cq;
-pub use dc::{AddressHandle, DcBackend, DcInitiator, DcSetup, DcTarget, DcTargetId};
+pub(crate) use dc::{AddressHandle, DcInitiator, DcTarget};
+pub use dc::{DcBackend, DcSetup, DcTargetId};
 pub use driver::{Driver, DriverTraits};
 pub use mr::{LocalKey, Mr, Pinnable};
-pub use networks::{host_networks, local_gid};
-pub use owned::KeepAlive;
+pub(crate) use networks::host_networks;
+pub use networks::local_gid;
+pub(crate) use owned::KeepAlive;
 pub use pd::Pd;
 pub use qp::Qp;
 pub use receives::RECEIVE_HEAD_BYTES;

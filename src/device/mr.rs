@@ -77,7 +77,7 @@ impl Mr {
 
     /// How our own work requests name it.
     #[inline]
-    pub fn local_key(&self) -> LocalKey {
+    pub(crate) fn local_key(&self) -> LocalKey {
         self.local
     }
 
@@ -94,7 +94,7 @@ impl Mr {
     }
 
     /// Whether [`Self::deregister`] has yet to succeed.
-    pub fn is_registered(&self) -> bool {
+    pub(crate) fn is_registered(&self) -> bool {
         self.owned.raw().is_some()
     }
 

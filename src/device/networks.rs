@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::base::Gid;
 
 /// Each of the host's addresses as a GID, with how many of its bits name the network.
-pub fn host_networks() -> Vec<(Gid, u8)> {
+pub(crate) fn host_networks() -> Vec<(Gid, u8)> {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let network = |interface: if_addrs::Interface| match interface.addr {
         if_addrs::IfAddr::V4(v4) => (IpAddr::V4(v4.ip).into(), 96 + v4.prefixlen),

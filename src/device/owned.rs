@@ -10,7 +10,7 @@ use super::{Device, Kind, Raw, Transition};
 use crate::base::{Error, Mutex, Result};
 
 /// Anything that must outlive a device object: its parents, or memory that it may touch.
-pub type KeepAlive = Arc<dyn Send + Sync>;
+pub(crate) type KeepAlive = Arc<dyn Send + Sync>;
 
 /// One live object, destroyed on drop. Its parents and memory are dropped only after that has worked.
 pub(super) struct Owned {
@@ -24,7 +24,7 @@ impl Owned {
     /// # Safety
     ///
     /// `raw` is a new object of `device`, of this kind, and `kept_alive` holds its parents.
-    pub unsafe fn new(
+    pub(super) unsafe fn new(
         device: &Arc<Device>,
         kind: Kind,
         raw: Raw,
@@ -35,29 +35,29 @@ impl Owned {
         Self { kind, raw: Some(raw), kept_alive, device: device.clone() }
     }
 
-    pub fn device(&self) -> &Arc<Device> {
+    pub(super) fn device(&self) -> &Arc<Device> {
         &self.device
     }
 
     /// `None` once it has been destroyed.
-    pub fn raw(&self) -> Option<Raw> {
+    pub(super) fn raw(&self) -> Option<Raw> {
         self.raw
     }
 
-    pub fn keep(&mut self, kept: KeepAlive) {
+    pub(super) fn keep(&mut self, kept: KeepAlive) {
         if self.raw.is_some() {
             self.kept_alive.push(kept);
         }
     }
 
     /// As [`Self::keep`], but `kept` is dropped before everything else.
-    pub fn keep_first(&mut self, kept: KeepAlive) {
+    pub(crate) fn keep_first(&mut self, kept: KeepAlive) {
         if self.raw.is_some() {
             self.kept_alive.insert(0, kept);
         }
     }
 
-    pub fn destroy(&mut self) -> Result<()> {
+    pub(super) fn destroy(&mut self) -> Result<()> {
         let Some(raw) = self.raw else { return Ok(()) };
         let backend = self.device.backend();
         // SAFETY: `raw` is live, and has no children, since each would be keeping `self` shared.
@@ -101,7 +101,7 @@ pub(super) struct Poisoned {
 
 impl Device {
     /// Sets, once, what to call when an object is poisoned, so that a retry can be arranged.
-    pub fn on_poison(&self, notify: impl Fn(&Error) + Send + Sync + 'static) {
+    pub(crate) fn on_poison(&self, notify: impl Fn(&Error) + Send + Sync + 'static) {
         let _ = self.poisoned.notify.set(Box::new(notify));
     }
 
@@ -112,7 +112,7 @@ impl Device {
     }
 
     /// Tries again to destroy each poisoned object, and says how many are left.
-    pub fn retry_poisoned(&self) -> usize {
+    pub(crate) fn retry_poisoned(&self) -> usize {
         let mut waiting = self.poisoned.objects.lock();
         let (count, mut objects) = (waiting.len(), mem::take(&mut *waiting));
         self.poisoned.being_retried.fetch_add(count, Relaxed);

@@ -25,7 +25,7 @@ pub(super) struct PostedReceives(HashMap<u32, VecDeque<Owners>>);
 
 impl PostedReceives {
     /// Takes all of `work`, or refuses and takes none.
-    pub fn add(&mut self, qp: Qpn, pd: &Pd, work: &[RecvWork<'_>]) -> Result<()> {
+    pub(super) fn add(&mut self, qp: Qpn, pd: &Pd, work: &[RecvWork<'_>]) -> Result<()> {
         let posted = self.0.entry(qp.get()).or_default();
         let before = posted.len();
         let added =
@@ -34,7 +34,7 @@ impl PostedReceives {
     }
 
     /// Lets go for each receive that succeeded. A failure does not say which queue it is from.
-    pub fn complete(&mut self, completions: &[Completion]) {
+    pub(super) fn complete(&mut self, completions: &[Completion]) {
         for done in completions {
             if matches!(done.opcode, Opcode::Recv | Opcode::RecvWrite)
                 && let Some(posted) = self.0.get_mut(&done.qp_number)
@@ -45,7 +45,7 @@ impl PostedReceives {
     }
 
     /// Gives up all that `qp` has, for the caller to keep until the device has let go.
-    pub fn take(&mut self, qp: Qpn) -> VecDeque<Owners> {
+    pub(super) fn take(&mut self, qp: Qpn) -> VecDeque<Owners> {
         self.0.remove(&qp.get()).unwrap_or_default()
     }
 }

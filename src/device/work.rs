@@ -142,8 +142,8 @@ impl WorkStatus {
     pub const LOCAL_QP_OPERATION: Self = Self(2);
     pub const LOCAL_PROTECTION: Self = Self(4);
     pub const FLUSHED: Self = Self(5);
-    pub const BAD_RESPONSE: Self = Self(7);
-    pub const LOCAL_ACCESS: Self = Self(8);
+    pub(crate) const BAD_RESPONSE: Self = Self(7);
+    pub(crate) const LOCAL_ACCESS: Self = Self(8);
     pub const REMOTE_INVALID_REQUEST: Self = Self(9);
     pub const REMOTE_ACCESS: Self = Self(10);
     pub const REMOTE_OPERATION: Self = Self(11);
@@ -204,7 +204,7 @@ impl WorkStatus {
     }
 
     /// Whether the peer never took the message, so that it may be sent again.
-    pub fn ran_out_of_retries(self) -> bool {
+    pub(crate) fn ran_out_of_retries(self) -> bool {
         self == Self::RETRIES_EXCEEDED || self == Self::RNR_RETRIES_EXCEEDED
     }
 }

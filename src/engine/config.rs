@@ -158,7 +158,7 @@ impl Config {
     }
 
     /// Sets `devices` from `rc_device_opts`' `dev_name`, in which `port` is the default port.
-    pub fn set_devices(&mut self, names: &str) -> Result<()> {
+    pub(crate) fn set_devices(&mut self, names: &str) -> Result<()> {
         let devices = list(names, |name| port_name(name, self.port));
         self.devices =
             devices.map_err(|wanted| error!(Arg, "dev_name must be {wanted}, not {names:?}"))?;

@@ -12,12 +12,12 @@ impl HitCounter {
     }
 
     /// Requests served with something that was ready.
-    pub fn hits(&self) -> u64 {
+    pub(crate) fn hits(&self) -> u64 {
         self.0[0].load(Relaxed)
     }
 
     /// Requests that waited while something was made or recycled.
-    pub fn misses(&self) -> u64 {
+    pub(crate) fn misses(&self) -> u64 {
         self.0[1].load(Relaxed)
     }
 }

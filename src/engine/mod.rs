@@ -13,13 +13,14 @@ use std::sync::Arc;
 
 pub use config::{Config, PortName, parse_networks};
 pub use fabric::{
-    Adapter, Address, Fabric, Interrupt, LinkQp, Opener, Pool, Rail, Route, Spinner, WaitMode,
-    WatchedCq,
+    Adapter, Address, Fabric, Interrupt, LinkQp, Pool, Rail, Route, Spinner, WaitMode,
 };
+pub(crate) use fabric::{Opener, WatchedCq};
 pub(crate) use fabric::{push_weak, upgrade_all};
 pub use hit_counter::HitCounter;
 pub use queue::{Queue, Sink, Source};
-pub use runtime::{BackgroundJob, Runtime, Timer, Watch, block_on, block_until};
+pub use runtime::{BackgroundJob, Runtime};
+pub(crate) use runtime::{Timer, Watch, block_on, block_until};
 pub use session_qp::{PooledQp, QpPool, QpRole, SessionQp, WriteFailure};
 pub use staging::{BufferKind, StagingBuffer, StagingPool};
 

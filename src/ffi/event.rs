@@ -164,11 +164,11 @@ unsafe impl Send for Detail {}
 
 impl Detail {
     /// The same kind of session event, for a call that failed.
-    pub fn without_reply(&self) -> Self {
+    pub(super) fn without_reply(&self) -> Self {
         if let Self::Prepared(_) = self { Self::Prepared(None) } else { Self::Ready(None) }
     }
     /// Call it once: any handle is C's from then on.
-    pub fn lend(&self) -> (u32, rc_event_detail) {
+    pub(super) fn lend(&self) -> (u32, rc_event_detail) {
         fn or_null<T>(boxed: &Option<Box<T>>) -> *const T {
             boxed.as_deref().map_or(ptr::null(), ptr::from_ref)
         }

@@ -199,7 +199,7 @@ pub(super) struct Gift<T> {
 
 impl<T> Gift<T> {
     /// `own_pointer` picks the field in which the handle shows C its own address.
-    pub fn new(handle: T, own_pointer: fn(&mut T) -> &mut *mut T) -> Self {
+    pub(super) fn new(handle: T, own_pointer: fn(&mut T) -> &mut *mut T) -> Self {
         let handle = Box::into_raw(Box::new(handle));
         // SAFETY: it was just made, and nothing else points to it.
         *own_pointer(unsafe { &mut *handle }) = handle;
@@ -207,14 +207,14 @@ impl<T> Gift<T> {
     }
 
     /// Shows it, which is sound only while it has not been given.
-    pub fn peek(&self) -> &T {
+    pub(super) fn peek(&self) -> &T {
         assert!(!self.is_given.get(), "C may have freed it");
         // SAFETY: it is still ours.
         unsafe { &*self.handle }
     }
 
     /// Gives it to C, with a pointer to the `part` that describes it.
-    pub fn give<P>(&self, part: fn(&T) -> &P) -> *const P {
+    pub(super) fn give<P>(&self, part: fn(&T) -> &P) -> *const P {
         let part = ptr::from_ref(part(self.peek()));
         self.is_given.set(true);
         part
@@ -240,11 +240,11 @@ unsafe impl Send for Opaque {}
 unsafe impl Sync for Opaque {}
 
 impl Opaque {
-    pub fn new(pointer: *mut c_void) -> Self {
+    pub(super) fn new(pointer: *mut c_void) -> Self {
         Self(pointer)
     }
 
-    pub fn get(self) -> *mut c_void {
+    pub(super) fn get(self) -> *mut c_void {
         self.0
     }
 }

@@ -36,13 +36,13 @@ impl rc_queue {
 }
 
 impl Delivery {
-    pub fn new(tag: u64, failure: Option<Error>, detail: Detail) -> Self {
+    pub(super) fn new(tag: u64, failure: Option<Error>, detail: Detail) -> Self {
         let failure = failure.map(|failure| (failure.status as c_int, c_string(failure.message)));
         Self { tag, failure, detail, uncollected: None }
     }
 
     /// The result of a session's started call. `detail` makes its reply, or the lack of one.
-    pub fn of_session<T>(
+    pub(super) fn of_session<T>(
         tag: u64,
         result: Result<(T, Uncollected)>,
         detail: fn(Option<Box<T>>) -> Detail,

@@ -11,7 +11,7 @@ use crate::device::Sge;
 use crate::memory::{Area, Range};
 
 /// The pieces of one work request.
-pub type Sges = SmallVec<[Sge; 2]>;
+pub(crate) type Sges = SmallVec<[Sge; 2]>;
 
 /// One piece of a message's data.
 pub enum Buffer {

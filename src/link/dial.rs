@@ -14,7 +14,7 @@ const FIRST_BACKOFF_MS: u64 = 16;
 const MAX_BACKOFF_MS: u64 = 256;
 
 /// A hello on its way to a listener, by the first of its addresses that takes it.
-pub struct Dial {
+pub(super) struct Dial {
     /// The one being tried is last.
     addresses: Vec<SocketAddr>,
     hello: Vec<u8>,
@@ -27,7 +27,7 @@ pub struct Dial {
 }
 
 impl Dial {
-    pub fn new(mut addresses: Vec<SocketAddr>, hello: Vec<u8>) -> Self {
+    pub(super) fn new(mut addresses: Vec<SocketAddr>, hello: Vec<u8>) -> Self {
         addresses.reverse();
         let (retry_at, backoff_ms) = (Moment::default(), FIRST_BACKOFF_MS);
         Self { addresses, hello, socket: None, retry_at, backoff_ms, refusal: None }
@@ -35,12 +35,12 @@ impl Dial {
 
     /// Why there is no answer, if the listener is too busy. It says that at once, so a hello that
     /// it has kept for a while is waiting for its application instead.
-    pub fn take_refusal(&mut self, now: Moment) -> Option<Error> {
+    pub(crate) fn take_refusal(&mut self, now: Moment) -> Option<Error> {
         self.refusal.take().filter(|_| now < self.retry_at.after(MAX_BACKOFF_MS))
     }
 
     /// The listener's final answer, once it has come.
-    pub fn step(&mut self, link: &LinkShared, now: Moment) -> Result<Option<Vec<u8>>> {
+    pub(super) fn step(&mut self, link: &LinkShared, now: Moment) -> Result<Option<Vec<u8>>> {
         if now >= self.retry_at {
             let Some(answer) = self.exchange(link)? else { return Ok(None) };
             let Ok(Greeting::Refusal(Refusal { error, is_temporary: true })) =

@@ -6,7 +6,7 @@ use crate::device::{Mtu, WorkStatus};
 use crate::engine::Sink;
 
 /// Where a link's or a listener's events go, each with a tag.
-pub type EventSink = Sink<(u64, Event)>;
+pub(crate) type EventSink = Sink<(u64, Event)>;
 
 /// Something that has happened. Its tag is the link's, unless it says otherwise.
 pub enum Event {

@@ -25,7 +25,7 @@ pub trait Audience {
 
 /// A link's or a group's own domains, one on each device that it uses, and what is registered there.
 #[derive(Default)]
-pub struct Exposures {
+pub(crate) struct Exposures {
     /// Held while a verb runs.
     registered: Mutex<Registered>,
     /// Apart from it, so that a look-up waits for no verb.
@@ -36,7 +36,7 @@ pub struct Exposures {
 
 /// A domain that a peer can reach.
 #[derive(Clone)]
-pub struct Domain {
+pub(crate) struct Domain {
     /// Counts from 0, and is never used again.
     pub id: u32,
     pub pd: Arc<Pd>,
@@ -73,7 +73,7 @@ fn key(area: &Arc<Area>) -> usize {
 }
 
 impl Domain {
-    pub fn new(id: u32, adapter: &Arc<Adapter>) -> Result<Self> {
+    pub(super) fn new(id: u32, adapter: &Arc<Adapter>) -> Result<Self> {
         Ok(Self { id, pd: Pd::new(&adapter.device)?, adapter: adapter.clone() })
     }
 
@@ -96,14 +96,14 @@ impl Index {
 
 impl Exposures {
     /// `first` has the id 0.
-    pub fn open(&self, first: Domain, owner: u64) {
+    pub(super) fn open(&self, first: Domain, owner: u64) {
         let (owner, domains) = (Some(owner), vec![first]);
         self.known_domains.lock().clone_from(&domains);
         *self.registered.lock() =
             Registered { owner, domains, next_id: 1, regions: HashMap::new() };
     }
 
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         let mut registered = self.registered.lock();
         *self.index.lock() = Index::default();
         self.known_domains.lock().clear();
@@ -111,7 +111,7 @@ impl Exposures {
     }
 
     /// The domain on `adapter`. A new one is given all that is exposed.
-    pub fn domain(&self, adapter: &Arc<Adapter>) -> Result<Domain> {
+    pub(super) fn domain(&self, adapter: &Arc<Adapter>) -> Result<Domain> {
         let find = |domains: &[Domain]| {
             domains.iter().find(|it| Arc::ptr_eq(&it.adapter, adapter)).cloned()
         };
@@ -138,18 +138,18 @@ impl Exposures {
         Ok(domain)
     }
 
-    pub fn find(&self, region: &Region) -> Option<Descriptor> {
+    pub(super) fn find(&self, region: &Region) -> Option<Descriptor> {
         self.index.lock().descriptors.get(&key(region.area())).copied()
     }
 
     /// Of the region that `at`, which comes from a descriptor, is in.
-    pub fn keys(&self, at: Remote) -> Option<RegionKeys> {
+    pub(super) fn keys(&self, at: Remote) -> Option<RegionKeys> {
         let index = self.index.lock();
         let (_, keys) = index.keys.range(..=at.addr).next_back()?;
         keys.covers(at).then(|| keys.clone())
     }
 
-    pub fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
+    pub(super) fn expose(&self, region: &Region, rights: Rights) -> Result<Descriptor> {
         let Registered { owner: Some(owner), domains, regions, .. } = &mut *self.registered.lock()
         else {
             bail!(Stale, "the link has ended");
@@ -179,7 +179,7 @@ impl Exposures {
     }
 
     /// Says whether the region was exposed. After a failure it still is, on some device.
-    pub fn revoke(&self, region: &Region) -> Result<bool> {
+    pub(super) fn revoke(&self, region: &Region) -> Result<bool> {
         let (regions, key) = (&mut self.registered.lock().regions, key(region.area()));
         let Some(exposure) = regions.get_mut(&key) else { return Ok(false) };
         exposure.mrs.iter_mut().try_for_each(|(_, mr)| mr.deregister())?;
@@ -193,7 +193,7 @@ impl Exposures {
 
     /// Keeps the domains, for the links that are in them. After a failure, those links' peers can
     /// still reach some region.
-    pub fn revoke_all(&self) -> Result<()> {
+    pub(crate) fn revoke_all(&self) -> Result<()> {
         let mut registered = self.registered.lock();
         *self.index.lock() = Index::default();
         let mut mrs = registered.regions.drain().flat_map(|(_, exposure)| exposure.mrs);

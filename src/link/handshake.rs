@@ -22,7 +22,7 @@ use crate::base::{Error, Gid, Moment, Result, bail, error};
 use crate::engine::Route;
 
 #[derive(Default)]
-pub struct Handshake {
+pub(crate) struct Handshake {
     /// Empty unless the answer to our hello is awaited.
     pub offers: Vec<Offer>,
     dial: Option<Dial>,
@@ -75,7 +75,7 @@ fn answered_already() -> Error {
 
 impl State {
     /// Does what can be done on the socket to a listener, if there is one.
-    pub fn step_handshake(&mut self, link: &LinkShared, now: Moment) {
+    pub(crate) fn step_handshake(&mut self, link: &LinkShared, now: Moment) {
         if let Some(handshake) = self.handshake.as_mut().filter(|_| !self.connection.has_ended())
             && let Err(error) = handshake.step(link, now, self.connection.poll_timeout())
         {
@@ -87,7 +87,7 @@ impl State {
 
 impl LinkShared {
     /// Makes a hello, and takes it to `listener` or gives it to the application.
-    pub fn send_hello(&self, listener: Option<String>) {
+    pub(crate) fn send_hello(&self, listener: Option<String>) {
         self.run(move |link| {
             let addresses = match listener.as_deref().map(resolve).transpose() {
                 Ok(addresses) => addresses,
@@ -102,7 +102,7 @@ impl LinkShared {
     }
 
     /// Takes the answer that the application has carried back.
-    pub fn take_answer(&self, answer: &[u8]) -> Result<()> {
+    pub(super) fn take_answer(&self, answer: &[u8]) -> Result<()> {
         let mut state = self.state.lock();
         if state.connection.has_ended() {
             return state.connection.check_open();
@@ -119,7 +119,12 @@ impl LinkShared {
     }
 
     /// Pairs with the end that sent a hello, and answers it.
-    pub fn send_welcome(&self, theirs: Endpoint, route: Result<Route>, mut reply_path: ReplyPath) {
+    pub(crate) fn send_welcome(
+        &self,
+        theirs: Endpoint,
+        route: Result<Route>,
+        mut reply_path: ReplyPath,
+    ) {
         self.run(move |link| {
             let paired = link.set_up(|| link.pair(link.offer(route?)?, &theirs, false));
             if let Some(from) = paired

@@ -11,7 +11,7 @@ use crate::base::{Lkey, Mutex, Result, error};
 use crate::device::{LocalKey, Pd, Sge};
 use crate::memory::{Region, Registrations};
 
-pub struct LocalKeys {
+pub(crate) struct LocalKeys {
     /// The shared domain of the device that the link opened on.
     first_pd: Arc<Pd>,
     /// The regions that the link has used, by their keys there.
@@ -19,15 +19,15 @@ pub struct LocalKeys {
 }
 
 impl LocalKeys {
-    pub fn new(first_pd: &Arc<Pd>) -> Self {
+    pub(super) fn new(first_pd: &Arc<Pd>) -> Self {
         Self { first_pd: first_pd.clone(), regions: Mutex::default() }
     }
 
-    pub fn is_first(&self, pd: &Arc<Pd>) -> bool {
+    pub(crate) fn is_first(&self, pd: &Arc<Pd>) -> bool {
         Arc::ptr_eq(pd, &self.first_pd)
     }
 
-    pub fn note(&self, region: &Region, key: LocalKey) {
+    pub(super) fn note(&self, region: &Region, key: LocalKey) {
         let mut regions = self.regions.lock();
         if regions.len() == regions.capacity() {
             regions.retain(|_, region| region.strong_count() > 0);
@@ -38,14 +38,14 @@ impl LocalKeys {
     }
 
     /// The region that a piece is in, and where. None is noted by a link that keeps to one port.
-    pub fn find(&self, sge: &Sge) -> Option<(Arc<Registrations>, u64)> {
+    pub(super) fn find(&self, sge: &Sge) -> Option<(Arc<Registrations>, u64)> {
         let region = self.regions.lock().get(&sge.lkey)?.upgrade()?;
         let start = region.mr(&self.first_pd).ok()?.sge(0, 0);
         (start.lkey == sge.lkey).then(|| (region, sge.addr - start.addr))
     }
 
     /// The same piece, in another device's shared domain.
-    pub fn translate(&self, sge: Sge, pd: &Arc<Pd>) -> Result<Sge> {
+    pub(crate) fn translate(&self, sge: Sge, pd: &Arc<Pd>) -> Result<Sge> {
         if self.is_first(pd) {
             return Ok(sge);
         }

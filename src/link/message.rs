@@ -35,7 +35,7 @@ impl Message {
     }
 
     /// The tag of the link that it came on.
-    pub fn link_tag(&self) -> u64 {
+    pub(crate) fn link_tag(&self) -> u64 {
         self.held.link.tag
     }
 

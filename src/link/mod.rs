@@ -27,13 +27,15 @@ pub mod wire;
 
 pub use buffers::{Buffer, Buffers};
 pub use call::{Call, Service};
-pub use event::{Event, EventSink, Failure, Operation, Outcome, Terms};
+pub(crate) use event::EventSink;
+pub use event::{Event, Failure, Operation, Outcome, Terms};
 pub use exposure::Audience;
 pub use group::{Group, Membership};
 pub use handle::Link;
 pub use listener::{Applicant, Listener, ListenerOptions, ListenerStats};
 pub use message::{Message, Notice};
-pub use options::{DEFAULT_TIMEOUT_MS, LinkOptions, Mode, OpOptions, Outgoing};
+pub(crate) use options::DEFAULT_TIMEOUT_MS;
+pub use options::{LinkOptions, Mode, OpOptions, Outgoing};
 pub(crate) use plan::PlanScope;
 pub use plan::{Direction, Plan, Regions, Step, Transfer};
 pub use proto::LinkStats;

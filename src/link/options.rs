@@ -8,7 +8,7 @@ use crate::base::{Result, bail};
 use crate::engine::Fabric;
 
 /// How long an operation may take, unless it says otherwise.
-pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
+pub(crate) const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 
 /// Up to here, copying costs less than a rendezvous's round trip.
 const MAX_AUTOMATIC_EAGER: u64 = 32 << 10;

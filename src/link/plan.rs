@@ -89,7 +89,7 @@ impl PlanScope {
     }
 
     /// Whether its work may go by other ports than `rail`, and so must be in regions.
-    pub fn spans_ports(&self) -> bool {
+    pub(crate) fn spans_ports(&self) -> bool {
         self.local_keys.is_some()
     }
 
@@ -105,7 +105,7 @@ impl PlanScope {
 
     /// Checks that `region` may be the local side, and holds it in `regions`.
     #[inline]
-    pub fn local(
+    pub(crate) fn local(
         &self,
         region: &Arc<Region>,
         direction: Direction,
@@ -122,7 +122,7 @@ impl PlanScope {
 
     /// Refuses what the peer's device would, since its refusal ends the link.
     #[inline]
-    pub fn check_remote(&self, remote: &Descriptor, direction: Direction) -> Result<()> {
+    pub(crate) fn check_remote(&self, remote: &Descriptor, direction: Direction) -> Result<()> {
         self.check_owner(remote)?;
         let (wanted, name) = match direction {
             Direction::Write => (Rights::Write, "writing"),
@@ -135,7 +135,7 @@ impl PlanScope {
     }
 
     #[inline]
-    pub fn check_owner(&self, remote: &Descriptor) -> Result<()> {
+    pub(crate) fn check_owner(&self, remote: &Descriptor) -> Result<()> {
         if remote.owner != self.owner {
             bail!(
                 Arg,

@@ -16,7 +16,7 @@ use crate::base::{Result, bail, error};
 use crate::engine::{Runtime, Watch};
 
 /// The addresses that `text` names: `HOST:PORT`, or a port alone for loopback. It may ask DNS.
-pub fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
+pub(crate) fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
     let text = text.trim();
     if text.split('%').next().is_some_and(|host| host.parse::<IpAddr>().is_ok()) {
         bail!(Arg, "the address {text:?} has no port; give HOST:PORT, with an IPv6 HOST in [ ]");
@@ -32,14 +32,14 @@ pub fn resolve(text: &str) -> Result<Vec<SocketAddr>> {
 }
 
 /// A socket that is shut down when it is dropped. Closing it would leave it open in a forked child.
-pub struct OwnedSocket<S: AsFd> {
+pub(crate) struct OwnedSocket<S: AsFd> {
     socket: S,
     /// A child that drops its copy must leave its parent's alone.
     owner: u32,
 }
 
 impl<S: AsFd> OwnedSocket<S> {
-    pub fn new(socket: S) -> Self {
+    pub(super) fn new(socket: S) -> Self {
         Self { socket, owner: process::id() }
     }
 }
@@ -61,7 +61,7 @@ impl<S: AsFd> Drop for OwnedSocket<S> {
     }
 }
 
-pub struct HandshakeSocket {
+pub(crate) struct HandshakeSocket {
     stream: OwnedSocket<TcpStream>,
     received: Vec<u8>,
     _watch: Watch,
@@ -69,7 +69,7 @@ pub struct HandshakeSocket {
 
 impl HandshakeSocket {
     /// `on_ready` is called on the reactor while there is something to read.
-    pub fn new(
+    pub(super) fn new(
         stream: TcpStream,
         runtime: &Runtime,
         on_ready: impl Fn() + Send + Sync + 'static,
@@ -82,7 +82,7 @@ impl HandshakeSocket {
     }
 
     /// Starts to connect. Until that is done, [`Self::write`] would block.
-    pub fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    pub(super) fn connect(address: SocketAddr) -> io::Result<TcpStream> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let socket = socket_with(family, SocketType::STREAM, flags, None)?;
@@ -93,7 +93,7 @@ impl HandshakeSocket {
     }
 
     /// Writes as much of `unsent` as it can, and removes that. A greeting fits in a new socket.
-    pub fn write(&mut self, unsent: &mut Vec<u8>) -> io::Result<()> {
+    pub(super) fn write(&mut self, unsent: &mut Vec<u8>) -> io::Result<()> {
         match (&*self.stream).write(unsent) {
             Ok(count) => drop(unsent.drain(..count)),
             Err(cause) if is_transient(&cause) => {}
@@ -103,7 +103,7 @@ impl HandshakeSocket {
     }
 
     /// The peer's greeting, once it has all come. It reads no further than that.
-    pub fn read_greeting(&mut self) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn read_greeting(&mut self) -> Result<Option<Vec<u8>>> {
         loop {
             let size =
                 self.received.first_chunk().map_or(Ok(Greeting::PREFIX_BYTES), Greeting::size);
@@ -121,12 +121,12 @@ impl HandshakeSocket {
     }
 
     /// Whether no part of a greeting is waiting for the rest.
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.received.is_empty()
     }
 
     /// Fails if the peer has hung up or sent more.
-    pub fn check_quiet(&self) -> Result<()> {
+    pub(crate) fn check_quiet(&self) -> Result<()> {
         match self.stream.peek(&mut [0]) {
             Err(cause) if is_transient(&cause) => Ok(()),
             Ok(1..) => bail!(Double, "a second hello came on the connection"),
@@ -135,6 +135,6 @@ impl HandshakeSocket {
     }
 }
 
-pub fn is_transient(cause: &io::Error) -> bool {
+pub(crate) fn is_transient(cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }

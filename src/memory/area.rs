@@ -128,7 +128,7 @@ impl Area {
     }
 
     /// Whether anything may be written to it.
-    pub fn is_writable(&self) -> bool {
+    pub(crate) fn is_writable(&self) -> bool {
         self.writable
     }
 
@@ -248,7 +248,13 @@ impl Area {
     }
 
     /// Copies `len` bytes at `from` in `source` to `to` in this area. They may overlap.
-    pub fn copy_from(&self, to: usize, source: &Self, from: usize, len: usize) -> Result<()> {
+    pub(crate) fn copy_from(
+        &self,
+        to: usize,
+        source: &Self,
+        from: usize,
+        len: usize,
+    ) -> Result<()> {
         // SAFETY: each range is inside its area, and the target is writable.
         unsafe { copy_shared(source.pointer(from, len)?, self.target(to, len)?, len) };
         Ok(())

@@ -20,7 +20,7 @@ pub struct Charge {
 }
 
 /// Bytes counted against one principal until this is dropped.
-pub struct UserCharge {
+pub(crate) struct UserCharge {
     by_user: Arc<Mutex<Holdings>>,
     tenant: Tenant,
     bytes: u64,
@@ -28,12 +28,12 @@ pub struct UserCharge {
 
 impl Budget {
     /// The bytes charged now.
-    pub fn charged(&self) -> u64 {
+    pub(crate) fn charged(&self) -> u64 {
         self.total.load(Relaxed)
     }
 
     /// Whether `tenant`'s quota covers its buffers, idle ones included, and `bytes` more.
-    pub fn has_room_for(&self, tenant: &Tenant, bytes: u64) -> bool {
+    pub(crate) fn has_room_for(&self, tenant: &Tenant, bytes: u64) -> bool {
         self.by_user.lock().of(&tenant.principal) + bytes <= tenant.max_bytes
     }
 
@@ -45,7 +45,7 @@ impl Budget {
     }
 
     /// Counts `bytes` of the total as `tenant`'s.
-    pub fn charge_user(&self, tenant: &Tenant, bytes: u64) -> UserCharge {
+    pub(crate) fn charge_user(&self, tenant: &Tenant, bytes: u64) -> UserCharge {
         self.by_user.lock().add(tenant.principal, bytes);
         UserCharge { by_user: self.by_user.clone(), tenant: *tenant, bytes }
     }
@@ -53,7 +53,7 @@ impl Budget {
 
 impl UserCharge {
     /// Whose it is.
-    pub fn tenant(&self) -> &Tenant {
+    pub(crate) fn tenant(&self) -> &Tenant {
         &self.tenant
     }
 }

@@ -7,7 +7,10 @@ mod region;
 mod share;
 
 pub use area::{Area, size_class};
-pub use budget::{Budget, Charge, UserCharge};
-pub use quota::{Grant, QUOTA_NAMES, QuotaLimits, Quotas, Usage};
+pub(crate) use budget::UserCharge;
+pub use budget::{Budget, Charge};
+pub(crate) use quota::{Grant, QUOTA_NAMES};
+pub use quota::{QuotaLimits, Quotas, Usage};
 pub use region::{Range, Region, Registrations};
-pub use share::{Holdings, Share, Shortage, Tenant};
+pub use share::Tenant;
+pub(crate) use share::{Holdings, Share, Shortage};

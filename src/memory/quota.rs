@@ -31,7 +31,7 @@ pub struct QuotaLimits {
 
 /// The options that set the limits: those in all, then those for each principal, each in the order
 /// of [`Usage`]'s fields.
-pub const QUOTA_NAMES: [&str; 6] = [
+pub(crate) const QUOTA_NAMES: [&str; 6] = [
     "max_sessions",
     "max_qps",
     "max_staging_bytes",
@@ -88,7 +88,7 @@ pub struct Quotas<K> {
 }
 
 /// Quota that returns when this is dropped.
-pub struct Grant<K> {
+pub(crate) struct Grant<K> {
     quotas: Arc<Quotas<K>>,
     tenant: Tenant,
     amount: Usage,
@@ -104,7 +104,7 @@ impl<K: Copy> Quotas<K> {
     }
 
     /// Grants all of `amount` or nothing.
-    pub fn admit(
+    pub(crate) fn admit(
         self: &Arc<Self>,
         principal: Principal,
         amount: Usage,
@@ -152,7 +152,7 @@ impl<K: Copy> Quotas<K> {
     }
 
     /// The keys of a principal's grants.
-    pub fn holders(&self, principal: Principal) -> Vec<K> {
+    pub(crate) fn holders(&self, principal: Principal) -> Vec<K> {
         let state = self.state.lock();
         let holders = state.accounts.get(&principal).map(|account| account.holders.iter());
         holders.into_iter().flatten().map(|(_, key)| *key).collect()
@@ -219,12 +219,12 @@ impl Demand {
 
 impl<K> Grant<K> {
     /// Whose it is.
-    pub fn tenant(&self) -> &Tenant {
+    pub(crate) fn tenant(&self) -> &Tenant {
         &self.tenant
     }
 
     /// How much it is.
-    pub fn amount(&self) -> Usage {
+    pub(crate) fn amount(&self) -> Usage {
         self.amount
     }
 }

@@ -53,12 +53,12 @@ impl Registrations {
     }
 
     /// Says which rails are nearest to the memory, by their indexes.
-    pub fn set_near_rails(&self, indexes: impl Iterator<Item = usize>) {
+    pub(crate) fn set_near_rails(&self, indexes: impl Iterator<Item = usize>) {
         self.near_rails.store(indexes.fold(0, |set, index| set | rail_bit(index)), Relaxed);
     }
 
     /// Whether the rail with this index is known to be among the nearest.
-    pub fn is_near(&self, index: usize) -> bool {
+    pub(crate) fn is_near(&self, index: usize) -> bool {
         self.near_rails.load(Relaxed) & rail_bit(index) != 0
     }
 

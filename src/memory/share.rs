@@ -26,7 +26,7 @@ pub struct Tenant {
 
 /// Why a [`Share`] refuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shortage {
+pub(crate) enum Shortage {
     /// The limit is used up.
     Total,
     /// The principal has all that it may.
@@ -37,7 +37,7 @@ pub enum Shortage {
 
 /// A limit on something that principals share.
 #[derive(Clone, Copy, Debug)]
-pub struct Share {
+pub(crate) struct Share {
     /// For everyone together.
     pub total: u64,
     /// For the principal that is asking.
@@ -47,13 +47,13 @@ pub struct Share {
 impl Share {
     /// For a limit that has no option for each principal: `tenant` may have `own`, but none of
     /// the reserve unless it holds little.
-    pub fn of(tenant: &Tenant, total: u64, own: u64) -> Self {
+    pub(crate) fn of(tenant: &Tenant, total: u64, own: u64) -> Self {
         let unreserved = (total - full_reserve(total)).max(1);
         Self { total, own: if tenant.may_have_all { total } else { own.min(unreserved) } }
     }
 
     /// Whether a principal that has `held` of the `used` may have `wanted` more.
-    pub fn check(self, used: u64, held: u64, wanted: u64) -> Result<(), Shortage> {
+    pub(crate) fn check(self, used: u64, held: u64, wanted: u64) -> Result<(), Shortage> {
         let free = self.total.saturating_sub(used);
         if wanted > free {
             return Err(Shortage::Total);
@@ -85,29 +85,29 @@ fn full_reserve(total: u64) -> u64 {
 
 /// How much of one thing each principal holds. Those that hold none take no room.
 #[derive(Default)]
-pub struct Holdings(HashMap<Principal, u64>);
+pub(crate) struct Holdings(HashMap<Principal, u64>);
 
 impl Holdings {
     /// What `principal` holds.
-    pub fn of(&self, principal: &Principal) -> u64 {
+    pub(crate) fn of(&self, principal: &Principal) -> u64 {
         self.0.get(principal).copied().unwrap_or(0)
     }
 
     /// Charges `principal`.
-    pub fn add(&mut self, principal: Principal, amount: u64) {
+    pub(crate) fn add(&mut self, principal: Principal, amount: u64) {
         if amount > 0 {
             *self.0.entry(principal).or_default() += amount;
         }
     }
 
     /// Takes back a charge.
-    pub fn remove(&mut self, principal: Principal, amount: u64) {
+    pub(crate) fn remove(&mut self, principal: Principal, amount: u64) {
         let left = |_: &Principal, held: u64| Some(held - amount).filter(|&left| left > 0);
         self.0.entry(principal).and_replace_entry_with(left);
     }
 
     /// Takes back each of `charges`.
-    pub fn remove_all(&mut self, charges: Self) {
+    pub(crate) fn remove_all(&mut self, charges: Self) {
         for (principal, amount) in charges.0 {
             self.remove(principal, amount);
         }

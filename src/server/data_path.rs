@@ -19,19 +19,19 @@ const INLINE_BYTES: u64 = 64 << 10;
 const INLINE_SESSIONS: u32 = 32;
 
 /// Whether an event loop's thread should itself handle `bytes` for a session on `route`.
-pub fn suits_inline(route: &Route, bytes: u64) -> bool {
+pub(crate) fn suits_inline(route: &Route, bytes: u64) -> bool {
     bytes <= INLINE_BYTES && route.rail.load() <= INLINE_SESSIONS
 }
 
 /// Where a session's bytes come from.
-pub enum ByteSource {
+pub(crate) enum ByteSource {
     Staged,
     Ranges(Arc<[Range]>),
     Streamed { buffer_len: u64 },
 }
 
 /// What an admitted PREPARE needs.
-pub struct Admitted {
+pub(crate) struct Admitted {
     pub id: SessionId,
     pub tenant: Tenant,
     pub op: Op,
@@ -44,7 +44,7 @@ pub struct Admitted {
 }
 
 /// How a transfer waits.
-pub struct Waiter<'a> {
+pub(crate) struct Waiter<'a> {
     pub mode: WaitMode,
     pub interrupt: &'a Interrupt,
     /// Stops the client's timer, or starts it again.
@@ -54,7 +54,7 @@ pub struct Waiter<'a> {
 impl Waiter<'_> {
     /// Awaits the gateway, with the client's timer stopped. `wait` gives `None` if it is
     /// interrupted.
-    pub async fn for_gateway<T>(
+    pub(crate) async fn for_gateway<T>(
         &self,
         wait: impl Future<Output = Option<T>>,
     ) -> Result<T, WriteFailure> {
@@ -67,23 +67,23 @@ impl Waiter<'_> {
 
 /// Never seen by a caller, since a worker then tries again.
 #[cold]
-pub fn would_block() -> Error {
+pub(crate) fn would_block() -> Error {
     error!(Limit, "nothing is ready in the pool")
 }
 
 /// The client's end, as READY gives it.
 #[derive(Clone, Copy)]
-pub struct Peer {
+pub(super) struct Peer {
     pub qpn: Qpn,
     pub buffer: Remote,
 }
 
-pub enum DataPath {
+pub(crate) enum DataPath {
     Get(GetPath),
     Put(PutPath),
 }
 
-pub struct Provisioned {
+pub(crate) struct Provisioned {
     pub data_path: Box<DataPath>,
     pub content: Content,
     pub reply: Prepared,
@@ -91,7 +91,7 @@ pub struct Provisioned {
 
 impl ByteSource {
     /// The staging that a session of `size` bytes takes.
-    pub fn staged_bytes(&self, size: u64) -> u64 {
+    pub(super) fn staged_bytes(&self, size: u64) -> u64 {
         match *self {
             Self::Staged => size,
             Self::Ranges(_) => 0,
@@ -102,12 +102,12 @@ impl ByteSource {
 
 impl Admitted {
     /// Whether an event loop's thread may try to get its queue pair and buffer.
-    pub fn is_quick(&self) -> bool {
+    pub(crate) fn is_quick(&self) -> bool {
         let may_pair = WaitMode::Inline.allows_control_verbs(&self.route.rail.adapter);
         suits_inline(&self.route, self.source.staged_bytes(self.size.into()))
             && (self.op == Op::Get || may_pair)
     }
-    pub fn reply(&self, qpn: Qpn, psn: Psn, staging: Option<Remote>) -> Prepared {
+    pub(super) fn reply(&self, qpn: Qpn, psn: Psn, staging: Option<Remote>) -> Prepared {
         Prepared { id: self.id, qpn, psn, staging, token: self.route.token(qpn) }
     }
 }
@@ -141,7 +141,7 @@ impl ServerShared {
 
 impl DataPath {
     /// After a GET's [`WriteFailure::Unanswered`] it can be run again. After any other fault, stop it.
-    pub async fn run(&mut self, peer: Peer, waiter: Waiter<'_>) -> Result<(), WriteFailure> {
+    pub(super) async fn run(&mut self, peer: Peer, waiter: Waiter<'_>) -> Result<(), WriteFailure> {
         let moved = match self {
             Self::Get(path) => path.send(peer, waiter).await,
             Self::Put(path) => path.receive(peer.qpn, waiter).await,
@@ -155,7 +155,7 @@ impl DataPath {
         moved
     }
 
-    pub fn route(&self) -> &Route {
+    pub(super) fn route(&self) -> &Route {
         match self {
             Self::Get(path) => &path.route,
             Self::Put(path) => &path.route,
@@ -163,7 +163,7 @@ impl DataPath {
     }
 
     /// Stops the queue pair. If that fails, the pool keeps trying, and the memory stays with it.
-    pub fn stop(&mut self) -> Result<()> {
+    pub(super) fn stop(&mut self) -> Result<()> {
         match self {
             Self::Get(get_path) => get_path.stop(),
             Self::Put(put_path) => put_path.stop(),
@@ -172,7 +172,7 @@ impl DataPath {
 
     /// Gives everything back to the pools, calling no verb. `end_guard` is held for as long as the
     /// gateway's own memory is.
-    pub fn release(self, end_guard: Option<KeepAlive>) {
+    pub(super) fn release(self, end_guard: Option<KeepAlive>) {
         if let Self::Get(get_path) = self {
             get_path.release(end_guard);
         }

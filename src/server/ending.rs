@@ -32,7 +32,7 @@ pub enum Reason {
 
 impl Reason {
     /// For logs and metrics, in the order of their values.
-    pub const NAMES: [&str; 7] =
+    pub(crate) const NAMES: [&str; 7] =
         ["done", "cancelled", "expired", "shut_down", "timed_out", "verify_failed", "wire_failed"];
 }
 
@@ -73,19 +73,19 @@ pub struct Ended {
 }
 
 /// Learns of every session's end.
-pub type TerminalSink = Arc<dyn Fn(&Ended) + Send + Sync>;
+pub(crate) type TerminalSink = Arc<dyn Fn(&Ended) + Send + Sync>;
 /// Learns of one session's end.
 pub type OnEnd = Box<dyn FnOnce(Ended) + Send + Sync>;
 
 /// Reports a session's end when its last holder lets go. Holding it keeps the report behind an
 /// earlier result, or behind a queue pair that is still reading the gateway's memory.
-pub struct EndGuard {
+pub(crate) struct EndGuard {
     on_end: Option<OnEnd>,
     ended: OnceLock<Ended>,
 }
 
 impl EndGuard {
-    pub fn new(on_end: OnEnd) -> Arc<Self> {
+    pub(super) fn new(on_end: OnEnd) -> Arc<Self> {
         Arc::new(Self { on_end: Some(on_end), ended: OnceLock::new() })
     }
 }
@@ -125,7 +125,7 @@ pub(super) struct EarlyEnd {
 
 impl EarlyEnd {
     #[cold]
-    pub fn take(id: SessionId, session: &mut ServerSession) -> Box<Self> {
+    pub(super) fn take(id: SessionId, session: &mut ServerSession) -> Box<Self> {
         let entry = &mut session.payload;
         let is_reading = entry.lease == PinState::Out && entry.reason != Some(Reason::Done);
         let (is_streamed, on_abort) =
@@ -138,7 +138,7 @@ impl EarlyEnd {
     }
 
     /// Call it with no lock held.
-    pub fn report(self) {
+    pub(super) fn report(self) {
         if let Some((on_abort, ended)) = self.notice {
             on_abort(ended);
         }
@@ -168,7 +168,7 @@ impl ServerShared {
     }
 
     /// Ends every session and token transfer, and counts those that had not ended.
-    pub fn end_all(&self, reason: Reason) -> usize {
+    pub(crate) fn end_all(&self, reason: Reason) -> usize {
         let why = if reason == Reason::ShutDown { TokenEnd::ShutDown } else { TokenEnd::Cancelled };
         self.tokens.end_each(&self.tokens.ids(), why) + self.end_each(self.table.ids(), reason)
     }

@@ -103,7 +103,7 @@ impl Writes {
     }
 }
 
-pub struct GetPath {
+pub(crate) struct GetPath {
     /// Until READY the sender is here, where a worker may be connecting it.
     early: Arc<Mutex<Option<Sender>>>,
     sender: Option<Sender>,
@@ -114,7 +114,7 @@ pub struct GetPath {
 }
 
 impl GetPath {
-    pub fn provision(
+    pub(crate) fn provision(
         server: &ServerShared,
         admitted: &Admitted,
         wait_mode: WaitMode,
@@ -163,7 +163,11 @@ impl GetPath {
         Ok(Provisioned { data_path: Box::new(DataPath::Get(get_path)), content, reply })
     }
 
-    pub async fn send(&mut self, peer: Peer, mut waiter: Waiter<'_>) -> Result<(), WriteFailure> {
+    pub(super) async fn send(
+        &mut self,
+        peer: Peer,
+        mut waiter: Waiter<'_>,
+    ) -> Result<(), WriteFailure> {
         if !self.take_connected_sender(peer.qpn, waiter.mode) {
             waiter.mode = waiter.mode.for_control_verbs(&self.route.rail.adapter).await;
             self.sender = self.sender.take().or_else(|| self.early.lock().take());
@@ -225,15 +229,15 @@ impl GetPath {
     }
 
     /// Whether a write has been posted and not acknowledged.
-    pub fn is_writing(&self) -> bool {
+    pub(crate) fn is_writing(&self) -> bool {
         self.sender.as_ref().is_some_and(|sender| !sender.qp.is_quiet())
     }
 
-    pub fn stop(&mut self) -> Result<()> {
+    pub(super) fn stop(&mut self) -> Result<()> {
         self.sender.as_mut().map_or(Ok(()), |sender| sender.qp.stop())
     }
 
-    pub fn release(self, end_guard: Option<KeepAlive>) {
+    pub(super) fn release(self, end_guard: Option<KeepAlive>) {
         if let Some(mut sender) = self.sender.filter(|sender| !sender.qp.is_quiet()) {
             let is_ours = matches!(self.writes, Writes::Whole(_, KeptMemory::Staged(_)));
             sender.qp.keep_until_stopped(Arc::new((self.writes, end_guard.filter(|_| !is_ours))));
@@ -242,7 +246,7 @@ impl GetPath {
 }
 
 /// Refuses a GET that needs several writes, unless the operator has allowed that.
-pub fn check_fits_one_write(route: &Route, ranges: usize) -> Result<()> {
+pub(crate) fn check_fits_one_write(route: &Route, ranges: usize) -> Result<()> {
     let (rail, most) = (&route.rail, SessionQp::max_pieces(&route.rail));
     if ranges > most && !rail.adapter.config.split_gets {
         bail!(

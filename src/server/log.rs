@@ -13,7 +13,7 @@ use crate::base::{Error, LogSink, Logger, Op, RateLimit, SessionId, report};
 const MAX_NAMED: usize = 4;
 
 /// A server's logger, with a limit for each kind of line that a client can cause.
-pub struct ServerLog {
+pub(crate) struct ServerLog {
     pub logger: Arc<Logger>,
     failed_transfers: RateLimit,
     refused_addresses: RateLimit,
@@ -23,28 +23,28 @@ pub struct ServerLog {
 }
 
 impl ServerLog {
-    pub fn new(logger: Arc<Logger>) -> Self {
+    pub(super) fn new(logger: Arc<Logger>) -> Self {
         let (failed_transfers, refused_addresses, failed_prepares, has_announced) =
             Default::default();
         Self { logger, failed_transfers, refused_addresses, failed_prepares, has_announced }
     }
 
-    pub fn refused_address(&self, refusal: &Error) {
+    pub(crate) fn refused_address(&self, refusal: &Error) {
         let line = format_args!("PREPARE refused: {refusal}");
         self.logger.error_within(&self.refused_addresses, line);
     }
 
-    pub fn failed_prepare(&self, failure: &Error) {
+    pub(crate) fn failed_prepare(&self, failure: &Error) {
         self.logger.error_within(&self.failed_prepares, format_args!("PREPARE failed: {failure}"));
     }
 
-    pub fn failed_transfer(&self, op: Op, id: SessionId, failure: &Error) {
+    pub(crate) fn failed_transfer(&self, op: Op, id: SessionId, failure: &Error) {
         let op = op.name();
         let line = format_args!("{op} {id} failed: {failure}");
         self.logger.error_within(&self.failed_transfers, line);
     }
 
-    pub fn ended(&self, Ended { id, op, reason, bytes, .. }: &Ended) {
+    pub(super) fn ended(&self, Ended { id, op, reason, bytes, .. }: &Ended) {
         let (op, reason) = (op.name(), Reason::NAMES[*reason as usize]);
         report!(self.logger, Debug, "{op} {id} {reason} after {bytes} bytes");
     }

@@ -24,7 +24,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-pub use ending::{Ended, OnEnd, Outcome, Reason, TerminalSink};
+pub(crate) use ending::TerminalSink;
+pub use ending::{Ended, OnEnd, Outcome, Reason};
 pub use inspect::Summary;
 use log::ServerLog;
 pub use messages::{Final, ObjectVersion, Prepare, PrepareOptions, Prepared, Ready};
@@ -32,7 +33,8 @@ pub use pins::{PinHandle, PinnedBuffer};
 use session::SessionData;
 pub use slots::Slots;
 use stats::Counters;
-pub use stats::{Histogram, Phase, Refusal, Stats};
+pub(crate) use stats::Phase;
+pub use stats::{Histogram, Refusal, Stats};
 pub use uncollected::Uncollected;
 
 use crate::base::{Gid, Logger, Moment, Principal, Result, RwLock, SessionId, WaitGroup};

@@ -18,7 +18,7 @@ use crate::memory::{Range, Usage};
 use crate::session::{Bytes, Session, State};
 use crate::wire::Token;
 
-pub const MAX_SIZE: u64 = i32::MAX as u64;
+pub(super) const MAX_SIZE: u64 = i32::MAX as u64;
 const MAX_TARGET: usize = 2047;
 
 impl ServerShared {

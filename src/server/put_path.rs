@@ -9,7 +9,7 @@ use crate::base::{Psn, Qpn, Result, error};
 use crate::engine::{BufferKind, Route, StagingBuffer, WaitMode, WriteFailure};
 use crate::session::Run;
 
-pub struct PutPath {
+pub(crate) struct PutPath {
     buffer: StagingBuffer,
     pub route: Arc<Route>,
     size: u32,
@@ -19,7 +19,7 @@ pub struct PutPath {
 }
 
 impl PutPath {
-    pub fn provision(
+    pub(crate) fn provision(
         server: &ServerShared,
         admitted: &Admitted,
         wait_mode: WaitMode,
@@ -43,7 +43,11 @@ impl PutPath {
         Ok(Provisioned { data_path: Box::new(DataPath::Put(put_path)), content, reply })
     }
 
-    pub async fn receive(&mut self, peer: Qpn, waiter: Waiter<'_>) -> Result<(), WriteFailure> {
+    pub(super) async fn receive(
+        &mut self,
+        peer: Qpn,
+        waiter: Waiter<'_>,
+    ) -> Result<(), WriteFailure> {
         let wait_mode = waiter.mode.for_control_verbs(&self.route.rail.adapter).await;
         let (qp, interrupt) = (self.buffer.qp(), waiter.interrupt);
         qp.pair(&self.route, peer, self.peer_psn)?;
@@ -57,7 +61,7 @@ impl PutPath {
         Ok(self.buffer.seal(self.own_psn)?)
     }
 
-    pub fn stop(&mut self) -> Result<()> {
+    pub(super) fn stop(&mut self) -> Result<()> {
         self.buffer.qp().stop()
     }
 }

@@ -13,11 +13,11 @@ use crate::engine::Interrupt;
 use crate::memory::{Area, Grant, Range};
 use crate::session::{Session, State};
 
-pub type ServerSession = Session<SessionData>;
+pub(crate) type ServerSession = Session<SessionData>;
 
 /// Where a session's bytes are, for the CPU.
 #[derive(Clone)]
-pub enum Content {
+pub(super) enum Content {
     Staged(Arc<Area>),
     Ranges(Arc<[Range]>),
     /// With any buffer for its windows.
@@ -26,13 +26,13 @@ pub enum Content {
 
 /// A lease and a view can each be had once.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PinState {
+pub(crate) enum PinState {
     NotYet,
     Out,
     Back,
 }
 
-pub struct SessionData {
+pub(crate) struct SessionData {
     pub grant: Grant<SessionId>,
     /// `None` until PREPARE has succeeded. Before that, the gateway does not know of the session.
     pub content: Option<Content>,
@@ -67,13 +67,13 @@ pub struct SessionData {
 }
 
 impl SessionData {
-    pub fn stream(&self) -> Option<&Arc<Stream>> {
+    pub(super) fn stream(&self) -> Option<&Arc<Stream>> {
         if let Some(Content::Streamed(stream, _)) = &self.content { Some(stream) } else { None }
     }
 }
 
 /// Stops the client's timer or starts it again, and gives when the session is due then.
-pub fn set_paused(session: &mut ServerSession, is_paused: bool) -> Moment {
+pub(crate) fn set_paused(session: &mut ServerSession, is_paused: bool) -> Moment {
     let now = Moment::now();
     if is_paused {
         let left_ms = session.client_deadline().since(now);
@@ -86,13 +86,13 @@ pub fn set_paused(session: &mut ServerSession, is_paused: bool) -> Moment {
 }
 
 /// Ends a session. The first reason given is the one reported.
-pub fn end(session: &mut ServerSession, reason: Reason) {
+pub(super) fn end(session: &mut ServerSession, reason: Reason) {
     session.payload.reason.get_or_insert(reason);
     session.to_reaping();
 }
 
 #[cold]
-pub fn no_session() -> Error {
+pub(crate) fn no_session() -> Error {
     error!(NoSession, "there is no such session: it has ended, or the id is wrong")
 }
 

@@ -13,7 +13,7 @@ use crate::token::TokenStats;
 
 /// The parts of a session's life that are timed.
 #[derive(Clone, Copy, Debug)]
-pub enum Phase {
+pub(crate) enum Phase {
     /// PREPARE itself.
     Prepare,
     /// From there to READY: the gateway's staging and the client's turn.
@@ -26,7 +26,7 @@ pub enum Phase {
 
 impl Phase {
     /// In the order of their values.
-    pub const NAMES: [&str; 4] = ["prepare", "wait", "transfer", "finish"];
+    pub(crate) const NAMES: [&str; 4] = ["prepare", "wait", "transfer", "finish"];
 }
 
 /// What refused a request with LIMIT.
@@ -34,7 +34,7 @@ pub struct Refusal;
 
 impl Refusal {
     /// How many kinds there are.
-    pub const KINDS: usize = QUOTA_NAMES.len() + 4;
+    pub(crate) const KINDS: usize = QUOTA_NAMES.len() + 4;
 
     /// In the order of [`Stats::refusals`].
     pub fn names() -> impl Iterator<Item = &'static str> {
@@ -55,7 +55,7 @@ pub struct Histogram {
 
 impl Histogram {
     /// Enough for a minute.
-    pub const BUCKETS: usize = 28;
+    pub(crate) const BUCKETS: usize = 28;
 }
 
 /// A server's counts. Those of queue pairs, the ring and poisoned objects are its device's.
@@ -88,7 +88,7 @@ pub struct Stats {
 }
 
 /// When a session's present phase began, if it is being timed.
-pub struct Stopwatch(Option<Instant>);
+pub(crate) struct Stopwatch(Option<Instant>);
 
 /// Some virtual machines have only clocks that take a system call and microseconds to read.
 static CLOCK_IS_SLOW: Lazy<bool> = Lazy::new(|| {
@@ -99,7 +99,7 @@ static CLOCK_IS_SLOW: Lazy<bool> = Lazy::new(|| {
 const TIMED_WITH_A_SLOW_CLOCK: u64 = 16;
 
 #[derive(Default)]
-pub struct Counters {
+pub(crate) struct Counters {
     /// Signed, since a session can be counted out of a state just before it is counted in.
     sessions: [AtomicI64; 5],
     ended: [AtomicU64; Reason::NAMES.len()],
@@ -111,7 +111,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn moved(&self, from: Option<State>, to: Option<State>) {
+    pub(super) fn moved(&self, from: Option<State>, to: Option<State>) {
         if let Some(state) = from {
             self.sessions[state as usize].fetch_sub(1, Relaxed);
         }
@@ -120,23 +120,23 @@ impl Counters {
         }
     }
 
-    pub fn ended(&self, ended: &Ended) {
+    pub(super) fn ended(&self, ended: &Ended) {
         self.ended[ended.reason as usize].fetch_add(1, Relaxed);
         self.bytes[ended.op as usize].fetch_add(ended.bytes, Relaxed);
     }
 
-    pub fn refused_while_draining(&self) {
+    pub(crate) fn refused_while_draining(&self) {
         self.draining.fetch_add(1, Relaxed);
     }
 
     /// Every session is timed, unless the clock is slow.
-    pub fn stopwatch(&self) -> Stopwatch {
+    pub(crate) fn stopwatch(&self) -> Stopwatch {
         let sampled = || self.started.fetch_add(1, Relaxed).is_multiple_of(TIMED_WITH_A_SLOW_CLOCK);
         Stopwatch((!*CLOCK_IS_SLOW || sampled()).then(Instant::now))
     }
 
     /// Counts the phase that has just ended, and starts the next.
-    pub fn lap(&self, stopwatch: &mut Stopwatch, phase: Phase) {
+    pub(crate) fn lap(&self, stopwatch: &mut Stopwatch, phase: Phase) {
         let Some(began) = &mut stopwatch.0 else { return };
         let now = Instant::now();
         let ns = (now - std::mem::replace(began, now)).as_nanos() as u64;

@@ -23,7 +23,7 @@ struct StreamState {
 }
 
 /// The windows of one session that have not been written yet.
-pub struct Stream {
+pub(crate) struct Stream {
     size: u64,
     route: Arc<Route>,
     lent: LentBuffers,
@@ -33,11 +33,11 @@ pub struct Stream {
 
 /// The end that writes a stream. Drop it only when its queue pair can read no memory, since that
 /// fails the unfinished calls.
-pub struct StreamWriter(Arc<Stream>);
+pub(crate) struct StreamWriter(Arc<Stream>);
 
 impl Stream {
     /// Windows may lie in `buffer`, of which the gateway has asked for the given length.
-    pub fn open(
+    pub(super) fn open(
         route: &Arc<Route>,
         size: u32,
         buffer: Option<(StagingBuffer, u64)>,
@@ -85,7 +85,7 @@ impl Stream {
 
 impl StreamWriter {
     /// The oldest piece that is not written, and whether it is the GET's last.
-    pub fn peek(&self) -> Option<(Piece, bool)> {
+    pub(crate) fn peek(&self) -> Option<(Piece, bool)> {
         let progress = self.0.progress.lock();
         let (pieces, is_whole) =
             (&progress.calls.pieces, progress.coverage.first_gap() == self.0.size);
@@ -93,7 +93,7 @@ impl StreamWriter {
     }
 
     /// Waits for what [`Self::peek`] gives. `None` if it is interrupted.
-    pub async fn next(&self, interrupt: &Interrupt) -> Option<(Piece, bool)> {
+    pub(super) async fn next(&self, interrupt: &Interrupt) -> Option<(Piece, bool)> {
         poll_fn(|context| {
             self.0.writer.register(context.waker());
             match interrupt.poll(context) {
@@ -105,7 +105,7 @@ impl StreamWriter {
     }
 
     /// Counts the oldest piece as written, and ends its call if it was the last of that.
-    pub fn note_written(&self) {
+    pub(crate) fn note_written(&self) {
         let mut progress = self.0.progress.lock();
         (progress.has_written, progress.calls.posted) = (true, 1);
         progress.calls.piece_done();
@@ -114,7 +114,7 @@ impl StreamWriter {
     }
 
     /// Whether some window has been given back, so that the GET cannot start again.
-    pub fn has_written(&self) -> bool {
+    pub(crate) fn has_written(&self) -> bool {
         self.0.progress.lock().has_written
     }
 }

@@ -9,10 +9,10 @@ use crate::base::{Result, SessionId, bail};
 
 /// Won by whichever comes first: the gateway collecting a result, or the server taking it back.
 #[derive(Clone, Default)]
-pub struct CollectRace(Arc<AtomicBool>);
+pub(crate) struct CollectRace(Arc<AtomicBool>);
 
 impl CollectRace {
-    pub fn win(&self) -> bool {
+    pub(crate) fn win(&self) -> bool {
         !self.0.swap(true, SeqCst)
     }
 }

@@ -6,5 +6,6 @@ mod sync;
 mod table;
 
 pub use ring::{Reservation, Ring, Run, SharedRing};
-pub use state::{Bytes, SEND_TIMEOUT_MS, Session, State};
+pub(crate) use state::Bytes;
+pub use state::{Session, State};
 pub use table::{HoldsQueues, Table};

@@ -13,24 +13,24 @@ use crate::memory::Tenant;
 use crate::wire::TokenEndpoint;
 
 /// Work requests that a transfer can have posted.
-pub const DEPTH: u32 = 32;
+pub(crate) const DEPTH: u32 = 32;
 /// What every mlx5 card and hipObject's listener serve.
 const MAX_READS: u8 = 16;
 /// Sweeps for idle objects are at least this far apart, or `pool_idle_ms` if that is less.
 const SWEEP_MS: u64 = 1000;
 
-pub fn read_depth(adapter: &Adapter) -> u8 {
+pub(super) fn read_depth(adapter: &Adapter) -> u8 {
     adapter.read_depths().reads_out.clamp(1, MAX_READS)
 }
 
-pub struct PooledInitiator {
+pub(crate) struct PooledInitiator {
     pub qp: DcInitiator,
     pub cq: WatchedCq,
     rail: Arc<Rail>,
 }
 
 impl PooledInitiator {
-    pub fn new(route: &Route) -> Result<Box<Self>> {
+    pub(super) fn new(route: &Route) -> Result<Box<Self>> {
         let adapter = &route.rail.adapter;
         let cq = WatchedCq::new(adapter, DEPTH + 1)?;
         let setup = route.dc_setup(read_depth(adapter))?;
@@ -40,19 +40,19 @@ impl PooledInitiator {
 }
 
 /// Each draws a UDP port of its own, so transfers that overlap take different paths.
-pub struct PooledAh {
+pub(crate) struct PooledAh {
     ah: AddressHandle,
     rail: Arc<Rail>,
 }
 
 /// One transfer has it to itself, since an error ends all the work on it.
-pub enum Channel {
+pub(super) enum Channel {
     Rc(Box<RcConnection>),
     Dc(Box<PooledInitiator>, Box<PooledAh>, DcTargetId),
 }
 
 impl Channel {
-    pub fn cq(&self) -> &WatchedCq {
+    pub(super) fn cq(&self) -> &WatchedCq {
         match self {
             Self::Rc(connection) => &connection.cq,
             Self::Dc(initiator, ..) => &initiator.cq,
@@ -60,7 +60,7 @@ impl Channel {
     }
 
     #[inline]
-    pub fn post(&mut self, work: &[SendWork<'_>]) -> Result<()> {
+    pub(super) fn post(&mut self, work: &[SendWork<'_>]) -> Result<()> {
         match self {
             Self::Rc(connection) => connection.qp.post_send(work),
             Self::Dc(initiator, address, target) => initiator.qp.post(&address.ah, *target, work),
@@ -68,7 +68,7 @@ impl Channel {
     }
 
     /// Whether the client has disconnected. If not, `waker` is woken when it does.
-    pub fn is_disconnected(&self, waker: Option<&Waker>) -> bool {
+    pub(crate) fn is_disconnected(&self, waker: Option<&Waker>) -> bool {
         let Self::Rc(connection) = self else { return false };
         if let Some(waker) = waker {
             connection.id.events().watch(waker);
@@ -77,7 +77,7 @@ impl Channel {
     }
 
     /// Destroys it. `guard` is dropped once its queue pair can touch no memory.
-    pub fn stop(mut self, guard: KeepAlive) {
+    pub(super) fn stop(mut self, guard: KeepAlive) {
         match &mut self {
             Self::Rc(connection) => connection.qp.keep(guard.clone()),
             Self::Dc(initiator, ..) => initiator.qp.keep(guard.clone()),
@@ -99,7 +99,7 @@ struct IdleObjects {
     addresses: Kept<(RailKey, Path), Box<PooledAh>>,
 }
 
-pub struct ChannelPools {
+pub(crate) struct ChannelPools {
     idle: Mutex<IdleObjects>,
     idle_ms: u64,
     dc_key: u64,
@@ -110,7 +110,7 @@ pub struct ChannelPools {
 }
 
 impl ChannelPools {
-    pub fn new(fabric: &Fabric) -> Arc<Self> {
+    pub(super) fn new(fabric: &Fabric) -> Arc<Self> {
         let limits = fabric.adapters().into_iter().map(|adapter| adapter.device.info().limits);
         let scarcest = limits.map(|max| max.qps.min(max.cqs) as usize).min().unwrap_or(usize::MAX);
         let max = fabric.config.pool_size.min(scarcest / 8);
@@ -129,17 +129,27 @@ impl ChannelPools {
         })
     }
 
-    pub fn kept_connections(&self) -> usize {
+    pub(super) fn kept_connections(&self) -> usize {
         self.idle.lock().connections.len()
     }
 
-    pub fn has_connection(&self, rail: &Arc<Rail>, principal: Principal, to: SocketAddr) -> bool {
+    pub(super) fn has_connection(
+        &self,
+        rail: &Arc<Rail>,
+        principal: Principal,
+        to: SocketAddr,
+    ) -> bool {
         self.idle.lock().connections.has(&(Arc::as_ptr(rail) as RailKey, principal, to))
     }
 
     /// One that needs no verb, if there is one.
     #[inline]
-    pub fn take(&self, route: &Route, tenant: &Tenant, endpoint: TokenEndpoint) -> Option<Channel> {
+    pub(super) fn take(
+        &self,
+        route: &Route,
+        tenant: &Tenant,
+        endpoint: TokenEndpoint,
+    ) -> Option<Channel> {
         let (rail, idle) = (rail_key(route), &mut *self.idle.lock());
         match endpoint {
             TokenEndpoint::V3(to) => {
@@ -158,7 +168,7 @@ impl ChannelPools {
     }
 
     /// Makes whichever half of a DC channel is not kept. It can block.
-    pub fn make_dc(&self, route: &Route, target: DcTargetId) -> Result<Channel> {
+    pub(crate) fn make_dc(&self, route: &Route, target: DcTargetId) -> Result<Channel> {
         let (key, rail) = (rail_key(route), &route.rail);
         let make_address = || {
             // It fails for a client that does not resolve, which is no reason to empty the pools.
@@ -174,7 +184,13 @@ impl ChannelPools {
 
     /// Keeps a channel that has no work posted. It calls no verb.
     #[inline]
-    pub fn put(&self, route: &Route, tenant: &Tenant, endpoint: TokenEndpoint, channel: Channel) {
+    pub(super) fn put(
+        &self,
+        route: &Route,
+        tenant: &Tenant,
+        endpoint: TokenEndpoint,
+        channel: Channel,
+    ) {
         let (rail, now, mut idle) = (rail_key(route), Moment::now(), self.idle.lock());
         let mut is_dead = route.rail.adapter.is_lost();
         let surplus = match (channel, endpoint) {
@@ -199,7 +215,7 @@ impl ChannelPools {
     }
 
     /// After a transport error: the client may have restarted or moved, so all that leads to it goes.
-    pub fn forget_peer(&self, route: &Route, tenant: &Tenant, endpoint: TokenEndpoint) {
+    pub(crate) fn forget_peer(&self, route: &Route, tenant: &Tenant, endpoint: TokenEndpoint) {
         let (rail, mut idle) = (rail_key(route), self.idle.lock());
         let _stale = match endpoint {
             TokenEndpoint::V3(to) => {

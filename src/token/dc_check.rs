@@ -25,7 +25,7 @@ struct CheckResult {
 }
 
 #[derive(Default)]
-pub struct DcChecks {
+pub(crate) struct DcChecks {
     verdicts: Mutex<Vec<CheckResult>>,
     running: Mutex<()>,
 }
@@ -33,7 +33,7 @@ pub struct DcChecks {
 impl DcChecks {
     /// Refuses a port that has no DC or has just failed the check. It calls no verb.
     #[inline]
-    pub fn refuse_if_known_bad(&self, rail: &Arc<Rail>) -> Result<()> {
+    pub(crate) fn refuse_if_known_bad(&self, rail: &Arc<Rail>) -> Result<()> {
         if let Err(cause) = rail.adapter.device.backend().dc() {
             bail!(Declined, "{cause}");
         }
@@ -41,7 +41,7 @@ impl DcChecks {
     }
 
     /// Runs the check, unless its verdict is known.
-    pub fn run(&self, fabric: &Fabric, rail: &Arc<Rail>) -> Result<()> {
+    pub(super) fn run(&self, fabric: &Fabric, rail: &Arc<Rail>) -> Result<()> {
         self.refuse_if_known_bad(rail)?;
         // A port that has passed does not wait for another's check.
         if let Some(verdict) = self.verdict(rail) {

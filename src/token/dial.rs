@@ -11,7 +11,7 @@ use crate::device::{Access, CmChannel, CmEvent, CmId, Dial, LinkLayer, QpShape, 
 use crate::engine::{Adapter, Interrupt, LinkQp, Rail, Route, WatchedCq};
 
 /// A queue pair that is connected to a client, and lets that client do nothing.
-pub struct RcConnection {
+pub(crate) struct RcConnection {
     /// First, so that it has stopped by the time that the client is told.
     pub qp: LinkQp,
     pub cq: WatchedCq,
@@ -19,13 +19,13 @@ pub struct RcConnection {
     pub rail: Arc<Rail>,
 }
 
-pub fn connection_manager(adapter: &Arc<Adapter>) -> Result<&dyn CmChannel> {
+pub(crate) fn connection_manager(adapter: &Arc<Adapter>) -> Result<&dyn CmChannel> {
     adapter.cm().map_err(|failure| failure.with_status(Status::Declined))
 }
 
 impl RcConnection {
     /// Holds no thread while it waits for the client.
-    pub async fn dial(route: &Route, to: SocketAddr, interrupt: &Interrupt) -> Result<Self> {
+    pub(super) async fn dial(route: &Route, to: SocketAddr, interrupt: &Interrupt) -> Result<Self> {
         let (rail, adapter) = (&route.rail, &route.rail.adapter);
         let (cm, config) = (connection_manager(adapter)?, &adapter.config);
         let cq = WatchedCq::new(adapter, DEPTH + 1)?;
@@ -55,7 +55,7 @@ impl RcConnection {
         Ok(Self { qp, cq, id, rail: rail.clone() })
     }
 
-    pub fn is_dead(&self) -> bool {
+    pub(crate) fn is_dead(&self) -> bool {
         self.id.events().is_closed() || self.rail.adapter.is_lost()
     }
 }

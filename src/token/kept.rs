@@ -14,7 +14,7 @@ struct Idle<T> {
 }
 
 /// Each item is lent to one transfer at a time, and while idle is charged to its last user.
-pub struct Kept<K, T> {
+pub(crate) struct Kept<K, T> {
     /// Newest last. A list stays while it is empty, until the next sweep.
     by_key: HashMap<K, Vec<Idle<T>>>,
     held: Holdings,
@@ -23,20 +23,20 @@ pub struct Kept<K, T> {
 }
 
 impl<K: Hash + Eq, T> Kept<K, T> {
-    pub fn new(max_len: usize) -> Self {
+    pub(super) fn new(max_len: usize) -> Self {
         Self { by_key: HashMap::new(), held: Holdings::default(), len: 0, max_len }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    pub fn has(&self, key: &K) -> bool {
+    pub(super) fn has(&self, key: &K) -> bool {
         self.by_key.get(key).is_some_and(|list| !list.is_empty())
     }
 
     /// The newest, so that the oldest can age out.
-    pub fn take(&mut self, key: &K) -> Option<T> {
+    pub(super) fn take(&mut self, key: &K) -> Option<T> {
         let idle = self.by_key.get_mut(key)?.pop()?;
         self.len -= 1;
         self.held.remove(idle.owner, 1);
@@ -44,7 +44,7 @@ impl<K: Hash + Eq, T> Kept<K, T> {
     }
 
     /// Keeps `item`, or hands it back if `tenant` has its share: a quarter of all.
-    pub fn put(&mut self, key: K, item: T, tenant: &Tenant, now: Moment) -> Option<T> {
+    pub(super) fn put(&mut self, key: K, item: T, tenant: &Tenant, now: Moment) -> Option<T> {
         let (owner, max) = (tenant.principal, self.max_len as u64);
         let share = Share::of(tenant, max, max.div_ceil(4));
         if share.check(self.len as u64, self.held.of(&owner), 1).is_err() {
@@ -56,13 +56,17 @@ impl<K: Hash + Eq, T> Kept<K, T> {
         None
     }
 
-    pub fn take_all(&mut self, key: &K) -> Vec<T> {
+    pub(crate) fn take_all(&mut self, key: &K) -> Vec<T> {
         std::iter::from_fn(|| self.take(key)).collect()
     }
 
     /// Takes those that are dead or were last used at `cutoff` or before. Also says when the oldest
     /// of the rest was.
-    pub fn sweep(&mut self, cutoff: Moment, is_dead: impl Fn(&T) -> bool) -> (Vec<T>, Moment) {
+    pub(super) fn sweep(
+        &mut self,
+        cutoff: Moment,
+        is_dead: impl Fn(&T) -> bool,
+    ) -> (Vec<T>, Moment) {
         let (mut gone, mut oldest) = (Vec::new(), Moment::NEVER);
         self.by_key.retain(|_, list| {
             for idle in list.extract_if(.., |idle| idle.since <= cutoff || is_dead(&idle.item)) {

@@ -20,9 +20,10 @@ use self::dc_check::DcChecks;
 pub use self::policy::{AddressPolicy, parse_http_peer};
 use self::stats::TokenCounters;
 pub use self::stats::{TokenEnd, TokenStats};
+pub(crate) use self::transfer::OnDone;
 use self::transfer::TransferShared;
 pub(crate) use self::transfer::{CallKind, Calls};
-pub use self::transfer::{OnDone, TokenTransfer, Wait};
+pub use self::transfer::{TokenTransfer, Wait};
 pub(crate) use self::windows::{Coverage, LentBuffer, LentBuffers, Piece, WindowPlan};
 pub use self::windows::{LocalMemory, Window};
 use crate::base::{
@@ -128,7 +129,7 @@ impl TokenService {
     }
 
     /// Ends those of these transfers that have not ended, and counts them. It does not wait.
-    pub fn end_each(&self, ids: &[SessionId], why: TokenEnd) -> usize {
+    pub(crate) fn end_each(&self, ids: &[SessionId], why: TokenEnd) -> usize {
         let transfers: Vec<_> = {
             let live = self.live.lock();
             ids.iter().filter_map(|id| live.get(id).cloned()).collect()
@@ -147,7 +148,7 @@ impl TokenService {
     }
 
     /// Closes the connections that are being kept.
-    pub fn close_idle(&self) {
+    pub(crate) fn close_idle(&self) {
         self.pools.empty();
     }
 

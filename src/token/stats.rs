@@ -25,7 +25,7 @@ pub enum TokenEnd {
 
 impl TokenEnd {
     /// For logs and metrics, in the order of their values.
-    pub const NAMES: [&str; 7] =
+    pub(crate) const NAMES: [&str; 7] =
         ["done", "cancelled", "shut_down", "timed_out", "unreachable", "unanswered", "wire_failed"];
 }
 
@@ -47,7 +47,7 @@ pub struct TokenStats {
 }
 
 #[derive(Default)]
-pub struct TokenCounters {
+pub(crate) struct TokenCounters {
     ended: [AtomicU64; TokenEnd::NAMES.len()],
     bytes: [AtomicU64; 2],
     declined: AtomicU64,
@@ -55,22 +55,22 @@ pub struct TokenCounters {
 }
 
 impl TokenCounters {
-    pub fn ended(&self, why: TokenEnd, op: Op, size: u64) {
+    pub(super) fn ended(&self, why: TokenEnd, op: Op, size: u64) {
         self.ended[why as usize].fetch_add(1, Relaxed);
         if why == TokenEnd::Done {
             self.bytes[op as usize].fetch_add(size, Relaxed);
         }
     }
 
-    pub fn declined(&self) {
+    pub(super) fn declined(&self) {
         self.declined.fetch_add(1, Relaxed);
     }
 
-    pub fn dialled(&self) {
+    pub(super) fn dialled(&self) {
         self.dials.fetch_add(1, Relaxed);
     }
 
-    pub fn read(&self, open: usize, kept_connections: usize) -> TokenStats {
+    pub(super) fn read(&self, open: usize, kept_connections: usize) -> TokenStats {
         TokenStats {
             open: open as u64,
             ended: self.ended.each_ref().map(|count| count.load(Relaxed)),

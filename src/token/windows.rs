@@ -39,7 +39,7 @@ pub struct Window {
 }
 
 /// A pooled buffer with the quota that covers it.
-pub struct LentBuffer {
+pub(crate) struct LentBuffer {
     /// First, so that a request which the quota admits finds it in the pool.
     pub buffer: StagingBuffer,
     pub len: u64,
@@ -48,11 +48,11 @@ pub struct LentBuffer {
 }
 
 /// A transfer's buffers, by the address of their first byte.
-pub type LentBuffers = BTreeMap<usize, Arc<LentBuffer>>;
+pub(crate) type LentBuffers = BTreeMap<usize, Arc<LentBuffer>>;
 
 /// One work request.
 #[derive(Clone, Copy)]
-pub struct Piece {
+pub(crate) struct Piece {
     pub local: [Sge; 1],
     /// In the client's buffer.
     pub offset: u64,
@@ -60,7 +60,7 @@ pub struct Piece {
 
 /// The work of one call.
 #[derive(Default)]
-pub struct WindowPlan {
+pub(crate) struct WindowPlan {
     pub pieces: SmallVec<[Piece; 1]>,
     /// Held until the pieces are done or the queue pair has stopped.
     pub memory: SmallVec<[KeepAlive; 1]>,
@@ -68,7 +68,7 @@ pub struct WindowPlan {
 
 impl WindowPlan {
     /// Checks every window of a transfer of `size` bytes.
-    pub fn new(
+    pub(crate) fn new(
         windows: &[Window],
         op: Op,
         size: u64,
@@ -123,7 +123,7 @@ impl WindowPlan {
 
 /// Which bytes the windows so far have named.
 #[derive(Clone, Default)]
-pub struct Coverage {
+pub(crate) struct Coverage {
     /// Every byte before this one.
     prefix: u64,
     /// The ends of later stretches, by their starts.
@@ -131,7 +131,7 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn add(&mut self, piece: &Piece) {
+    pub(crate) fn add(&mut self, piece: &Piece) {
         let (start, end) = (piece.offset, piece.offset + u64::from(piece.local[0].len));
         if start > self.prefix {
             let known = self.later.entry(start).or_default();
@@ -145,7 +145,7 @@ impl Coverage {
     }
 
     /// The first byte that no window has named.
-    pub fn first_gap(&self) -> u64 {
+    pub(crate) fn first_gap(&self) -> u64 {
         self.prefix
     }
 }

@@ -59,13 +59,13 @@ const NAMES: [&CStr; 19] = [
 ];
 
 impl Name {
-    pub fn text(self) -> &'static CStr {
+    pub(super) fn text(self) -> &'static CStr {
         NAMES[self as usize]
     }
 
     /// Puts the header's name before a fault in its value.
     #[cold]
-    pub fn blame(self, fault: Error) -> Error {
+    pub(crate) fn blame(self, fault: Error) -> Error {
         Error::new(fault.status, format_args!("{self}: {fault}"))
     }
 }

@@ -131,7 +131,7 @@ impl MemoryToken {
 
     /// How many bytes move, if the buffer suits them. A GET's object or range has `size`; a PUT's
     /// `size` is 0 or the token's.
-    pub fn transfer_size(&self, op: Op, size: u64) -> Result<u64> {
+    pub(crate) fn transfer_size(&self, op: Op, size: u64) -> Result<u64> {
         let len = self.len;
         match (op, self.wire()) {
             (Op::Put, _) if size == 0 => Ok(len),

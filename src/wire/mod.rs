@@ -23,5 +23,6 @@ pub use replies::{Capabilities, FinalHeaders, PreparedHeaders};
 pub use requests::{CancelHeaders, PrepareHeaders, ReadyHeaders};
 pub use target::{Part, Target};
 pub use token::Token;
-pub use token_http::{TokenOffer, TokenReply, write_token_request};
+pub(crate) use token_http::write_token_request;
+pub use token_http::{TokenOffer, TokenReply};
 pub use writer::HeaderWriter;

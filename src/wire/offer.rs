@@ -11,7 +11,7 @@ const V1_SHAPE: &[usize] = &[88];
 const LIBFABRIC_MARK: &[u8] = b":ofi1:";
 
 /// An empty value counts too: its client has still left the body out.
-pub fn offers_rdma(name: &[u8], value: &[u8]) -> bool {
+pub(crate) fn offers_rdma(name: &[u8], value: &[u8]) -> bool {
     let parts = || name.split(|byte| b"-_".contains(byte));
     // The user names x-amz-meta-* and its like, and they are only ever stored.
     let is_metadata = parts().nth(2).is_some_and(|part| part.eq_ignore_ascii_case(b"meta"));
@@ -32,7 +32,7 @@ fn looks_like_token(value: &[u8]) -> bool {
 }
 
 /// Whether it is one that we know and do not serve: hipObject v1's, elbencho's or Ceph's.
-pub fn looks_like_other_token(value: &[u8]) -> bool {
+pub(crate) fn looks_like_other_token(value: &[u8]) -> bool {
     has_shape(value, V1_SHAPE)
         || value.starts_with(b"rc:")
         || value.windows(LIBFABRIC_MARK.len()).any(|stretch| stretch == LIBFABRIC_MARK)

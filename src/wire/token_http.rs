@@ -99,7 +99,7 @@ fn has_body(headers: &[(&[u8], &[u8])]) -> bool {
 }
 
 /// Writes a client's token in the header that its wire uses.
-pub fn write_token_request(token: &MemoryToken, writer: &mut HeaderWriter<'_>) {
+pub(crate) fn write_token_request(token: &MemoryToken, writer: &mut HeaderWriter<'_>) {
     match token.wire() {
         TokenWire::V3 => writer.put_named(V3_TOKEN, token),
         TokenWire::Dc => writer.put(Name::Token, token),

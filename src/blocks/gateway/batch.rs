@@ -85,7 +85,7 @@ impl Batch {
     }
 
     /// Refuses more answers or fetches than it has keys.
-    pub fn check_count(&self, count: usize, what: &str) -> Result<()> {
+    pub(crate) fn check_count(&self, count: usize, what: &str) -> Result<()> {
         let keys = self.0.request.keys.len();
         if count > keys {
             bail!(Arg, "there are {count} {what} for {keys} keys");

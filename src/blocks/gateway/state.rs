@@ -9,7 +9,7 @@ use crate::blocks::wire::{KeyResult, Request, Verb};
 use crate::link::{Call, Direction};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum KeyStage {
+pub(crate) enum KeyStage {
     #[default]
     Open,
     /// The device has its bytes.
@@ -20,7 +20,7 @@ pub enum KeyStage {
 }
 
 #[derive(Default)]
-pub struct KeyState {
+pub(crate) struct KeyState {
     pub stage: KeyStage,
     /// The worker has its result. An open key has one if it was given up.
     pub is_reported: bool,
@@ -29,14 +29,14 @@ pub struct KeyState {
 
 /// Results on their way to the worker.
 #[derive(Default)]
-pub struct ResultRecords {
+pub(crate) struct ResultRecords {
     bytes: Vec<u8>,
     /// How many have each verdict.
     verdicts: [u64; 4],
     total_size: u64,
 }
 
-pub struct BatchState {
+pub(crate) struct BatchState {
     pub request: Request,
     pub keys: Mutex<Vec<KeyState>>,
     pub service: Arc<LinkService>,
@@ -48,7 +48,7 @@ pub struct BatchState {
 
 impl ResultRecords {
     /// Adds a key's result, unless the worker has one already.
-    pub fn add(&mut self, index: u32, key: &mut KeyState, result: KeyResult) {
+    pub(super) fn add(&mut self, index: u32, key: &mut KeyState, result: KeyResult) {
         if !std::mem::replace(&mut key.is_reported, true) {
             result.encode(index, &mut self.bytes);
             self.verdicts[result.verdict as usize] += 1;
@@ -58,7 +58,7 @@ impl ResultRecords {
 }
 
 impl BatchState {
-    pub fn new(service: Arc<LinkService>, call: Call) -> Result<Arc<Self>> {
+    pub(super) fn new(service: Arc<LinkService>, call: Call) -> Result<Arc<Self>> {
         let (request, scope) = (Request::parse(call.bytes())?, call.scope()?);
         let planes = request.target.as_ref().map_or(&[][..], |(metadata, _)| &metadata.planes);
         planes.iter().try_for_each(|plane| scope.check_remote(plane, direction(request.verb)))?;
@@ -72,19 +72,19 @@ impl BatchState {
     }
 
     /// Bytes to move for each key.
-    pub fn len(&self) -> u64 {
+    pub(super) fn len(&self) -> u64 {
         let target = self.request.target.as_ref();
         target.map_or(0, |(metadata, layers)| metadata.shape.bytes(layers.count))
     }
 
-    pub fn key<'a>(&self, keys: &'a mut [KeyState], index: u32) -> Result<&'a mut KeyState> {
+    pub(super) fn key<'a>(&self, keys: &'a mut [KeyState], index: u32) -> Result<&'a mut KeyState> {
         let count = keys.len();
         keys.get_mut(index as usize)
             .ok_or_else(|| error!(Arg, "there is no key {index} in a batch of {count}"))
     }
 
     /// Call it with no lock held: the link may deliver this batch's own completions meanwhile.
-    pub fn send(&self, records: ResultRecords) -> Result<()> {
+    pub(super) fn send(&self, records: ResultRecords) -> Result<()> {
         let count = records.bytes.len() / KeyResult::BYTES;
         if count == 0 {
             return Ok(());
@@ -100,12 +100,12 @@ impl BatchState {
 
     /// Fails the keys that have not been started. A put that is whole may be being stored, so its
     /// true result is still the application's to give.
-    pub fn abandon(&self) {
+    pub(crate) fn abandon(&self) {
         self.is_abandoned.store(true, SeqCst);
         self.fail(|key| key.stage == KeyStage::Open);
     }
 
-    pub fn check_wanted(&self) -> Result<()> {
+    pub(crate) fn check_wanted(&self) -> Result<()> {
         if self.is_abandoned.load(SeqCst) {
             bail!(Stale, "the worker has given up the batch");
         }
@@ -142,11 +142,11 @@ impl Drop for BatchState {
 }
 
 /// Which way the gateway moves a verb's bytes.
-pub fn direction(verb: Verb) -> Direction {
+pub(super) fn direction(verb: Verb) -> Direction {
     if verb == Verb::Put { Direction::Read } else { Direction::Write }
 }
 
-pub fn out_of_turn(index: u32, stage: KeyStage) -> Error {
+pub(crate) fn out_of_turn(index: u32, stage: KeyStage) -> Error {
     match stage {
         KeyStage::Open => error!(State, "the bytes of key {index} have not been fetched"),
         KeyStage::Moving => error!(State, "the bytes of key {index} are still moving"),

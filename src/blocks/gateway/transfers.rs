@@ -18,18 +18,18 @@ struct KeyTransfer {
 }
 
 #[derive(Default)]
-pub struct KeyTransfers {
+pub(crate) struct KeyTransfers {
     transfers: Vec<KeyTransfer>,
     regions: Regions,
 }
 
 impl KeyTransfers {
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.transfers.is_empty()
     }
 
     /// Adds the first `len` bytes of `range`, or of the key's staging buffer.
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         batch: &BatchState,
         (index, key): (u32, &KeyState),
@@ -61,7 +61,7 @@ impl KeyTransfers {
     }
 
     /// Moves keys that are marked as moving, and then calls `done`.
-    pub fn start(
+    pub(super) fn start(
         self,
         batch: &Arc<BatchState>,
         reserved: &EventReservation<'_>,

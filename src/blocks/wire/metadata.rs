@@ -46,7 +46,7 @@ pub struct Metadata {
 
 impl Shape {
     /// The most layers that a block has.
-    pub const MAX_LAYERS: u32 = 4096;
+    pub(crate) const MAX_LAYERS: u32 = 4096;
 
     /// Whole layers, with nothing between them, in one plane.
     pub fn packed(blocks: u32, layers: u32, layer_bytes: u64) -> Self {
@@ -55,7 +55,7 @@ impl Shape {
     }
 
     /// The shape of a layout that is given `ranges` ranges: one, or one for each layer.
-    pub fn in_ranges(self, ranges: usize) -> Result<Self> {
+    pub(crate) fn in_ranges(self, ranges: usize) -> Result<Self> {
         let shape = Self { is_layered: ranges > 1, ..self };
         shape.check_planes(ranges).map(|()| shape)
     }
@@ -95,7 +95,7 @@ impl Shape {
     }
 
     /// Refuses a shape whose blocks are not of the same layers as ours, naming the field.
-    pub fn check_match(&self, other: &Self) -> Result<()> {
+    pub(crate) fn check_match(&self, other: &Self) -> Result<()> {
         let whole = |shape: &Self| shape.layer_bytes * u64::from(shape.split.shards);
         let is_split = self.split.shards > 1 || other.split.shards > 1;
         let size = if is_split { "layer_bytes times shards" } else { "layer_bytes" };
@@ -116,7 +116,7 @@ impl Shape {
     }
 
     /// Checks a range of layers, and gives it its count.
-    pub fn resolve(&self, Layers { first, count }: Layers) -> Result<Layers> {
+    pub(crate) fn resolve(&self, Layers { first, count }: Layers) -> Result<Layers> {
         if first >= self.layers || count > self.layers - first {
             bail!(
                 Arg,
@@ -129,7 +129,7 @@ impl Shape {
 
     /// Refuses an id that is not a block's.
     #[inline]
-    pub fn check_block(&self, block: u32) -> Result<()> {
+    pub(crate) fn check_block(&self, block: u32) -> Result<()> {
         if block >= self.blocks {
             bail!(Arg, "there is no block {block} in a layout of {}", self.blocks);
         }

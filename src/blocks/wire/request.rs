@@ -39,14 +39,14 @@ pub struct Request {
 
 impl Request {
     /// The most keys in a batch.
-    pub const MAX_KEYS: usize = 16_384;
+    pub(crate) const MAX_KEYS: usize = 16_384;
     /// The most bytes in a key.
-    pub const MAX_KEY_BYTES: usize = 1024;
+    pub(crate) const MAX_KEY_BYTES: usize = 1024;
     /// The most bytes in all the keys of a batch.
-    pub const MAX_BYTES_OF_KEYS: usize = 2 << 20;
+    pub(crate) const MAX_BYTES_OF_KEYS: usize = 2 << 20;
 
     /// Refuses a batch that is empty or too long.
-    pub fn check_count(count: usize) -> Result<()> {
+    pub(crate) fn check_count(count: usize) -> Result<()> {
         match count {
             0 => bail!(Arg, "a batch needs at least one key"),
             1..=Self::MAX_KEYS => Ok(()),
@@ -55,7 +55,7 @@ impl Request {
     }
 
     /// The memory that a gateway takes to serve a request, besides the request's own bytes.
-    pub fn serving_cost(keys: usize, planes: usize) -> u32 {
+    pub(crate) fn serving_cost(keys: usize, planes: usize) -> u32 {
         (1024 + 64 * keys + 64 * planes) as u32
     }
 

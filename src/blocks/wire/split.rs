@@ -44,7 +44,7 @@ impl Split {
 
 impl Overlap {
     /// Of two layouts that match, each given as its split and its `layer_bytes`.
-    pub fn of(layouts: [(Split, u64); 2]) -> Result<Self> {
+    pub(crate) fn of(layouts: [(Split, u64); 2]) -> Result<Self> {
         let [one, other] = layouts.map(|(split, layer_bytes)| {
             let piece = layer_bytes / u64::from(split.rows);
             piece * u64::from(split.shard)..piece * u64::from(split.shard + 1)
@@ -67,7 +67,7 @@ impl Overlap {
 
     /// Each run of common bytes in `layers` adjoining layers: its offset in each layout, and its
     /// length.
-    pub fn runs(self, layers: u32) -> impl Iterator<Item = ([u64; 2], u64)> + Send {
+    pub(crate) fn runs(self, layers: u32) -> impl Iterator<Item = ([u64; 2], u64)> + Send {
         let rows = u64::from(self.rows) * u64::from(layers);
         let is_all = self.pieces.iter().all(|&(piece, _)| piece == self.len);
         let (count, len) = if is_all { (1, rows * self.len) } else { (rows, self.len) };

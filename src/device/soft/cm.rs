@@ -72,7 +72,7 @@ fn failure(cause: impl Into<io::Error>) -> Error {
     error!(Internal, "soft's connection manager failed: {}", cause.into())
 }
 
-pub fn open(device: SocketAddr) -> Result<Box<dyn CmChannel>> {
+pub(super) fn open(device: SocketAddr) -> Result<Box<dyn CmChannel>> {
     let epoll = epoll::create(CreateFlags::CLOEXEC).map_err(failure)?;
     Ok(Box::new(Arc::new(SoftCm { device, epoll, endpoints: Mutex::default() })))
 }

@@ -17,16 +17,16 @@ const UNCLAIMED_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 const CORK_TIME: Duration = Duration::from_micros(25);
 
 /// Never reused, so a stale id finds no connection.
-pub type ConnectionId = u64;
+pub(crate) type ConnectionId = u64;
 
 /// The half of a QP that has frames to write.
 #[derive(Clone, Copy)]
-pub enum QpRole {
+pub(super) enum QpRole {
     Requester,
     Responder,
 }
 
-pub struct Connection {
+pub(super) struct Connection {
     pub socket: TcpStream,
     /// The socket's other end.
     pub remote: SocketAddr,
@@ -53,7 +53,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn accepted(socket: TcpStream, remote: SocketAddr, now: Instant) -> io::Result<Self> {
+    pub(super) fn accepted(
+        socket: TcpStream,
+        remote: SocketAddr,
+        now: Instant,
+    ) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;
         Ok(Self {
@@ -76,7 +80,7 @@ impl Connection {
     }
 
     /// Does not block. Writes give `WouldBlock` until it is connected.
-    pub fn dial(from: IpAddr, peer: SocketAddr, now: Instant) -> io::Result<Self> {
+    pub(super) fn dial(from: IpAddr, peer: SocketAddr, now: Instant) -> io::Result<Self> {
         let socket = bound_socket(from)?;
         match net::connect(&socket, &peer) {
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {}
@@ -87,13 +91,13 @@ impl Connection {
     }
 
     /// When it will have been unused for too long.
-    pub fn expiry(&self) -> Instant {
+    pub(super) fn expiry(&self) -> Instant {
         self.last_read.max(self.last_write)
             + if self.unclaimed { UNCLAIMED_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
     }
 
     /// Corking it again does not extend the time.
-    pub fn set_corked(&mut self, wanted: bool, now: Instant) {
+    pub(crate) fn set_corked(&mut self, wanted: bool, now: Instant) {
         if !wanted {
             self.corked_until = None;
         } else if self.corked_until.is_none() {
@@ -101,7 +105,7 @@ impl Connection {
         }
     }
 
-    pub fn write(&mut self, now: Instant) {
+    pub(super) fn write(&mut self, now: Instant) {
         if self.outbox.len() == 0 {
             return;
         }
@@ -112,7 +116,7 @@ impl Connection {
         }
     }
 
-    pub fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) {
+    pub(crate) fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) {
         if !self.outbox.copy_borrowed(chosen) {
             self.shut_down();
         }
@@ -124,12 +128,12 @@ impl Connection {
     }
 }
 
-pub fn is_transient(cause: &io::Error) -> bool {
+pub(crate) fn is_transient(cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
 
 /// On a port that the kernel picks.
-pub fn listen(address: IpAddr) -> io::Result<TcpListener> {
+pub(super) fn listen(address: IpAddr) -> io::Result<TcpListener> {
     let socket = bound_socket(address)?;
     net::listen(&socket, libc::SOMAXCONN)?;
     Ok(socket.into())

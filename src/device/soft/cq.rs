@@ -11,23 +11,23 @@ use crate::base::{Mutex, Result, bail};
 use crate::device::{Completion, Completions, Event, WorkStatus};
 
 /// The events of all a device's queues.
-pub struct CompletionChannel {
+pub(crate) struct CompletionChannel {
     /// Readable while `fired` is not empty.
     event_fd: OwnedFd,
     fired: Mutex<Vec<Weak<SoftCq>>>,
 }
 
 impl CompletionChannel {
-    pub fn new() -> io::Result<Arc<Self>> {
+    pub(super) fn new() -> io::Result<Arc<Self>> {
         let event_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Arc::new(Self { event_fd, fired: Mutex::default() }))
     }
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
         self.event_fd.as_fd()
     }
 
-    pub fn take(&self, deliver: &mut dyn FnMut(Event)) {
+    pub(super) fn take(&self, deliver: &mut dyn FnMut(Event)) {
         let mut fired = self.fired.lock();
         if fired.is_empty() {
             return;
@@ -49,7 +49,7 @@ impl CompletionChannel {
     }
 }
 
-pub struct SoftCq {
+pub(crate) struct SoftCq {
     depth: usize,
     tag: u64,
     channel: Arc<CompletionChannel>,
@@ -64,12 +64,12 @@ struct Entries {
 }
 
 impl SoftCq {
-    pub fn new(channel: &Arc<CompletionChannel>, depth: u32, tag: u64) -> Arc<Self> {
+    pub(super) fn new(channel: &Arc<CompletionChannel>, depth: u32, tag: u64) -> Arc<Self> {
         let (depth, channel) = (depth as usize, channel.clone());
         Arc::new(Self { depth, tag, channel, entries: Mutex::default() })
     }
 
-    pub fn push(self: &Arc<Self>, completion: Completion) {
+    pub(super) fn push(self: &Arc<Self>, completion: Completion) {
         let mut entries = self.entries.lock();
         entries.overrun |= entries.waiting.len() == self.depth;
         if !entries.overrun {
@@ -81,12 +81,12 @@ impl SoftCq {
         }
     }
 
-    pub fn push_failure(self: &Arc<Self>, qp_number: u32, id: u64, status: WorkStatus) {
+    pub(crate) fn push_failure(self: &Arc<Self>, qp_number: u32, id: u64, status: WorkStatus) {
         self.push(Completion::new(qp_number, id, status));
     }
 
     /// Whether there was anything to take.
-    pub fn take(&self, out: &mut Completions) -> Result<bool> {
+    pub(super) fn take(&self, out: &mut Completions) -> Result<bool> {
         let mut entries = self.entries.lock();
         let waiting = entries.waiting.len();
         if entries.overrun && waiting == 0 {
@@ -96,7 +96,7 @@ impl SoftCq {
         Ok(waiting > 0)
     }
 
-    pub fn arm(&self) {
+    pub(super) fn arm(&self) {
         self.entries.lock().armed = true;
     }
 }

@@ -24,12 +24,12 @@ fn fold(key: u64) -> u32 {
     key as u32 ^ (key >> 32) as u32
 }
 
-pub enum DcRole {
+pub(crate) enum DcRole {
     Initiator { mtu: Mtu, key: u32 },
     Target(Box<Target>),
 }
 
-pub struct Target {
+pub(super) struct Target {
     key: u32,
     mtu: Option<Mtu>,
     /// Oldest first.
@@ -45,7 +45,7 @@ struct HiddenQp {
 
 impl SoftQp {
     /// The key that its requests carry, if it is an initiator.
-    pub fn dc_key(&self) -> Option<u32> {
+    pub(super) fn dc_key(&self) -> Option<u32> {
         match self.dc {
             Some(DcRole::Initiator { key, .. }) => Some(key),
             _ => None,
@@ -55,7 +55,7 @@ impl SoftQp {
 
 impl DeviceState {
     /// The hidden QP that serves a DC request, or `None` if a NIC would drop the request.
-    pub fn dc_responder(&mut self, id: ConnectionId, request: &Request) -> Option<u32> {
+    pub(crate) fn dc_responder(&mut self, id: ConnectionId, request: &Request) -> Option<u32> {
         let (address, sender) = (self.context.network.get(id)?.peer?, request.request_id);
         let qp = self.qps.get_mut(request.to)?;
         let (pd, cq, Some(DcRole::Target(target))) = (qp.pd, qp.cq.clone(), &mut qp.dc) else {
@@ -94,7 +94,7 @@ impl DeviceState {
     }
 
     /// Destroys a QP, and if it is a target, its hidden ones.
-    pub fn remove_qp(&mut self, number: u32) {
+    pub(crate) fn remove_qp(&mut self, number: u32) {
         let Some(mut qp) = self.qps.remove(number) else { return };
         qp.stop(&mut self.context, QpState::Reset);
         if let Some(DcRole::Target(target)) = qp.dc {

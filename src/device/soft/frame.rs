@@ -6,10 +6,10 @@ use crate::device::{Mtu, Remote, SendOp, WorkStatus};
 const VERSION: u8 = 1;
 
 /// Bytes in a message.
-pub const MAX_MESSAGE: u32 = 1 << 30;
+pub(crate) const MAX_MESSAGE: u32 = 1 << 30;
 
 /// A longer message is cut into frames of this many bytes, so that QPs can take turns.
-pub const SEGMENT: u32 = 1 << 20;
+pub(crate) const SEGMENT: u32 = 1 << 20;
 
 /// A frame's header. [`Frame::payload`] bytes follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,12 +95,12 @@ impl Segment {
 }
 
 impl Request {
-    pub fn is_read(&self) -> bool {
+    pub(crate) fn is_read(&self) -> bool {
         matches!(self.op, SendOp::Read { .. })
     }
 
     /// How many PSNs it takes.
-    pub fn packets(&self) -> u32 {
+    pub(crate) fn packets(&self) -> u32 {
         let len = if self.is_read() { self.segment.total } else { self.segment.bytes() };
         self.mtu.packets(len.into())
     }
@@ -114,33 +114,33 @@ impl Request {
 
 /// The second byte of a header.
 mod kind {
-    pub const HELLO: u8 = 1;
-    pub const REUSE: u8 = 2;
-    pub const KEEPALIVE: u8 = 3;
-    pub const SEND: u8 = 4;
-    pub const WRITE: u8 = 5;
-    pub const READ: u8 = 6;
-    pub const ACK: u8 = 7;
-    pub const DATA: u8 = 8;
-    pub const DROPPED: u8 = 9;
-    pub const NO_RECEIVE: u8 = 10;
-    pub const RESUME: u8 = 11;
-    pub const FAULT: u8 = 12;
+    pub(crate) const HELLO: u8 = 1;
+    pub(crate) const REUSE: u8 = 2;
+    pub(crate) const KEEPALIVE: u8 = 3;
+    pub(super) const SEND: u8 = 4;
+    pub(super) const WRITE: u8 = 5;
+    pub(super) const READ: u8 = 6;
+    pub(crate) const ACK: u8 = 7;
+    pub(crate) const DATA: u8 = 8;
+    pub(crate) const DROPPED: u8 = 9;
+    pub(crate) const NO_RECEIVE: u8 = 10;
+    pub(crate) const RESUME: u8 = 11;
+    pub(crate) const FAULT: u8 = 12;
 }
 
 /// Where each little-endian field of a header starts. Those that a kind does not use are zero.
 mod at {
     /// A port, an MTU, a timer or a status.
-    pub const DETAIL: usize = 2;
-    pub const QP: usize = 4;
-    pub const SEQUENCE: usize = 8;
-    pub const ATTEMPT: usize = 16;
-    pub const TO: usize = 20;
-    pub const TOTAL: usize = 24;
-    pub const OFFSET: usize = 28;
-    pub const ADDR: usize = 32;
-    pub const RKEY: usize = 40;
-    pub const IMMEDIATE: usize = 44;
+    pub(crate) const DETAIL: usize = 2;
+    pub(super) const QP: usize = 4;
+    pub(crate) const SEQUENCE: usize = 8;
+    pub(crate) const ATTEMPT: usize = 16;
+    pub(crate) const TO: usize = 20;
+    pub(crate) const TOTAL: usize = 24;
+    pub(crate) const OFFSET: usize = 28;
+    pub(crate) const ADDR: usize = 32;
+    pub(crate) const RKEY: usize = 40;
+    pub(crate) const IMMEDIATE: usize = 44;
 }
 
 /// Set in a request's detail, beside the MTU.

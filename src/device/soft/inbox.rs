@@ -14,7 +14,7 @@ use super::regions::Spans;
 use super::state::DeviceState;
 
 /// The most that is read without knowing where it belongs.
-pub const SCRATCH_BYTES: usize = 64 << 10;
+pub(crate) const SCRATCH_BYTES: usize = 64 << 10;
 /// A peer that leaves this much unread while it sends more is cut off.
 const MAX_UNREAD: usize = 8 << 20;
 /// How often a keepalive goes to a peer while one of its frames is arriving.
@@ -22,7 +22,7 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// What has been read of the next frame.
 #[derive(Default)]
-pub struct Inbox {
+pub(crate) struct Inbox {
     header: ArrayVec<u8, { Frame::BYTES }>,
     partial: Option<PartialFrame>,
 }
@@ -46,7 +46,7 @@ struct Closed;
 
 impl DeviceState {
     /// Reads what has arrived, up to about a segment, and says how many bytes that was.
-    pub fn receive(&mut self, id: ConnectionId) -> usize {
+    pub(super) fn receive(&mut self, id: ConnectionId) -> usize {
         let Some(connection) = self.context.network.get(id) else { return 0 };
         let (mut inbox, mut scratch) =
             (mem::take(&mut connection.inbox), mem::take(&mut self.scratch));

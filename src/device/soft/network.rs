@@ -16,14 +16,14 @@ use super::outbox::BorrowedSpan;
 use super::timers::{TimerId, Timers};
 
 /// What epoll reports for the two descriptors that are not connections.
-pub const LISTENER: u64 = 0;
-pub const TIMERS: u64 = 1;
+pub(crate) const LISTENER: u64 = 0;
+pub(crate) const TIMERS: u64 = 1;
 
 const MAX_CONNECTIONS: u64 = 1024;
 const ACCEPTS_PER_TURN: usize = 16;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-pub struct Network {
+pub(super) struct Network {
     /// Where we listen.
     pub address: SocketAddr,
     pub epoll: Arc<OwnedFd>,
@@ -48,7 +48,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(address: IpAddr) -> io::Result<Self> {
+    pub(super) fn new(address: IpAddr) -> io::Result<Self> {
         let (listener, timers) = (listen(address)?, Timers::new()?);
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
@@ -72,12 +72,12 @@ impl Network {
         })
     }
 
-    pub fn get(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+    pub(super) fn get(&mut self, id: ConnectionId) -> Option<&mut Connection> {
         self.connections.get_mut(&id).map(|connection| &mut **connection)
     }
 
     /// The connection for requests to `peer`, dialled if need be.
-    pub fn route(&mut self, peer: SocketAddr) -> Option<ConnectionId> {
+    pub(super) fn route(&mut self, peer: SocketAddr) -> Option<ConnectionId> {
         if let Some(&id) = self.routes.get(&peer) {
             return Some(id);
         }
@@ -89,26 +89,26 @@ impl Network {
     }
 
     /// Gives a QP a turn at writing.
-    pub fn enqueue(&mut self, id: ConnectionId, qp: u32, role: QpRole) {
+    pub(crate) fn enqueue(&mut self, id: ConnectionId, qp: u32, role: QpRole) {
         if let Some(connection) = self.for_writing(id) {
             connection.turns.push_back((qp, role));
         }
     }
 
     /// Writes a frame that has no payload and need not wait for a turn.
-    pub fn queue_frame(&mut self, id: ConnectionId, frame: Frame) {
+    pub(crate) fn queue_frame(&mut self, id: ConnectionId, frame: Frame) {
         if let Some(connection) = self.for_writing(id) {
             connection.outbox.push_frame(&frame);
             connection.corked_until = None;
         }
     }
 
-    pub fn reply(&mut self, id: ConnectionId, reply: Reply) {
+    pub(super) fn reply(&mut self, id: ConnectionId, reply: Reply) {
         self.queue_frame(id, Frame::Reply(reply));
     }
 
     /// Uncorks posted requests, since their poster is now polling and no more will follow.
-    pub fn uncork_requests(&mut self) {
+    pub(crate) fn uncork_requests(&mut self) {
         for id in &self.unflushed {
             if let Some(connection) = self.connections.get_mut(id).filter(|c| c.posted_since_reply)
             {
@@ -118,7 +118,7 @@ impl Network {
     }
 
     /// Afterwards no connection touches the chosen memory.
-    pub fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) {
+    pub(crate) fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) {
         for id in self.backlogged.iter().chain(&self.filling) {
             if let Some(connection) = self.connections.get_mut(id) {
                 connection.copy_borrowed(&chosen);
@@ -127,7 +127,7 @@ impl Network {
     }
 
     /// Has epoll report when a connection can be written, for as long as it has more to write.
-    pub fn watch_backlog(&mut self, id: ConnectionId) {
+    pub(crate) fn watch_backlog(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let backlogged = connection.outbox.len() > 0 || !connection.turns.is_empty();
         if backlogged == connection.backlogged {
@@ -148,7 +148,7 @@ impl Network {
 
     /// Asks the peer that dialled `id` to use our connection to it instead, so that one packet
     /// can hold both a reply and a request. Of two devices, the one with the lower address asks.
-    pub fn offer_reuse(&mut self, id: ConnectionId) {
+    pub(crate) fn offer_reuse(&mut self, id: ConnectionId) {
         if let Some((ours, port)) = self.connection_to_offer(id)
             && let Some(theirs) = self.get(id)
         {
@@ -175,7 +175,7 @@ impl Network {
 
     /// Routes our requests over the connection that we accepted from the peer's `port`. Anyone can
     /// claim a port in a hello, so the offer counts only on a connection that we dialled.
-    pub fn accept_reuse(&mut self, offered_on: ConnectionId, port: u16) {
+    pub(crate) fn accept_reuse(&mut self, offered_on: ConnectionId, port: u16) {
         let Some(ours) = self.connections.get(&offered_on).filter(|ours| ours.dialled) else {
             return;
         };
@@ -188,7 +188,7 @@ impl Network {
         }
     }
 
-    pub fn accept(&mut self) {
+    pub(super) fn accept(&mut self) {
         for _ in 0..ACCEPTS_PER_TURN {
             match self.listener.accept() {
                 Ok((socket, remote)) => {
@@ -210,12 +210,12 @@ impl Network {
         }
     }
 
-    pub fn watch_listener(&self, flags: EventFlags) {
+    pub(crate) fn watch_listener(&self, flags: EventFlags) {
         let _ = epoll::modify(&self.epoll, &self.listener, EventData::new_u64(LISTENER), flags);
     }
 
     /// Closes the connections that have long been unused.
-    pub fn sweep(&mut self) {
+    pub(super) fn sweep(&mut self) {
         self.sweep_at = None;
         let expiries: Vec<_> = self.connections.iter().map(|(&id, c)| (id, c.expiry())).collect();
         for (id, expiry) in expiries {
@@ -227,7 +227,7 @@ impl Network {
         }
     }
 
-    pub fn close(&mut self, id: ConnectionId) {
+    pub(super) fn close(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.remove(&id) else { return };
         // Closing is not enough if a forked child shares the socket.
         let _ = epoll::delete(&self.epoll, connection.socket.as_fd());

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use crate::base::{Result, bail};
 
-pub struct NumberMap<T> {
+pub(crate) struct NumberMap<T> {
     entries: HashMap<u32, T>,
     last: u32,
     /// All ones, in as many bits as a number has.
@@ -15,13 +15,13 @@ pub struct NumberMap<T> {
 
 impl<T> NumberMap<T> {
     /// Starts at a random number, so that one device's numbers mean nothing on another.
-    pub fn new(plural: &'static str, bits: u32, limit: u32) -> Self {
+    pub(super) fn new(plural: &'static str, bits: u32, limit: u32) -> Self {
         let (last, mask) = (getrandom::u32().unwrap_or(0), u32::MAX >> (32 - bits));
         Self { entries: HashMap::new(), last, mask, limit, plural }
     }
 
     /// Numbers 0 and 1 are never used: InfiniBand reserves those QPs.
-    pub fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32> {
+    pub(super) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32> {
         let count = self.entries.len();
         if count >= self.limit as usize || self.entries.try_reserve(1).is_err() {
             bail!(Internal, "soft has no room for more than {count} {}", self.plural);
@@ -35,15 +35,15 @@ impl<T> NumberMap<T> {
         }
     }
 
-    pub fn get(&self, number: u32) -> Option<&T> {
+    pub(super) fn get(&self, number: u32) -> Option<&T> {
         self.entries.get(&number)
     }
 
-    pub fn get_mut(&mut self, number: u32) -> Option<&mut T> {
+    pub(super) fn get_mut(&mut self, number: u32) -> Option<&mut T> {
         self.entries.get_mut(&number)
     }
 
-    pub fn remove(&mut self, number: u32) -> Option<T> {
+    pub(super) fn remove(&mut self, number: u32) -> Option<T> {
         self.entries.remove(&number)
     }
 }

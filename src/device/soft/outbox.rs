@@ -17,7 +17,7 @@ const KEPT_BYTES: usize = 64 << 10;
 
 /// Registered memory that is waiting to be written.
 #[derive(Clone, Copy)]
-pub struct BorrowedSpan {
+pub(crate) struct BorrowedSpan {
     pub span: Span,
     /// The local QP that it is sent for.
     pub qp: u32,
@@ -32,7 +32,7 @@ enum Piece {
 }
 
 #[derive(Default)]
-pub struct Outbox {
+pub(crate) struct Outbox {
     pieces: VecDeque<Piece>,
     own: Vec<u8>,
     own_written: usize,
@@ -40,26 +40,26 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.len
     }
 
     /// Whether another frame should join the next write.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.len < SEGMENT as usize && self.pieces.len() < PIECES_PER_WRITE
     }
 
-    pub fn push_frame(&mut self, frame: &Frame) {
+    pub(crate) fn push_frame(&mut self, frame: &Frame) {
         self.push_bytes(&frame.encode());
     }
 
-    pub fn push_bytes(&mut self, bytes: &[u8]) {
+    pub(crate) fn push_bytes(&mut self, bytes: &[u8]) {
         self.own.extend_from_slice(bytes);
         self.count_own(bytes.len());
     }
 
     /// Call [`Self::copy_borrowed`] before the span's region is removed.
-    pub fn push_borrowed(&mut self, borrowed: BorrowedSpan) {
+    pub(crate) fn push_borrowed(&mut self, borrowed: BorrowedSpan) {
         if borrowed.span.len <= COPY_LIMIT {
             append(&mut self.own, borrowed.span.iovec());
             self.count_own(borrowed.span.len);
@@ -72,7 +72,7 @@ impl Outbox {
     /// Stops borrowing the chosen spans. They are copied, since their headers may have been sent.
     /// If there is no memory for that, it empties itself and says `false`: the stream is broken.
     #[must_use]
-    pub fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) -> bool {
+    pub(crate) fn copy_borrowed(&mut self, chosen: impl Fn(&BorrowedSpan) -> bool) -> bool {
         if !self
             .pieces
             .iter()
@@ -92,7 +92,7 @@ impl Outbox {
     }
 
     /// Writes as much as one system call will take.
-    pub fn write(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
+    pub(super) fn write(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
         let mut list: SmallVec<[_; 8]> = self.iovecs().take(PIECES_PER_WRITE).collect();
         let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL);
         // SAFETY: each piece is our own or a span of a live region, and a `msghdr` may be all zeros.

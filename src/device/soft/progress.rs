@@ -38,7 +38,7 @@ struct Poller {
     turns: u32,
 }
 
-pub struct Progress {
+pub(crate) struct Progress {
     state: FairMutex<DeviceState>,
     epoll: Arc<OwnedFd>,
     /// Held by the one poller that does the work, so that other pollers leave the lock to posters.
@@ -53,7 +53,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(address: IpAddr) -> io::Result<Self> {
+    pub(super) fn new(address: IpAddr) -> io::Result<Self> {
         let state = DeviceState::new(address)?;
         Ok(Self {
             epoll: state.context.network.epoll.clone(),
@@ -69,7 +69,7 @@ impl Progress {
     }
 
     /// Runs `call` under the lock, and writes what it queued.
-    pub fn with<T>(&self, call: impl FnOnce(&mut DeviceState) -> T) -> T {
+    pub(super) fn with<T>(&self, call: impl FnOnce(&mut DeviceState) -> T) -> T {
         let mut state = self.lock();
         let outcome = call(&mut state);
         state.flush();
@@ -77,7 +77,7 @@ impl Progress {
     }
 
     /// Counts the time that `call` takes as part of a run of polling. `call` gets its start time.
-    pub fn count_as_polling<T>(&self, call: impl FnOnce(u64) -> T) -> T {
+    pub(crate) fn count_as_polling<T>(&self, call: impl FnOnce(u64) -> T) -> T {
         let now = self.now();
         if now.saturating_sub(self.last_call.load(Relaxed)) > MAX_GAP_NS {
             self.run_began.store(now, Relaxed);
@@ -89,7 +89,7 @@ impl Progress {
     }
 
     /// Does whatever is waiting, on the caller's thread, and says whether others are polling too.
-    pub fn poll(&self, now: u64) -> bool {
+    pub(super) fn poll(&self, now: u64) -> bool {
         let Some(mut poller) = self.poller.try_lock() else { return true };
         let thread = thread::current().id();
         if poller.thread.replace(thread).is_some_and(|last| last != thread) {
@@ -106,13 +106,13 @@ impl Progress {
     }
 
     /// Ends the run of polling, and says whether the device's thread must be woken.
-    pub fn end_polling(&self) -> bool {
+    pub(crate) fn end_polling(&self) -> bool {
         self.run_began.store(self.now(), SeqCst);
         self.parked.load(SeqCst)
     }
 
     /// Makes [`Self::run`] return, once its thread is unparked.
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         let mut state = self.lock();
         self.closing.store(true, SeqCst);
         state.may_cork = false;
@@ -121,7 +121,7 @@ impl Progress {
     }
 
     /// The body of the device's thread.
-    pub fn run(&self) {
+    pub(super) fn run(&self) {
         while !self.closing.load(SeqCst) {
             self.turn(None);
             if self.park_time().is_some() {

@@ -15,14 +15,14 @@ use crate::base::{Result, bail};
 use crate::device::{Access, Mtu, QpShape, Raw, Transition};
 
 /// What all of a device's QPs share.
-pub struct QpContext {
+pub(crate) struct QpContext {
     pub regions: NumberMap<SoftMr>,
     pub network: Network,
     pub last_attempt: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QpState {
+pub(crate) enum QpState {
     Reset,
     Init,
     ReadyToReceive,
@@ -31,13 +31,13 @@ pub enum QpState {
 }
 
 #[derive(Clone, Copy)]
-pub struct Peer {
+pub(super) struct Peer {
     pub address: SocketAddr,
     pub qp: u32,
     pub mtu: Mtu,
 }
 
-pub struct SoftQp {
+pub(crate) struct SoftQp {
     pub number: u32,
     pub pd: Raw,
     pub cq: Arc<SoftCq>,
@@ -53,7 +53,7 @@ pub struct SoftQp {
 }
 
 /// Refuses a number that is over its limit.
-pub fn check_limit(what: &str, wanted: impl TryInto<u64>, max: u32) -> Result<()> {
+pub(crate) fn check_limit(what: &str, wanted: impl TryInto<u64>, max: u32) -> Result<()> {
     let wanted = wanted.try_into().unwrap_or(u64::MAX);
     if wanted > max.into() {
         bail!(Internal, "{what} may be at most {max} on soft, not {wanted}");
@@ -61,20 +61,24 @@ pub fn check_limit(what: &str, wanted: impl TryInto<u64>, max: u32) -> Result<()
     Ok(())
 }
 
-pub fn check_shape(shape: QpShape) -> Result<()> {
+pub(crate) fn check_shape(shape: QpShape) -> Result<()> {
     check_limit("a queue's depth", shape.send_depth.max(shape.recv_depth), LIMITS.queue_depth)?;
     check_limit("a request's pieces", shape.send_sges.max(shape.recv_sges), LIMITS.sges)?;
     check_limit("an inline payload's bytes", shape.inline_bytes, MAX_INLINE)
 }
 
 impl SoftQp {
-    pub fn new(number: u32, pd: Raw, cq: Arc<SoftCq>, shape: QpShape) -> Self {
+    pub(super) fn new(number: u32, pd: Raw, cq: Arc<SoftCq>, shape: QpShape) -> Self {
         let (state, access) = (QpState::Reset, Access::NONE);
         let (requester, responder) = Default::default();
         Self { number, pd, cq, shape, state, access, peer: None, requester, responder, dc: None }
     }
 
-    pub fn modify(&mut self, context: &mut QpContext, transition: &Transition) -> Result<()> {
+    pub(super) fn modify(
+        &mut self,
+        context: &mut QpContext,
+        transition: &Transition,
+    ) -> Result<()> {
         match (*transition, self.state) {
             (Transition::Reset, _) => self.stop(context, QpState::Reset),
             (Transition::Error, state) if state != QpState::Reset => {
@@ -127,7 +131,7 @@ impl SoftQp {
     }
 
     /// Enters RESET, which forgets posted work, or the error state, which flushes it.
-    pub fn stop(&mut self, context: &mut QpContext, state: QpState) {
+    pub(super) fn stop(&mut self, context: &mut QpContext, state: QpState) {
         context.network.copy_borrowed(|borrowed| borrowed.qp == self.number);
         (self.state, self.peer) = (state, None);
         self.stop_requester(context);
@@ -135,7 +139,7 @@ impl SoftQp {
     }
 }
 
-pub fn check_reach(ours: IpAddr, theirs: IpAddr) -> Result<()> {
+pub(crate) fn check_reach(ours: IpAddr, theirs: IpAddr) -> Result<()> {
     if ours.is_loopback() && !theirs.is_loopback() {
         bail!(
             Internal,

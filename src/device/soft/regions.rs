@@ -14,23 +14,23 @@ use crate::device::{Access, Memory, MrOptions, Raw, Sge};
 
 /// Checked bytes of a region. They may be touched until that region is removed.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub(crate) struct Span {
     pub start: usize,
     pub len: usize,
     pub key: u32,
 }
 
-pub type Spans = SmallVec<[Span; 2]>;
+pub(crate) type Spans = SmallVec<[Span; 2]>;
 
 impl Span {
-    pub fn iovec(self) -> libc::iovec {
+    pub(crate) fn iovec(self) -> libc::iovec {
         libc::iovec { iov_base: self.start as *mut _, iov_len: self.len }
     }
 }
 
 /// What an access needs a region to allow.
 #[derive(Clone, Copy)]
-pub enum AccessKind {
+pub(crate) enum AccessKind {
     LocalRead,
     LocalWrite,
     RemoteRead,
@@ -38,7 +38,7 @@ pub enum AccessKind {
 }
 
 impl AccessKind {
-    pub fn is_allowed_by(self, access: Access) -> bool {
+    pub(crate) fn is_allowed_by(self, access: Access) -> bool {
         match self {
             Self::LocalRead => true,
             Self::LocalWrite => access.local_write,
@@ -48,7 +48,7 @@ impl AccessKind {
     }
 }
 
-pub struct SoftMr {
+pub(crate) struct SoftMr {
     pd: Raw,
     access: Access,
     /// The address by which work requests name the first byte.
@@ -61,7 +61,7 @@ pub struct SoftMr {
 
 impl SoftMr {
     /// Refuses what the kernel would refuse to pin.
-    pub fn new(pd: Raw, memory: Memory, options: MrOptions) -> Result<Self> {
+    pub(super) fn new(pd: Raw, memory: Memory, options: MrOptions) -> Result<Self> {
         let (access, base, len) = (options.access, options.iova, memory.size());
         if len == 0 || base.checked_add(len as u64).is_none() {
             bail!(Internal, "soft cannot register {len} bytes at {base:#x}");
@@ -142,7 +142,14 @@ impl Drop for Mapping {
 
 impl NumberMap<SoftMr> {
     /// `None` unless all `len` bytes lie in a region of `pd` that allows the access.
-    pub fn span(&self, pd: Raw, key: u32, addr: u64, len: u32, kind: AccessKind) -> Option<Span> {
+    pub(crate) fn span(
+        &self,
+        pd: Raw,
+        key: u32,
+        addr: u64,
+        len: u32,
+        kind: AccessKind,
+    ) -> Option<Span> {
         let region = self.get(key).filter(|r| r.pd == pd && kind.is_allowed_by(r.access))?;
         let offset = usize::try_from(addr.checked_sub(region.base)?).ok()?;
         let len = len as usize;
@@ -154,7 +161,7 @@ impl NumberMap<SoftMr> {
     }
 
     /// The `len` bytes that start `skip` bytes into a list, which must be that long.
-    pub fn spans(
+    pub(crate) fn spans(
         &self,
         pd: Raw,
         list: &[Sge],
@@ -178,6 +185,6 @@ impl NumberMap<SoftMr> {
 }
 
 /// Bytes in a scatter or gather list.
-pub fn total(list: &[Sge]) -> u64 {
+pub(super) fn total(list: &[Sge]) -> u64 {
     list.iter().map(|sge| u64::from(sge.len)).sum()
 }

@@ -16,7 +16,7 @@ use super::number_map::NumberMap;
 use super::qp::{QpContext, SoftQp};
 use super::timers::TimerId;
 
-pub struct DeviceState {
+pub(crate) struct DeviceState {
     pub qps: NumberMap<Box<SoftQp>>,
     pub context: QpContext,
     pub scratch: Vec<u8>,
@@ -26,7 +26,7 @@ pub struct DeviceState {
 }
 
 impl DeviceState {
-    pub fn new(address: IpAddr) -> io::Result<Self> {
+    pub(super) fn new(address: IpAddr) -> io::Result<Self> {
         let regions = NumberMap::new("regions", 32, LIMITS.mrs);
         Ok(Self {
             qps: NumberMap::new("queue pairs", 24, LIMITS.qps),
@@ -38,7 +38,7 @@ impl DeviceState {
     }
 
     /// Serves one thing that epoll reported, if it reported any.
-    pub fn turn(&mut self, event: Option<&Event>) {
+    pub(super) fn turn(&mut self, event: Option<&Event>) {
         self.context.network.uncork_requests();
         match event.map(|event| (event.data.u64(), event.flags)) {
             None => {}
@@ -57,12 +57,12 @@ impl DeviceState {
     }
 
     /// Serves the connection that was last read, which saves asking epoll first.
-    pub fn turn_on_last_read(&mut self) {
+    pub(crate) fn turn_on_last_read(&mut self) {
         self.turn(Some(&Event { flags: EventFlags::IN, data: EventData::new_u64(self.last_read) }));
     }
 
     /// Writes what the current call has queued. With nothing queued, it makes no system call.
-    pub fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         let mut corked = 0;
         loop {
             let (now, network) = (self.context.network.now, &mut self.context.network);

@@ -11,7 +11,7 @@ use rustix::time::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TimerId {
+pub(crate) enum TimerId {
     /// This QP may have waited long enough.
     Qp(u32),
     /// A connection may have been unused for long enough.
@@ -20,7 +20,7 @@ pub enum TimerId {
     Listen,
 }
 
-pub struct Timers {
+pub(crate) struct Timers {
     fd: OwnedFd,
     pending: BTreeSet<(Instant, TimerId)>,
     /// Left as it is when a timer is cancelled, which saves a system call.
@@ -28,18 +28,18 @@ pub struct Timers {
 }
 
 impl Timers {
-    pub fn new() -> io::Result<Self> {
+    pub(super) fn new() -> io::Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let fd = timerfd_create(TimerfdClockId::Monotonic, flags)?;
         Ok(Self { fd, pending: BTreeSet::new(), armed_for: None })
     }
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 
     /// Makes `timer` fire no later than `at`. Its owner keeps the time that is set in `slot`.
-    pub fn fire_by(&mut self, timer: TimerId, slot: &mut Option<Instant>, at: Instant) {
+    pub(crate) fn fire_by(&mut self, timer: TimerId, slot: &mut Option<Instant>, at: Instant) {
         if slot.is_some_and(|set| set <= at) {
             return;
         }
@@ -51,18 +51,18 @@ impl Timers {
         }
     }
 
-    pub fn cancel(&mut self, timer: TimerId, slot: &mut Option<Instant>) {
+    pub(super) fn cancel(&mut self, timer: TimerId, slot: &mut Option<Instant>) {
         if let Some(at) = slot.take() {
             self.pending.remove(&(at, timer));
         }
     }
 
-    pub fn pending(&self) -> impl Iterator<Item = TimerId> {
+    pub(super) fn pending(&self) -> impl Iterator<Item = TimerId> {
         self.pending.iter().map(|&(_, timer)| timer)
     }
 
     /// The next timer that is due, whose owner must empty its slot. Call it until there is none.
-    pub fn next_due(&mut self, now: Instant) -> Option<TimerId> {
+    pub(crate) fn next_due(&mut self, now: Instant) -> Option<TimerId> {
         let first = self.pending.first().map(|&(at, _)| at);
         if first.is_some_and(|at| at <= now) {
             return self.pending.pop_first().map(|(_, timer)| timer);
@@ -72,7 +72,7 @@ impl Timers {
     }
 
     /// Makes the descriptor readable at `at`, and unreadable until then.
-    pub fn arm(&mut self, at: Option<Instant>) {
+    pub(super) fn arm(&mut self, at: Option<Instant>) {
         self.armed_for = at;
         // A wait of zero means never.
         let soonest = Duration::from_nanos(1);

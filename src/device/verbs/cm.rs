@@ -55,7 +55,7 @@ unsafe impl Send for EventChannel {}
 // SAFETY: as above.
 unsafe impl Sync for EventChannel {}
 
-pub fn open(device: &str) -> Result<Box<dyn CmChannel>> {
+pub(super) fn open(device: &str) -> Result<Box<dyn CmChannel>> {
     let library = RdmaCm::load()?;
     // SAFETY: it has no preconditions.
     let raw = made(unsafe { (library.rdma_create_event_channel)() })

@@ -12,7 +12,7 @@ use crate::base::{Result, bail, error};
 use crate::device::{Event, OR_USE_SOFT, QpFault};
 
 /// The host's devices, valid until dropped.
-pub struct DeviceList {
+pub(crate) struct DeviceList {
     verbs: &'static Verbs,
     list: *mut *mut ibv_device,
     count: usize,
@@ -20,7 +20,7 @@ pub struct DeviceList {
 
 impl DeviceList {
     /// Fails if there is no library or no device, saying which.
-    pub fn get() -> Result<Self> {
+    pub(super) fn get() -> Result<Self> {
         let verbs = Verbs::load().map_err(|failure| error!(Internal, "{failure}{OR_USE_SOFT}"))?;
         let mut count: c_int = 0;
         // SAFETY: it has no preconditions.
@@ -37,14 +37,14 @@ impl DeviceList {
         }
     }
 
-    pub fn names(&self) -> Vec<String> {
+    pub(super) fn names(&self) -> Vec<String> {
         // SAFETY: each device is valid while the list is, and so is its name.
         let name = |&device| unsafe { CStr::from_ptr((self.verbs.ibv_get_device_name)(device)) };
         self.devices().iter().map(|device| name(device).to_string_lossy().into()).collect()
     }
 
     /// The name in `/dev/infiniband` of the device at this place in [`Self::names`].
-    pub fn node(&self, place: usize) -> String {
+    pub(super) fn node(&self, place: usize) -> String {
         // SAFETY: the device is valid while the list is, and its name ends in NUL.
         unsafe { CStr::from_ptr((*self.devices()[place]).dev_name.as_ptr()) }
             .to_string_lossy()
@@ -52,7 +52,7 @@ impl DeviceList {
     }
 
     /// Opens the device at this place in [`Self::names`].
-    pub fn open(&self, place: usize, name: &str) -> Result<Context> {
+    pub(super) fn open(&self, place: usize, name: &str) -> Result<Context> {
         let verbs = self.verbs;
         // SAFETY: the device is valid while the list is. The field is read as an integer, since
         // the enum in `rdma-sys` may lack its value.
@@ -99,7 +99,7 @@ impl Drop for DeviceList {
 }
 
 /// An open device, with the one completion channel that all its queues share.
-pub struct Context {
+pub(super) struct Context {
     pub(super) verbs: &'static Verbs,
     pub raw: *mut ibv_context,
     pub channel: *mut ibv_comp_channel,
@@ -112,13 +112,13 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// The completion channel's, then the asynchronous events'.
-    pub fn event_fds(&self) -> [BorrowedFd<'_>; 2] {
+    pub(super) fn event_fds(&self) -> [BorrowedFd<'_>; 2] {
         // SAFETY: both stay open until `self` is dropped.
         unsafe { [(*self.channel).fd, (*self.raw).async_fd].map(|fd| BorrowedFd::borrow_raw(fd)) }
     }
 
     /// Acknowledged at once, because destroying a queue waits for that.
-    pub fn next_completion_event(&self) -> io::Result<Option<Event>> {
+    pub(crate) fn next_completion_event(&self) -> io::Result<Option<Event>> {
         let (mut cq, mut tag) = (null_mut(), null_mut());
         // SAFETY: the channel is open, and the queue cannot go before the acknowledgement.
         unsafe {
@@ -129,7 +129,7 @@ impl Context {
     }
 
     /// `None` for an event that needs nothing done.
-    pub fn next_async_event(&self) -> io::Result<Option<Event>> {
+    pub(crate) fn next_async_event(&self) -> io::Result<Option<Event>> {
         let mut raw = AsyncEvent::blank();
         // SAFETY: the context is open, and each kind has the element that is read for it. A queue
         // pair cannot go before its event is acknowledged, which is done once.

@@ -10,7 +10,7 @@ use crate::base::{Error, Result, error};
 
 /// For verbs that return 0, or an errno of either sign, or -1 with `errno` set.
 #[inline]
-pub fn check(code: c_int) -> io::Result<()> {
+pub(super) fn check(code: c_int) -> io::Result<()> {
     match code {
         0 => Ok(()),
         -1 => Err(io::Error::last_os_error()),
@@ -19,12 +19,12 @@ pub fn check(code: c_int) -> io::Result<()> {
 }
 
 /// For verbs that return an object, or null with `errno` set.
-pub fn made<T>(object: *mut T) -> io::Result<*mut T> {
+pub(super) fn made<T>(object: *mut T) -> io::Result<*mut T> {
     if object.is_null() { Err(io::Error::last_os_error()) } else { Ok(object) }
 }
 
 /// When posting, ENOMEM has nothing to do with the host's memory.
-pub fn no_room(cause: io::Error) -> io::Error {
+pub(crate) fn no_room(cause: io::Error) -> io::Error {
     match cause.raw_os_error() {
         Some(libc::ENOMEM) => {
             io::Error::other("the queue is full, or the request is too long for it")
@@ -34,7 +34,7 @@ pub fn no_room(cause: io::Error) -> io::Error {
 }
 
 /// Adds the verb's and the device's names to an errno.
-pub trait Explain<T> {
+pub(crate) trait Explain<T> {
     fn explain(self, verb: impl Display, device: &str) -> Result<T>;
 }
 

@@ -28,7 +28,7 @@ fn list(pieces: &[Sge]) -> (*mut ibv_sge, i32) {
 /// # Safety
 ///
 /// `qp` is live.
-pub unsafe fn post_send(qp: *mut ibv_qp, work: &[SendWork<'_>]) -> io::Result<()> {
+pub(super) unsafe fn post_send(qp: *mut ibv_qp, work: &[SendWork<'_>]) -> io::Result<()> {
     for chain in work.chunks(CHAIN) {
         let mut inline = ArrayVec::<ibv_sge, CHAIN>::new();
         for work in chain {
@@ -88,7 +88,7 @@ fn send_request(work: &SendWork<'_>) -> ibv_send_wr {
 /// # Safety
 ///
 /// `qp` is live.
-pub unsafe fn post_recv(qp: *mut ibv_qp, work: &[RecvWork<'_>]) -> io::Result<()> {
+pub(super) unsafe fn post_recv(qp: *mut ibv_qp, work: &[RecvWork<'_>]) -> io::Result<()> {
     for chain in work.chunks(CHAIN) {
         let mut requests = ArrayVec::<ibv_recv_wr, CHAIN>::new();
         for work in chain {
@@ -108,7 +108,7 @@ pub unsafe fn post_recv(qp: *mut ibv_qp, work: &[RecvWork<'_>]) -> io::Result<()
 /// # Safety
 ///
 /// `cq` is live.
-pub unsafe fn poll(cq: *mut ibv_cq, out: &mut Completions) -> io::Result<()> {
+pub(super) unsafe fn poll(cq: *mut ibv_cq, out: &mut Completions) -> io::Result<()> {
     let mut entries = [const { MaybeUninit::<ibv_wc>::uninit() }; POLL_BATCH];
     let room = out.remaining_capacity() as i32;
     // SAFETY: `entries` has room for that many.

@@ -8,25 +8,25 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 /// A watch on one device's node in `/dev/infiniband`.
-pub struct RemovalWatch {
+pub(crate) struct RemovalWatch {
     inotify: OwnedFd,
     node: String,
 }
 
 impl RemovalWatch {
     /// `None` if the node cannot be watched. Removal then shows as ports that cannot be read.
-    pub fn new(node: &str) -> Option<Self> {
+    pub(super) fn new(node: &str) -> Option<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
         inotify::add_watch(&inotify, "/dev/infiniband", WatchFlags::DELETE).ok()?;
         Some(Self { inotify, node: node.into() })
     }
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
         self.inotify.as_fd()
     }
 
     /// Takes the waiting events, and says whether the node has gone.
-    pub fn take_removed(&self) -> bool {
+    pub(crate) fn take_removed(&self) -> bool {
         let mut room = [MaybeUninit::uninit(); 1024];
         let (mut events, mut is_removed) = (inotify::Reader::new(&self.inotify, &mut room), false);
         while let Ok(event) = events.next() {

@@ -7,7 +7,7 @@ use super::sys::*;
 use crate::base::{Gid, Result, error};
 use crate::device::{Access, DcSetup, Mtu, Path, Transition};
 
-pub fn access_flags(access: Access) -> u32 {
+pub(crate) fn access_flags(access: Access) -> u32 {
     let flag = |wanted: bool, flag: ibv_access_flags| if wanted { flag.0 } else { 0 };
     flag(access.local_write, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)
         | flag(access.remote_write, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE)
@@ -20,7 +20,7 @@ fn qp_access_flags(access: Access) -> u32 {
 }
 
 /// Exactly the attributes that ibv_modify_qp(3) lists for each change: a NIC refuses others.
-pub fn encode(transition: &Transition) -> (ibv_qp_attr, c_int) {
+pub(super) fn encode(transition: &Transition) -> (ibv_qp_attr, c_int) {
     use ibv_qp_attr_mask as Mask;
     let mut to = ibv_qp_attr::blank();
     let mut mask = Mask::IBV_QP_STATE;
@@ -78,7 +78,7 @@ fn dc_step(state: ibv_qp_state::Type, setup: &DcSetup, mask: ibv_qp_attr_mask) -
     (name, to, (mask | ibv_qp_attr_mask::IBV_QP_STATE).0 as c_int)
 }
 
-pub fn dc_initiator(setup: &DcSetup) -> [DcStep; 3] {
+pub(crate) fn dc_initiator(setup: &DcSetup) -> [DcStep; 3] {
     use {ibv_qp_attr_mask as Mask, ibv_qp_state::*};
     let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
     [
@@ -88,7 +88,7 @@ pub fn dc_initiator(setup: &DcSetup) -> [DcStep; 3] {
     ]
 }
 
-pub fn dc_target(setup: &DcSetup) -> [DcStep; 2] {
+pub(crate) fn dc_target(setup: &DcSetup) -> [DcStep; 2] {
     use {ibv_qp_attr_mask as Mask, ibv_qp_state::*};
     let (place, path) =
         (Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX, Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU);
@@ -99,7 +99,7 @@ pub fn dc_target(setup: &DcSetup) -> [DcStep; 2] {
 }
 
 /// The path in the attributes that RDMA CM gives for RTR.
-pub fn decode_path(from: &ibv_qp_attr) -> Result<Path> {
+pub(crate) fn decode_path(from: &ibv_qp_attr) -> Result<Path> {
     let address = &from.ah_attr;
     let mtu = 128u32.checked_shl(from.path_mtu).and_then(Mtu::new);
     Ok(Path {
@@ -121,7 +121,7 @@ fn encode_path(path: &Path, to: &mut ibv_qp_attr) {
     to.ah_attr = address(path);
 }
 
-pub fn address(path: &Path) -> ibv_ah_attr {
+pub(super) fn address(path: &Path) -> ibv_ah_attr {
     let mut address = ibv_ah_attr::blank();
     address.port_num = path.port;
     address.dlid = path.peer_lid;
@@ -137,7 +137,7 @@ pub fn address(path: &Path) -> ibv_ah_attr {
 }
 
 /// Names a transition in an error.
-pub struct Described<'a>(pub &'a Transition);
+pub(crate) struct Described<'a>(pub &'a Transition);
 
 impl fmt::Display for Described<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -114,7 +114,7 @@ impl Adapter {
     }
 
     /// Its connection manager, which is opened on first use. The reactor hands out its events.
-    pub fn cm(&self) -> Result<&dyn CmChannel> {
+    pub(crate) fn cm(&self) -> Result<&dyn CmChannel> {
         let (cm, _) = self.cm.get_or_try_init(|| {
             let cm: Arc<dyn CmChannel> = self.device.backend().open_cm()?.into();
             let dispatcher = cm.clone();
@@ -125,12 +125,12 @@ impl Adapter {
     }
 
     /// Whether the device has failed or been removed.
-    pub fn is_lost(&self) -> bool {
+    pub(crate) fn is_lost(&self) -> bool {
         self.lost.load(SeqCst)
     }
 
     /// Has the ports read again shortly. Not every change raises an event: a new MTU need not.
-    pub fn recheck_ports(&self) {
+    pub(crate) fn recheck_ports(&self) {
         self.port_refresh.run_by(Moment::now().after(50));
     }
 

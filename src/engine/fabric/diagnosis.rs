@@ -17,7 +17,7 @@ const EVENT_WAIT_MS: u32 = 10;
 pub(super) struct QpFaults(Mutex<VecDeque<(u32, QpFault)>>);
 
 impl QpFaults {
-    pub fn add(&self, qp_number: u32, fault: QpFault) {
+    pub(super) fn add(&self, qp_number: u32, fault: QpFault) {
         let mut faults = self.0.lock();
         faults.truncate(MAX_KEPT - 1);
         faults.push_front((qp_number, fault));
@@ -36,7 +36,7 @@ impl QpFaults {
 
 impl Adapter {
     /// Blocks briefly for the event that [`Self::explain`] would name, if `done` says nothing itself.
-    pub fn await_qp_fault(&self, done: &Completion) {
+    pub(crate) fn await_qp_fault(&self, done: &Completion) {
         if done.status != WorkStatus::FLUSHED || !self.traits.reports_qp_faults {
             return;
         }

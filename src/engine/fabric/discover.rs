@@ -9,10 +9,10 @@ use crate::device::{
 use crate::engine::{Config, PortName};
 
 /// Opens a back end by its device's name.
-pub type Opener = dyn Fn(&str) -> Result<Box<dyn Backend>> + Send + Sync;
+pub(crate) type Opener = dyn Fn(&str) -> Result<Box<dyn Backend>> + Send + Sync;
 
 /// A device that has been opened, with the ports wanted of it.
-pub struct FoundDevice {
+pub(crate) struct FoundDevice {
     /// The name that opened it.
     pub name: String,
     pub ports: Vec<u8>,
@@ -20,7 +20,7 @@ pub struct FoundDevice {
 }
 
 /// Each device once. A hint that picks the device also sets `config`'s GID.
-pub fn open_devices(config: &mut Config, opener: &Opener) -> Result<Vec<FoundDevice>> {
+pub(crate) fn open_devices(config: &mut Config, opener: &Opener) -> Result<Vec<FoundDevice>> {
     if config.devices.is_empty() {
         let (device, port) = first_match(config, opener)?;
         config.gid = rule_for_hint(&port, config.gid, &config.gid_hint);

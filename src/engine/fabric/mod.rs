@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 pub use adapter::Adapter;
-pub use discover::Opener;
+pub(crate) use discover::Opener;
 pub use link_qp::LinkQp;
 pub use rail::Rail;
 use reopen::DeviceSlot;
@@ -24,7 +24,8 @@ pub(super) use reopen::OpenedDevices;
 pub(super) use retired::ReservedRuns;
 pub use route::{Address, Route};
 pub use spin::Spinner;
-pub use watched_cq::{Interrupt, WaitMode, WatchedCq};
+pub(crate) use watched_cq::WatchedCq;
+pub use watched_cq::{Interrupt, WaitMode};
 
 use super::{BackgroundJob, Config, HitCounter, QpPool, Runtime};
 use crate::base::{Mutex, RateLimit, Result, RwLock, Status, bail};
@@ -109,7 +110,7 @@ impl Fabric {
     }
 
     /// Whether `holds` does for one of [`Self::rails`].
-    pub fn any_rail(&self, holds: impl Fn(&Arc<Rail>) -> bool) -> bool {
+    pub(crate) fn any_rail(&self, holds: impl Fn(&Arc<Rail>) -> bool) -> bool {
         self.open.read().iter().any(|open| holds(&open.rail))
     }
 
@@ -121,17 +122,17 @@ impl Fabric {
     }
 
     /// How many ports it was opened on, with those of devices that are lost.
-    pub fn port_count(&self) -> usize {
+    pub(crate) fn port_count(&self) -> usize {
         self.slots.iter().map(|slot| slot.ports.len()).sum()
     }
 
     /// Whether `rail` is one of this fabric's, now or before its device was lost.
-    pub fn owns(&self, rail: &Rail) -> bool {
+    pub(crate) fn owns(&self, rail: &Rail) -> bool {
         Arc::ptr_eq(&rail.adapter.runtime, &self.runtime)
     }
 
     /// Keeps queue pairs for sending ready on each rail from now on.
-    pub fn warm_up(&self) {
+    pub(crate) fn warm_up(&self) {
         self.has_server.store(true, SeqCst);
         self.open.read().iter().for_each(|open| open.senders.warm_up());
     }
@@ -192,7 +193,7 @@ impl Fabric {
     }
 
     /// Destroys every buffer and queue pair that nobody is using.
-    pub fn make_room(&self) {
+    pub(crate) fn make_room(&self) {
         upgrade_all(&self.pools).iter().for_each(|pool| pool.empty());
         let open = self.open.read().clone();
         open.iter().for_each(|open| open.senders.empty());
@@ -211,7 +212,7 @@ impl Fabric {
     }
 
     /// How often a retired ring has had no room for a run.
-    pub fn ring_refusals(&self) -> u64 {
+    pub(crate) fn ring_refusals(&self) -> u64 {
         self.slots.iter().map(|slot| slot.retired.refusals()).sum()
     }
 

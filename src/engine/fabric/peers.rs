@@ -21,7 +21,7 @@ type RouteKey = (Gid, u32, Gid);
 pub(super) struct RouteCache(Mutex<HashMap<RouteKey, (bool, Moment)>>);
 
 impl RouteCache {
-    pub fn has_route(&self, from: &GidEntry, peer: Gid) -> bool {
+    pub(super) fn has_route(&self, from: &GidEntry, peer: Gid) -> bool {
         let (key, now) = ((from.gid, from.interface, peer), Moment::now());
         if let Some(&(answer, _)) = self.0.lock().get(&key).filter(|(_, expiry)| now < *expiry) {
             return answer;
@@ -48,13 +48,13 @@ pub(super) struct Backoffs {
 
 impl Backoffs {
     /// When the back-off began, if it has not ended.
-    pub fn backoff_since(&self, peer: Option<Gid>, now: Moment) -> Option<Moment> {
+    pub(crate) fn backoff_since(&self, peer: Option<Gid>, now: Moment) -> Option<Moment> {
         self.with(peer, |backoff| (now < backoff.since.after(backoff.ms)).then_some(backoff.since))?
     }
 
     /// The first transfer after a back-off is a trial. The next lasts twice as long, unless
     /// that transfer succeeds.
-    pub fn note_chosen(&self, peer: Option<Gid>, now: Moment) {
+    pub(crate) fn note_chosen(&self, peer: Option<Gid>, now: Moment) {
         self.with(peer, |backoff| {
             if now >= backoff.since.after(backoff.ms) {
                 *backoff = Backoff { since: now, ms: (2 * backoff.ms).min(LONGEST_BACKOFF_MS) };
@@ -62,7 +62,7 @@ impl Backoffs {
         });
     }
 
-    pub fn note_failure(&self, peer: Option<Gid>, now: Moment) {
+    pub(crate) fn note_failure(&self, peer: Option<Gid>, now: Moment) {
         let by_peer = &mut self.by_peer.lock();
         with_room(by_peer)
             .entry(peer)
@@ -71,7 +71,7 @@ impl Backoffs {
         self.has_any.store(true, Relaxed);
     }
 
-    pub fn note_success(&self, peer: Option<Gid>) {
+    pub(crate) fn note_success(&self, peer: Option<Gid>) {
         if self.has_any.load(Relaxed) {
             let mut by_peer = self.by_peer.lock();
             by_peer.remove(&peer);

@@ -23,7 +23,7 @@ pub(super) struct DeviceSlot {
 }
 
 impl DeviceSlot {
-    pub fn for_each(found: &[FoundDevice], config: &Config, runtime: &Runtime) -> Vec<Self> {
+    pub(super) fn for_each(found: &[FoundDevice], config: &Config, runtime: &Runtime) -> Vec<Self> {
         let (mut slots, mut first_rail) = (Vec::new(), 0);
         for FoundDevice { name, ports, device } in found {
             let retired = RetiredRing::new(config.ring_size, &device.info().limits, runtime);
@@ -110,7 +110,7 @@ impl Fabric {
 
 /// Every device that an engine has opened. One with poisoned objects stays open by itself.
 #[derive(Default)]
-pub struct OpenedDevices(Mutex<Vec<Weak<Device>>>);
+pub(crate) struct OpenedDevices(Mutex<Vec<Weak<Device>>>);
 
 impl OpenedDevices {
     pub(super) fn poisoned(&self) -> usize {
@@ -123,7 +123,7 @@ impl OpenedDevices {
     }
 
     /// The last try, for when the engine's threads have gone.
-    pub fn report_leaks(&self, logger: &Logger) {
+    pub(crate) fn report_leaks(&self, logger: &Logger) {
         for device in upgrade_all(&self.0) {
             // Destroying a queue pair frees its queue and its domain, which may be poisoned in turn.
             if (0..4).all(|_| device.retry_poisoned() > 0) {

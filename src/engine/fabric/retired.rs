@@ -18,22 +18,22 @@ const BATCH_MS: u64 = 1000;
 
 /// The runs that a queue pair is about to use, one for each direction, with their slots.
 #[derive(Default)]
-pub struct ReservedRuns {
+pub(crate) struct ReservedRuns {
     runs: ArrayVec<(Reservation, Run), 2>,
     /// Who is charged for them. It changes only while there are none.
     tenant: Option<Tenant>,
 }
 
 impl ReservedRuns {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::default()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }
 
-    pub fn charge_to(&mut self, tenant: &Tenant) {
+    pub(crate) fn charge_to(&mut self, tenant: &Tenant) {
         debug_assert!(self.is_empty());
         self.tenant = Some(*tenant);
     }
@@ -48,7 +48,7 @@ struct ChargedRing {
     refusals: u64,
 }
 
-pub struct RetiredRing {
+pub(crate) struct RetiredRing {
     charged: Mutex<ChargedRing>,
     /// Unused queue pairs whose numbers are retired. Some drivers hand out the lowest free number,
     /// so destroying one would only bring it back.
@@ -70,7 +70,7 @@ impl RetiredRing {
     }
 
     /// Adds `run` to `reserved`, or says false if `qpn` has used any of it lately.
-    pub fn reserve(&self, reserved: &mut ReservedRuns, qpn: Qpn, run: Run) -> Result<bool> {
+    pub(crate) fn reserve(&self, reserved: &mut ReservedRuns, qpn: Qpn, run: Run) -> Result<bool> {
         let (now, charged) = (Moment::now(), &mut *self.charged.lock());
         if charged.ring.contains(qpn, run, now) {
             return Ok(false);
@@ -96,7 +96,7 @@ impl RetiredRing {
     }
 
     /// Gives back runs that no peer has heard of.
-    pub fn cancel(&self, reserved: &mut ReservedRuns) {
+    pub(crate) fn cancel(&self, reserved: &mut ReservedRuns) {
         let mut charged = self.charged.lock();
         if let Some(tenant) = &reserved.tenant {
             charged.held.remove(tenant.principal, reserved.runs.len() as u64);
@@ -105,7 +105,7 @@ impl RetiredRing {
     }
 
     /// Retires the runs. Call it before the queue pair's number can be used again.
-    pub fn record(&self, reserved: &mut ReservedRuns, qpn: Qpn) {
+    pub(crate) fn record(&self, reserved: &mut ReservedRuns, qpn: Qpn) {
         let tenant = reserved.tenant.take();
         if reserved.is_empty() {
             return;
@@ -120,16 +120,16 @@ impl RetiredRing {
         self.collector.run_by(expires.after(BATCH_MS));
     }
 
-    pub fn recorded(&self) -> usize {
+    pub(crate) fn recorded(&self) -> usize {
         self.charged.lock().ring.recorded()
     }
 
-    pub fn refusals(&self) -> u64 {
+    pub(crate) fn refusals(&self) -> u64 {
         self.charged.lock().refusals
     }
 
     /// Keeps an unused queue pair until its number is no longer retired.
-    pub fn hold_qp(&self, qp: Qp) {
+    pub(crate) fn hold_qp(&self, qp: Qp) {
         let until = Moment::now().after(Ring::DEFAULT_LIFETIME_MS);
         let mut held = self.held_qps.lock();
         held.push_back((until, qp));

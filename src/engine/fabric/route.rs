@@ -53,7 +53,7 @@ impl Fabric {
     }
 
     /// As [`Self::route`], but if one of our ports has the GID `via`, no other is taken.
-    pub fn route_via(&self, via: Option<Gid>, peer: Option<Gid>) -> Result<Route> {
+    pub(crate) fn route_via(&self, via: Option<Gid>, peer: Option<Gid>) -> Result<Route> {
         Ok(self.best_route(via, &[peer]).ok_or_else(|| self.no_route(peer))?.0)
     }
 
@@ -105,12 +105,12 @@ impl Fabric {
     }
 
     /// A route that leads from `rail` back to itself.
-    pub fn route_from(&self, rail: &Arc<Rail>) -> Result<Route> {
+    pub(crate) fn route_from(&self, rail: &Arc<Rail>) -> Result<Route> {
         self.route_through(rail, None)
     }
 
     /// A route on `rail`, with the GID that suits `peer`.
-    pub fn route_through(&self, rail: &Arc<Rail>, peer: Option<Gid>) -> Result<Route> {
+    pub(crate) fn route_through(&self, rail: &Arc<Rail>, peer: Option<Gid>) -> Result<Route> {
         let open = self.open.read().iter().find(|open| Arc::ptr_eq(&open.rail, rail)).cloned();
         let (Some(open), Some(choice)) = (open, rail.choose_gid(peer)) else {
             bail!(Wire, "{rail} has no usable GID");
@@ -142,10 +142,10 @@ impl Fabric {
 
 impl Route {
     /// A streamed GET may have one window for each of these, besides [`Self::SPARE_WINDOWS`].
-    pub const BYTES_FOR_A_WINDOW: u32 = 4096;
+    pub(crate) const BYTES_FOR_A_WINDOW: u32 = 4096;
     /// Kept small, since a client cannot tell which GETs are streamed, and so retires these
     /// windows' PSNs after every one.
-    pub const SPARE_WINDOWS: u32 = 16;
+    pub(crate) const SPARE_WINDOWS: u32 = 16;
 
     fn new(
         OpenRail { rail, senders }: &OpenRail,
@@ -199,7 +199,7 @@ impl Route {
     }
 
     /// Sets whether it counts toward its port's load, which one that may never be used should not.
-    pub fn set_counted(&mut self, is_counted: bool) {
+    pub(crate) fn set_counted(&mut self, is_counted: bool) {
         match (mem::replace(&mut self.is_counted, is_counted), is_counted) {
             (false, true) => _ = self.rail.load.fetch_add(1, Relaxed),
             (true, false) => _ = self.rail.load.fetch_sub(1, Relaxed),
@@ -218,7 +218,7 @@ impl Route {
 
     /// The most PSNs that a streamed GET of `size` bytes takes. Each window can end in a short
     /// packet, and both ends reserve the PSNs before any window is known.
-    pub fn max_stream_packets(&self, size: u32) -> u32 {
+    pub(crate) fn max_stream_packets(&self, size: u32) -> u32 {
         self.path.mtu.packets(size.into()) + Self::SPARE_WINDOWS + size / Self::BYTES_FOR_A_WINDOW
     }
 
@@ -229,7 +229,7 @@ impl Route {
     }
 
     /// How a DC initiator or target starts on its port.
-    pub fn dc_setup(&self, reads_out: u8) -> Result<DcSetup> {
+    pub(crate) fn dc_setup(&self, reads_out: u8) -> Result<DcSetup> {
         let path = Path { peer_gid: self.local.gid, peer_lid: self.local.lid, ..self.path };
         let (pkey_index, retries) = (self.rail.pkey_index()?, self.rail.adapter.config.retries);
         Ok(DcSetup { path, pkey_index, retries, reads_out })

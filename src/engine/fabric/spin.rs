@@ -45,7 +45,7 @@ impl Spinner {
 
     /// The same, for no longer than `limit`.
     #[must_use]
-    pub fn at_most(self, limit: Duration) -> Self {
+    pub(crate) fn at_most(self, limit: Duration) -> Self {
         Self { limit: self.limit.min(limit) }
     }
 

@@ -32,7 +32,7 @@ pub enum WaitMode {
 
 impl WaitMode {
     /// Moves a task that may be on an event loop's thread to a worker.
-    pub async fn leave_loop(self) -> Self {
+    pub(crate) async fn leave_loop(self) -> Self {
         if self != Self::Inline {
             return self;
         }
@@ -46,12 +46,12 @@ impl WaitMode {
     }
 
     /// Whether this thread may call `adapter`'s control verbs.
-    pub fn allows_control_verbs(self, adapter: &Adapter) -> bool {
+    pub(crate) fn allows_control_verbs(self, adapter: &Adapter) -> bool {
         self != Self::Inline || !adapter.traits.control_verbs_block
     }
 
     /// Moves to a worker, unless this thread may call `adapter`'s control verbs.
-    pub async fn for_control_verbs(self, adapter: &Adapter) -> Self {
+    pub(crate) async fn for_control_verbs(self, adapter: &Adapter) -> Self {
         if self.allows_control_verbs(adapter) { self } else { self.leave_loop().await }
     }
 }
@@ -77,7 +77,7 @@ impl Interrupt {
     }
 
     /// Whether it has been raised.
-    pub fn is_raised(&self) -> bool {
+    pub(crate) fn is_raised(&self) -> bool {
         self.raised.load(SeqCst)
     }
 }
@@ -104,19 +104,19 @@ pub(super) struct Signals {
 }
 
 impl Signals {
-    pub fn raise(&self, tag: u64) {
+    pub(super) fn raise(&self, tag: u64) {
         let signal = self.by_tag.lock().get(&tag).cloned();
         signal.inspect(|signal| signal.raise());
     }
 
-    pub fn raise_all(&self) {
+    pub(crate) fn raise_all(&self) {
         let signals: Vec<_> = self.by_tag.lock().values().cloned().collect();
         signals.iter().for_each(|signal| signal.raise());
     }
 }
 
 /// A completion queue that one task at a time can wait on.
-pub struct WatchedCq {
+pub(crate) struct WatchedCq {
     cq: Arc<Cq>,
     tag: u64,
     signal: Arc<Signal>,
@@ -125,7 +125,7 @@ pub struct WatchedCq {
 
 impl WatchedCq {
     /// Makes one of at least `depth` entries.
-    pub fn new(adapter: &Arc<Adapter>, depth: u32) -> Result<Self> {
+    pub(crate) fn new(adapter: &Arc<Adapter>, depth: u32) -> Result<Self> {
         let tag = adapter.signals.next_tag.fetch_add(1, SeqCst);
         let (cq, signal) = (Cq::new(&adapter.device, depth, tag)?, Arc::<Signal>::default());
         adapter.signals.by_tag.lock().insert(tag, signal.clone());
@@ -133,12 +133,12 @@ impl WatchedCq {
     }
 
     /// The queue itself.
-    pub fn cq(&self) -> &Arc<Cq> {
+    pub(crate) fn cq(&self) -> &Arc<Cq> {
         &self.cq
     }
 
     /// Waits until the empty `out` has completions, or leaves it empty if interrupted.
-    pub async fn wait(
+    pub(crate) async fn wait(
         &self,
         out: &mut Completions,
         mut wait_mode: WaitMode,
@@ -171,7 +171,7 @@ impl WatchedCq {
     }
 
     /// Fills the empty `out`, or has the task woken when it can.
-    pub fn poll_or_sleep(
+    pub(crate) fn poll_or_sleep(
         &self,
         context: &mut Context<'_>,
         out: &mut Completions,

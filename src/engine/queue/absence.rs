@@ -30,7 +30,7 @@ enum Absence {
 
 /// The precise clock is slow in some virtual machines, so only a few absences are timed.
 #[derive(Default)]
-pub struct Absences {
+pub(crate) struct Absences {
     present: Absence,
     timed_waits: u32,
     doubted_waits: u32,
@@ -39,7 +39,7 @@ pub struct Absences {
 impl Absences {
     /// A wait begins.
     #[inline]
-    pub fn enter(&mut self) {
+    pub(crate) fn enter(&mut self) {
         match mem::take(&mut self.present) {
             Absence::Timed { long_at } if Instant::now() >= long_at => {
                 self.doubted_waits = DOUBTED_WAITS;
@@ -52,7 +52,7 @@ impl Absences {
     /// A wait ends, which `was_poll` if its timeout was 0. Says whether the next is likely to be
     /// long in coming.
     #[inline]
-    pub fn leave(&mut self, was_poll: bool, has_events: bool) -> bool {
+    pub(super) fn leave(&mut self, was_poll: bool, has_events: bool) -> bool {
         let is_doubted = self.doubted_waits > 0;
         let long = if has_events { LONG_AFTER_EVENTS } else { LONG_AFTER_NOTHING };
         self.present = if has_events && !was_poll {

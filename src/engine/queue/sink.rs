@@ -32,7 +32,7 @@ impl<T> Sink<T> {
 
     /// Calls `job` on the collecting thread, once that has been given every event so far and has
     /// come back for more.
-    pub fn when_collected(&self, job: impl FnOnce() + Send + 'static) {
+    pub(crate) fn when_collected(&self, job: impl FnOnce() + Send + 'static) {
         if let Some(queue) = self.0.upgrade() {
             queue.take_marker(Box::new(job));
         }

@@ -9,7 +9,7 @@ const LONG: Duration = Duration::from_secs(1);
 /// The coarse clock lags by no more than this, and a wait must not end early.
 const MAX_LAG_MS: u64 = 10;
 
-pub enum TimeLimit {
+pub(crate) enum TimeLimit {
     None,
     Passed,
     Precise(Instant),
@@ -18,7 +18,7 @@ pub enum TimeLimit {
 
 impl TimeLimit {
     #[inline]
-    pub fn after(timeout: Option<Duration>) -> Self {
+    pub(super) fn after(timeout: Option<Duration>) -> Self {
         match timeout {
             None => Self::None,
             Some(Duration::ZERO) => Self::Passed,
@@ -31,7 +31,7 @@ impl TimeLimit {
     }
 
     #[inline]
-    pub fn left(&self) -> Duration {
+    pub(super) fn left(&self) -> Duration {
         match self {
             Self::None => Duration::MAX,
             Self::Passed => Duration::ZERO,

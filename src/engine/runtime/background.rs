@@ -40,17 +40,17 @@ impl BackgroundJob {
     }
 
     /// Has it run as soon as a worker can.
-    pub fn run_soon(&self) {
+    pub(crate) fn run_soon(&self) {
         self.0.request();
     }
 
     /// A function that has it run soon, and does not keep it alive.
-    pub fn trigger(&self) -> impl Fn() + Send + Sync + use<> {
+    pub(crate) fn trigger(&self) -> impl Fn() + Send + Sync + use<> {
         JobState::trigger(Arc::downgrade(&self.0))
     }
 
     /// The same as a waker.
-    pub fn waker(&self) -> Waker {
+    pub(crate) fn waker(&self) -> Waker {
         Arc::new(Trigger(Arc::downgrade(&self.0))).into()
     }
 

@@ -17,12 +17,12 @@ impl Wake for Unpark {
 }
 
 /// Runs `operation` to its end, sleeping whenever it is pending.
-pub fn block_on<T>(operation: impl Future<Output = T>) -> T {
+pub(crate) fn block_on<T>(operation: impl Future<Output = T>) -> T {
     block_until(Moment::NEVER, operation).expect("that deadline never comes")
 }
 
 /// As [`block_on`], but drops `operation` and gives `None` at the deadline.
-pub fn block_until<T>(deadline: Moment, operation: impl Future<Output = T>) -> Option<T> {
+pub(crate) fn block_until<T>(deadline: Moment, operation: impl Future<Output = T>) -> Option<T> {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let mut operation = pin!(operation);
     loop {

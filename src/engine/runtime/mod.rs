@@ -14,11 +14,11 @@ use std::thread::available_parallelism;
 
 use async_task::Runnable;
 pub use background::BackgroundJob;
-pub use blocking::{block_on, block_until};
+pub(crate) use blocking::{block_on, block_until};
 pub(super) use event_fd::EventFd;
 use reactor::Reactor;
-pub use reactor::Watch;
-pub use timer::Timer;
+pub(crate) use reactor::Watch;
+pub(crate) use timer::Timer;
 use workers::{Job, Workers};
 
 use crate::base::{Logger, Moment, Random, Result};
@@ -83,18 +83,22 @@ impl Runtime {
     }
 
     /// As [`Self::run_for`], but the job is dropped where it would have to wait.
-    pub fn try_run_for(&self, tenant: &Tenant, job: impl FnOnce() + Send + 'static) {
+    pub(crate) fn try_run_for(&self, tenant: &Tenant, job: impl FnOnce() + Send + 'static) {
         self.requests.push(Job { is_optional: true, ..Job::new(Some(*tenant), job) });
     }
 
     /// Runs a task within `tenant`'s share of the workers. It may block, and holds no thread while
     /// it is pending.
-    pub fn spawn_for(&self, tenant: &Tenant, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn_for(
+        &self,
+        tenant: &Tenant,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
         self.runnable(Some(*tenant), task).schedule();
     }
 
     /// As [`Self::spawn_for`], but it runs on this thread until it is first pending.
-    pub fn start_inline(
+    pub(crate) fn start_inline(
         &self,
         tenant: Option<Tenant>,
         task: impl Future<Output = ()> + Send + 'static,
@@ -116,7 +120,7 @@ impl Runtime {
     }
 
     /// Sends the calling task to the back of the workers' queue. False if that is empty.
-    pub async fn let_others_run(&self) -> bool {
+    pub(crate) async fn let_others_run(&self) -> bool {
         let has_backlog = self.requests.has_backlog();
         if has_backlog {
             yield_now().await;
@@ -130,12 +134,12 @@ impl Runtime {
     }
 
     /// Runs a short job on the reactor.
-    pub fn run_on_reactor(&self, job: impl FnOnce() + Send + 'static) {
+    pub(crate) fn run_on_reactor(&self, job: impl FnOnce() + Send + 'static) {
         self.reactor.run_on_reactor(Box::new(job));
     }
 
     /// Calls `on_ready` on the reactor whenever `fd` is readable. It must not block.
-    pub fn watch(
+    pub(crate) fn watch(
         &self,
         fd: std::os::fd::BorrowedFd<'_>,
         on_ready: impl Fn() + Send + Sync + 'static,
@@ -144,7 +148,7 @@ impl Runtime {
     }
 
     /// A timer that calls `on_fire` on the reactor. It must not block.
-    pub fn timer(&self, on_fire: impl Fn() + Send + Sync + 'static) -> Timer {
+    pub(crate) fn timer(&self, on_fire: impl Fn() + Send + Sync + 'static) -> Timer {
         Timer::new(&self.reactor.timers, Box::new(on_fire))
     }
 

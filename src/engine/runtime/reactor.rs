@@ -22,7 +22,7 @@ const TIMER: u64 = 1;
 type Job = Box<dyn FnOnce() + Send>;
 type Callback = Arc<dyn Fn() + Send + Sync>;
 
-pub struct Reactor {
+pub(crate) struct Reactor {
     pub(super) timers: Arc<TimerQueue>,
     epoll: OwnedFd,
     event_fd: EventFd,
@@ -35,7 +35,7 @@ pub struct Reactor {
 }
 
 /// A descriptor that is watched until this is dropped. Its callback may run once more after that.
-pub struct Watch {
+pub(crate) struct Watch {
     reactor: Arc<Reactor>,
     /// A copy, so that the order in which the owner closes things does not matter.
     fd: OwnedFd,
@@ -47,7 +47,7 @@ fn failure(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Reactor {
-    pub fn new() -> Result<Arc<Self>> {
+    pub(super) fn new() -> Result<Arc<Self>> {
         let reactor = Self {
             timers: TimerQueue::new().map_err(failure)?,
             epoll: epoll::create(CreateFlags::CLOEXEC).map_err(failure)?,
@@ -63,13 +63,13 @@ impl Reactor {
         Ok(Arc::new(reactor))
     }
 
-    pub fn start(self: &Arc<Self>) -> Result<()> {
+    pub(super) fn start(self: &Arc<Self>) -> Result<()> {
         let reactor = self.clone();
         *self.thread.lock() = Some(spawn_thread("rcgate-reactor", move || reactor.serve())?);
         Ok(())
     }
 
-    pub fn stop(&self) {
+    pub(super) fn stop(&self) {
         self.stopping.store(true, SeqCst);
         self.event_fd.signal();
         if let Some(thread) = self.thread.lock().take() {
@@ -78,12 +78,12 @@ impl Reactor {
         while self.jobs.pop().is_some() {}
     }
 
-    pub fn run_on_reactor(&self, job: Job) {
+    pub(crate) fn run_on_reactor(&self, job: Job) {
         self.jobs.push(job);
         self.event_fd.signal();
     }
 
-    pub fn watch(self: &Arc<Self>, fd: BorrowedFd<'_>, on_ready: Callback) -> Result<Watch> {
+    pub(crate) fn watch(self: &Arc<Self>, fd: BorrowedFd<'_>, on_ready: Callback) -> Result<Watch> {
         let (fd, key) =
             (fd.try_clone_to_owned().map_err(failure)?, self.next_key.fetch_add(1, SeqCst));
         self.watches.lock().insert(key, on_ready);

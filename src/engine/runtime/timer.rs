@@ -25,18 +25,18 @@ pub(super) struct TimerQueue {
 }
 
 impl TimerQueue {
-    pub fn new() -> rustix::io::Result<Arc<Self>> {
+    pub(super) fn new() -> rustix::io::Result<Arc<Self>> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = timerfd_create(TimerfdClockId::Monotonic, flags)?;
         Ok(Arc::new(Self { timer, set: Mutex::default() }))
     }
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
         self.timer.as_fd()
     }
 
     /// Fires those that are due. Setting the timer again also makes it unreadable.
-    pub fn fire_due(&self) {
+    pub(crate) fn fire_due(&self) {
         let now = Moment::precise();
         let mut set = self.set.lock();
         let later = set.split_off(&(now.after(1), 0));
@@ -62,7 +62,7 @@ impl TimerQueue {
 
 /// A timer that can be brought forward again and again at almost no cost. It fires once at the
 /// earliest time asked for; its owner then looks at what is due, and sets it again.
-pub struct Timer {
+pub(crate) struct Timer {
     timers: Arc<TimerQueue>,
     entry: Arc<TimerEntry>,
 }
@@ -75,7 +75,7 @@ impl Timer {
 
     /// Makes sure that it fires no later than `when`.
     #[inline]
-    pub fn fire_by(&self, when: Moment) {
+    pub(crate) fn fire_by(&self, when: Moment) {
         if when < self.key().0 {
             self.bring_forward(when);
         }

@@ -15,7 +15,7 @@ use crate::memory::{Holdings, Share, Tenant};
 /// A queue that moves more slowly than this has workers that are blocked, not busy.
 const JOBS_IN_A_MILLISECOND: usize = 8;
 
-pub struct Job {
+pub(super) struct Job {
     /// Who is charged for the thread while it runs.
     pub tenant: Option<Tenant>,
     /// It is dropped if its tenant holds its share of the threads.
@@ -24,7 +24,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(tenant: Option<Tenant>, run: impl FnOnce() + Send + 'static) -> Self {
+    pub(super) fn new(tenant: Option<Tenant>, run: impl FnOnce() + Send + 'static) -> Self {
         Self { tenant, is_optional: false, run: Box::new(run) }
     }
 }
@@ -75,7 +75,7 @@ impl State {
     }
 }
 
-pub struct Workers {
+pub(crate) struct Workers {
     name: &'static str,
     /// Up to this many are woken as soon as there is work. More would only take turns on the same
     /// cores, so they are called one at a time, while the queue is stalled.
@@ -87,7 +87,7 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(
+    pub(super) fn new(
         name: &'static str,
         eager_threads: usize,
         max_threads: usize,
@@ -113,11 +113,11 @@ impl Workers {
     }
 
     /// Starts the first thread, so that jobs still run if no more can be started.
-    pub fn start(self: &Arc<Self>) -> Result<()> {
+    pub(super) fn start(self: &Arc<Self>) -> Result<()> {
         self.add_thread(&mut self.state.lock())
     }
 
-    pub fn push(self: &Arc<Self>, job: Job) {
+    pub(super) fn push(self: &Arc<Self>, job: Job) {
         let mut state = self.state.lock();
         if state.stopping {
             // Unlocks before the job is dropped, which may push another.
@@ -127,11 +127,11 @@ impl Workers {
         self.wake_if_eager(state);
     }
 
-    pub fn has_backlog(&self) -> bool {
+    pub(crate) fn has_backlog(&self) -> bool {
         !self.state.lock().jobs.is_empty()
     }
 
-    pub fn stop(&self) {
+    pub(super) fn stop(&self) {
         let threads = {
             let mut state = self.state.lock();
             state.stopping = true;
@@ -231,7 +231,7 @@ impl Workers {
 }
 
 /// A thread that is stopping its own pool cannot wait for itself.
-pub fn join(thread: JoinHandle<()>) {
+pub(super) fn join(thread: JoinHandle<()>) {
     if thread.thread().id() != thread::current().id() {
         let _ = thread.join();
     }

@@ -89,7 +89,7 @@ impl SessionQp {
     }
 
     /// How many pieces of memory one of a sender's writes can gather.
-    pub fn max_pieces(rail: &Rail) -> usize {
+    pub(crate) fn max_pieces(rail: &Rail) -> usize {
         Self::shape(rail, QpRole::Sender).send_sges as usize
     }
 
@@ -99,18 +99,23 @@ impl SessionQp {
     }
 
     /// Whether it can be paired along `route`.
-    pub fn suits(&self, route: &Route) -> bool {
+    pub(crate) fn suits(&self, route: &Route) -> bool {
         self.cached_route.is_none_or(|cached| cached == (route.local.gid, route.path.peer_gid))
     }
 
     /// Replaces its queue pair unless it [suits](Self::suits) `route`. Nothing may be reserved yet.
-    pub fn adapt_to(&mut self, route: &Route) -> Result<()> {
+    pub(crate) fn adapt_to(&mut self, route: &Route) -> Result<()> {
         if self.suits(route) { Ok(()) } else { self.replace() }
     }
 
     /// Reserves a session's PSNs at `tenant`'s cost: the peer's run, and `packets` of our own, whose
     /// first it gives. `None`, with nothing reserved, if that hits the ring.
-    pub fn reserve_for(&mut self, tenant: &Tenant, peer: Run, packets: u32) -> Result<Option<Psn>> {
+    pub(crate) fn reserve_for(
+        &mut self,
+        tenant: &Tenant,
+        peer: Run,
+        packets: u32,
+    ) -> Result<Option<Psn>> {
         self.reserved.charge_to(tenant);
         self.reserve_and_draw(Some(peer), packets)
     }
@@ -124,7 +129,11 @@ impl SessionQp {
 
     /// Reserves the peer's run, if it is known, and draws a PSN for `packets` of our own. `None`,
     /// with nothing reserved, if that hits the ring.
-    pub fn reserve_and_draw(&mut self, peer: Option<Run>, packets: u32) -> Result<Option<Psn>> {
+    pub(crate) fn reserve_and_draw(
+        &mut self,
+        peer: Option<Run>,
+        packets: u32,
+    ) -> Result<Option<Psn>> {
         let drawn = match peer.map_or(Ok(true), |run| self.reserve(run)) {
             Ok(true) => self.draw(packets),
             refused => refused.map(|_| None),
@@ -136,7 +145,7 @@ impl SessionQp {
     }
 
     /// Replaces its queue pair until `fit` accepts it.
-    pub fn make_fit<T>(
+    pub(crate) fn make_fit<T>(
         &mut self,
         mut fit: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
@@ -152,7 +161,7 @@ impl SessionQp {
 
     /// A peer that always chooses the same PSN would hit the ring on every queue pair that it had used.
     /// So if this one repeats the last on the port, the queue pair is replaced after the transfer.
-    pub fn note_peer_psn(&mut self, psn: Psn) {
+    pub(crate) fn note_peer_psn(&mut self, psn: Psn) {
         self.must_replace |= self.rail.last_peer_psn.swap(psn.get(), Relaxed) == psn.get();
     }
 
@@ -188,7 +197,7 @@ impl SessionQp {
     }
 
     /// Whether it cannot touch memory, nor let its peer.
-    pub fn is_quiet(&self) -> bool {
+    pub(crate) fn is_quiet(&self) -> bool {
         match self.stage {
             QpStage::Unpaired | QpStage::Settled => true,
             QpStage::Paired(_) => self.role == QpRole::Sender,
@@ -197,13 +206,13 @@ impl SessionQp {
     }
 
     /// Holds `memory` until its queue pair has been destroyed, as it now must be.
-    pub fn keep_until_stopped(&mut self, memory: KeepAlive) {
+    pub(crate) fn keep_until_stopped(&mut self, memory: KeepAlive) {
         self.stage = QpStage::Failed;
         self.qp.keep(memory);
     }
 
     /// Makes it ready for another transfer. After a failure, drop it.
-    pub fn renew(&mut self) -> Result<()> {
+    pub(crate) fn renew(&mut self) -> Result<()> {
         self.unused &= self.reserved.is_empty();
         self.retire();
         match self.stage {

@@ -73,7 +73,7 @@ impl QpPool {
     }
 
     /// Has `pool_warm` queue pairs made in the background.
-    pub fn warm_up(&self) {
+    pub(crate) fn warm_up(&self) {
         self.idle.lock().warm = self.warm_count();
         self.recycler.run_soon();
     }
@@ -101,7 +101,7 @@ impl QpPool {
     }
 
     /// As [`Self::take`], but `None` where that would call a verb.
-    pub fn take_if_ready<T>(
+    pub(crate) fn take_if_ready<T>(
         self: &Arc<Self>,
         route: &Route,
         fit: impl FnOnce(&mut SessionQp) -> Result<Option<T>>,

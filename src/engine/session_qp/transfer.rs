@@ -28,7 +28,7 @@ impl From<Error> for WriteFailure {
 
 impl SessionQp {
     /// Lets a paired sender write, starting at `psn`.
-    pub fn start_sending(&mut self, psn: Psn) -> Result<()> {
+    pub(crate) fn start_sending(&mut self, psn: Psn) -> Result<()> {
         self.settle(psn, None)
     }
 

@@ -9,12 +9,12 @@ use crate::engine::{QpRole, SessionQp};
 use crate::memory::{Area, Budget, Charge, Region, Tenant, UserCharge};
 
 /// The only way by which a peer reaches a buffer.
-pub struct RemoteAccess {
+pub(crate) struct RemoteAccess {
     pub qp: Box<SessionQp>,
     pd: Arc<Pd>,
 }
 
-pub struct Buffer {
+pub(super) struct Buffer {
     pub remote: Option<RemoteAccess>,
     pub mr: Mr,
     /// The same memory on every adapter, once a link with paths on several ports has used it.
@@ -34,7 +34,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(class: &BufferClass, charge: Charge, user: UserCharge) -> Result<Self> {
+    pub(super) fn new(class: &BufferClass, charge: Charge, user: UserCharge) -> Result<Self> {
         let adapter = &class.rail.adapter;
         let area = Area::map(class.size, adapter.device.info().numa_node, Some(charge))?;
         let (mr, remote) = match class.kind {
@@ -60,16 +60,16 @@ impl Buffer {
         })
     }
 
-    pub fn tenant(&self) -> &Tenant {
+    pub(super) fn tenant(&self) -> &Tenant {
         self.user.tenant()
     }
 
-    pub fn user(&self) -> Principal {
+    pub(super) fn user(&self) -> Principal {
         self.tenant().principal
     }
 
     /// Makes it `tenant`'s, for `size` bytes.
-    pub fn hand_to(&mut self, tenant: &Tenant, size: usize, budget: &Budget) -> Result<()> {
+    pub(crate) fn hand_to(&mut self, tenant: &Tenant, size: usize, budget: &Budget) -> Result<()> {
         if self.user() != tenant.principal {
             self.clear()?;
             self.user = budget.charge_user(tenant, self.area.size() as u64);
@@ -90,7 +90,7 @@ impl Buffer {
 
     /// Takes away the peer's access: from its queue pair if the driver honours that, and otherwise
     /// by deregistering the region.
-    pub fn seal(&mut self, by_access_flags: bool, psn: Psn) -> Result<()> {
+    pub(super) fn seal(&mut self, by_access_flags: bool, psn: Psn) -> Result<()> {
         match &mut self.remote {
             Some(remote) if by_access_flags => remote.qp.seal(psn),
             _ => self.mr.deregister(),
@@ -98,13 +98,13 @@ impl Buffer {
     }
 
     /// Whether its last peer can no longer write to it.
-    pub fn is_sealed(&self) -> bool {
+    pub(crate) fn is_sealed(&self) -> bool {
         !self.mr.is_registered() || self.remote.as_ref().is_none_or(|remote| remote.qp.is_quiet())
     }
 
     /// Disconnects its last peer, and makes it ready for the next; all zeros if `clear` is set.
     /// After a failure it is dropped.
-    pub fn renewed(mut self, clear: bool) -> Option<Self> {
+    pub(crate) fn renewed(mut self, clear: bool) -> Option<Self> {
         if let Some(remote) = &mut self.remote {
             remote.qp.renew().ok()?;
             if !self.mr.is_registered() {

@@ -21,7 +21,7 @@ const MIN_BEFORE_CLEARING: usize = 4;
 const SEARCH: usize = 16;
 
 /// What the recycler should do next for a free list.
-pub enum RecycleStep {
+pub(crate) enum RecycleStep {
     Renew {
         buffer: Buffer,
         clear: bool,
@@ -31,7 +31,7 @@ pub enum RecycleStep {
     Discard(Buffer),
 }
 
-pub struct FreeList {
+pub(crate) struct FreeList {
     size: usize,
     /// Oldest first.
     ready: VecDeque<Buffer>,
@@ -44,19 +44,19 @@ pub struct FreeList {
 }
 
 impl FreeList {
-    pub fn new(size: usize) -> Self {
+    pub(super) fn new(size: usize) -> Self {
         let (ready, waiting) = Default::default();
         // A large spare is not made before a request needs it.
         let reserve = usize::from(size <= LINGERING_BYTES);
         Self { size, ready, waiting, changes_hands: false, reserve }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.ready.len() + self.waiting.len()
     }
 
     /// Prefers one that `principal` used last, then a clean one, then to grow, then any.
-    pub fn take_ready(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
+    pub(crate) fn take_ready(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
         let has_room = may_grow && self.len() < MIN_BEFORE_CLEARING.min(self.max_lingering());
         let newest = || self.ready.iter().enumerate().rev().take(SEARCH);
         let (place, _) = (newest().find(|(_, buffer)| buffer.user() == principal))
@@ -67,7 +67,7 @@ impl FreeList {
 
     /// For a request that found none ready: one to renew, or none if the free list should grow
     /// instead.
-    pub fn take_waiting(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
+    pub(crate) fn take_waiting(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
         if self.waiting.is_empty() {
             return None;
         }
@@ -82,7 +82,12 @@ impl FreeList {
     }
 
     /// Takes a buffer back, and says when the recycler should come: `None` for at once.
-    pub fn give_back(&mut self, mut buffer: Buffer, now: Moment, idle_ms: u64) -> Option<Moment> {
+    pub(crate) fn give_back(
+        &mut self,
+        mut buffer: Buffer,
+        now: Moment,
+        idle_ms: u64,
+    ) -> Option<Moment> {
         buffer.since = now;
         if buffer.remote.is_none() && !self.should_clear(&buffer) {
             self.ready.push_back(buffer);
@@ -96,12 +101,12 @@ impl FreeList {
         (2 * self.ready.len() >= self.reserve).then(|| now.after(LINGER_MS))
     }
 
-    pub fn add_ready(&mut self, buffer: Buffer) {
+    pub(crate) fn add_ready(&mut self, buffer: Buffer) {
         self.ready.push_back(buffer);
     }
 
     /// The next thing to do now, or else when there will be one.
-    pub fn next_step(
+    pub(crate) fn next_step(
         &mut self,
         now: Moment,
         idle_ms: u64,
@@ -127,23 +132,23 @@ impl FreeList {
     }
 
     /// When the buffer that [`Self::evict`] would give was last used.
-    pub fn oldest(&self) -> Option<Moment> {
+    pub(super) fn oldest(&self) -> Option<Moment> {
         self.ready
             .front()
             .or(self.waiting.front().map(|(_, buffer)| buffer))
             .map(|buffer| buffer.since)
     }
 
-    pub fn evict(&mut self) -> Option<Buffer> {
+    pub(crate) fn evict(&mut self) -> Option<Buffer> {
         self.ready.pop_front().or_else(|| self.waiting.pop_front().map(|(_, buffer)| buffer))
     }
 
-    pub fn has_one_of(&self, principal: Principal) -> bool {
+    pub(crate) fn has_one_of(&self, principal: Principal) -> bool {
         let waiting = self.waiting.iter().map(|(_, buffer)| buffer);
         self.ready.iter().chain(waiting).any(|buffer| buffer.user() == principal)
     }
 
-    pub fn evict_one_of(&mut self, principal: Principal) -> Option<Buffer> {
+    pub(crate) fn evict_one_of(&mut self, principal: Principal) -> Option<Buffer> {
         let is_theirs = |buffer: &Buffer| buffer.user() == principal;
         if let Some(place) = self.ready.iter().position(is_theirs) {
             return self.ready.remove(place);

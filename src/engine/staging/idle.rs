@@ -16,14 +16,14 @@ const QUICK_TO_EVICT: usize = 16 << 20;
 
 /// Buffers that can stand in for each other.
 #[derive(Clone)]
-pub struct BufferClass {
+pub(crate) struct BufferClass {
     pub rail: Arc<Rail>,
     pub kind: BufferKind,
     pub size: usize,
 }
 
 impl BufferClass {
-    pub fn new(rail: &Arc<Rail>, kind: BufferKind, size: usize) -> Self {
+    pub(super) fn new(rail: &Arc<Rail>, kind: BufferKind, size: usize) -> Self {
         Self { rail: rail.clone(), kind, size }
     }
 
@@ -48,42 +48,42 @@ impl Hash for BufferClass {
 }
 
 #[derive(Default)]
-pub struct IdleBuffers {
+pub(crate) struct IdleBuffers {
     lists: HashMap<BufferClass, FreeList>,
     /// The last user of each idle buffer that is off its list, being made, renewed or unmapped.
     pub in_work: Vec<Option<Principal>>,
 }
 
 impl IdleBuffers {
-    pub fn list(&mut self, class: &BufferClass) -> &mut FreeList {
+    pub(super) fn list(&mut self, class: &BufferClass) -> &mut FreeList {
         self.lists.entry_ref(class).or_insert_with(|| FreeList::new(class.size))
     }
 
-    pub fn take_all(&mut self) -> HashMap<BufferClass, FreeList> {
+    pub(crate) fn take_all(&mut self) -> HashMap<BufferClass, FreeList> {
         std::mem::take(&mut self.lists)
     }
 
     /// The lists of adapters that are lost.
-    pub fn take_lost(&mut self) -> Vec<(BufferClass, FreeList)> {
+    pub(crate) fn take_lost(&mut self) -> Vec<(BufferClass, FreeList)> {
         self.lists.extract_if(|class, _| class.rail.adapter.is_lost()).collect()
     }
 
     /// The buffer that has been idle longest, unless that would take long to unmap for the sake of
     /// one of `size` bytes.
-    pub fn evict_for(&mut self, size: usize) -> Option<Buffer> {
+    pub(crate) fn evict_for(&mut self, size: usize) -> Option<Buffer> {
         let non_empty = self.lists.iter_mut().filter(|(_, list)| list.len() > 0);
         let is_slow = |class: &BufferClass| class.size > size.max(QUICK_TO_EVICT);
         non_empty.min_by_key(|(class, list)| (is_slow(class), list.oldest()))?.1.evict()
     }
 
     /// The largest buffer that `principal` used last.
-    pub fn evict_own(&mut self, principal: Principal) -> Option<Buffer> {
+    pub(crate) fn evict_own(&mut self, principal: Principal) -> Option<Buffer> {
         let with_own = self.lists.iter_mut().filter(|(_, list)| list.has_one_of(principal));
         with_own.max_by_key(|(class, _)| class.size)?.1.evict_one_of(principal)
     }
 
     /// What the recycler should do now, or else when it should come again.
-    pub fn next_step(
+    pub(crate) fn next_step(
         &mut self,
         now: Moment,
         idle_ms: u64,

@@ -32,7 +32,7 @@ impl StagingBuffer {
     }
 
     /// Registers it on every adapter, for as long as it is pooled. It may wait for that.
-    pub fn register_everywhere(&mut self) -> Result<()> {
+    pub(crate) fn register_everywhere(&mut self) -> Result<()> {
         if self.region().is_none() {
             self.buffer_mut().region = Some(self.pool.fabric.register(self.area().clone())?);
         }

@@ -91,7 +91,7 @@ impl StagingPool {
 
     /// As [`Self::take`], but `None` where that would call a verb or wait.
     #[inline]
-    pub fn take_if_ready(
+    pub(crate) fn take_if_ready(
         self: &Arc<Self>,
         rail: &Arc<Rail>,
         kind: BufferKind,

@@ -28,7 +28,7 @@ struct PendingConnection {
 
 /// Connections are numbered as they come and have one timeout, so the first in each map is both the
 /// oldest and the next to expire.
-pub struct Acceptor {
+pub(crate) struct Acceptor {
     socket: OwnedSocket<TcpListener>,
     watch: Option<Watch>,
     awaiting_hello: BTreeMap<u64, PendingConnection>,

@@ -11,7 +11,7 @@ use crate::link::{Event, EventSink, Link, LinkOptions};
 
 /// How an answer gets to the peer.
 #[derive(Clone, Copy)]
-pub enum Destination {
+pub(crate) enum Destination {
     /// On the listener's connection with this number.
     Socket(u64),
     /// Through the application, as an event with this tag.
@@ -19,13 +19,13 @@ pub enum Destination {
 }
 
 /// Sends one answer. If it is dropped first, it sends a refusal.
-pub struct ReplyPath {
+pub(crate) struct ReplyPath {
     listener: Arc<ListenerShared>,
     destination: Option<Destination>,
 }
 
 /// Counts against a listener's `max_pending` until it is accepted, and then against `max_links`.
-pub struct Permit {
+pub(crate) struct Permit {
     listener: Arc<ListenerShared>,
     nonce: u64,
     is_link: bool,
@@ -42,7 +42,7 @@ pub struct Applicant {
 }
 
 impl ReplyPath {
-    pub fn send(&mut self, answer: &Greeting<'_>) -> Result<()> {
+    pub(crate) fn send(&mut self, answer: &Greeting<'_>) -> Result<()> {
         match self.destination.take() {
             Some(Destination::Socket(number)) => return self.listener.answer(number, answer),
             Some(Destination::Event(tag)) => {
@@ -130,7 +130,7 @@ impl Applicant {
     }
 
     /// Where its hello came from, if that was over TCP.
-    pub fn socket_address(&self) -> Option<SocketAddr> {
+    pub(crate) fn socket_address(&self) -> Option<SocketAddr> {
         self.socket_address
     }
 

@@ -12,19 +12,19 @@ use crate::link::wire::{Probe, RegionKeys};
 const MAX_REGIONS: usize = 16_384;
 
 #[derive(Default)]
-pub struct KeyCache {
+pub(crate) struct KeyCache {
     /// By the key in their descriptors. A key may be reused, but an address never is.
     regions: HashMap<Rkey, RegionKeys>,
     pub wanted: Vec<Remote>,
 }
 
 impl KeyCache {
-    pub fn find(&self, at: Remote) -> Option<&RegionKeys> {
+    pub(super) fn find(&self, at: Remote) -> Option<&RegionKeys> {
         self.regions.get(&at.rkey).filter(|keys| keys.covers(at))
     }
 
     /// Says whether the peer must be told.
-    pub fn want(&mut self, at: Remote) -> bool {
+    pub(crate) fn want(&mut self, at: Remote) -> bool {
         let is_new = self.wanted.len() < Probe::MAX_WANTED
             && self.wanted.iter().all(|wanted| wanted.rkey != at.rkey);
         if is_new {
@@ -34,7 +34,7 @@ impl KeyCache {
     }
 
     /// Ignores what was not asked for.
-    pub fn learn(&mut self, keys: RegionKeys) {
+    pub(crate) fn learn(&mut self, keys: RegionKeys) {
         let Some(index) = self.wanted.iter().position(|&at| keys.covers(at)) else { return };
         self.wanted.swap_remove(index);
         if self.regions.len() >= MAX_REGIONS {

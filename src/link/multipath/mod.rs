@@ -109,7 +109,7 @@ pub struct Multipath {
 impl PathCount {
     /// Enough pairs for the end with more ports to use them all, as far as both allow. `None` if
     /// one path will do, with the keys that descriptors have.
-    pub fn agree(ours: &Endpoint, theirs: &Endpoint) -> Option<Self> {
+    pub(crate) fn agree(ours: &Endpoint, theirs: &Endpoint) -> Option<Self> {
         let pairs = ours.ports.max(theirs.ports).min(ours.max_ports).min(theirs.max_ports);
         let pairs = usize::from(pairs).clamp(1, Probe::MAX_PATHS);
         let qps_per_port = usize::from(ours.qps_per_port.min(theirs.qps_per_port));
@@ -163,7 +163,7 @@ impl Multipath {
     }
 
     /// Whether a path on this pair of ports has ever been open.
-    pub fn has_opened(&self, pair: usize) -> bool {
+    pub(crate) fn has_opened(&self, pair: usize) -> bool {
         self.paths.iter().skip(pair).step_by(self.count.pairs).any(|path| path.has_opened)
     }
 

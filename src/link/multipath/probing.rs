@@ -15,7 +15,7 @@ const MAX_INTERVAL_MS: u32 = 200;
 const SILENT_INTERVALS: u64 = 3;
 
 #[derive(Default)]
-pub struct Pings {
+pub(crate) struct Pings {
     is_due: bool,
     awaits_pong: bool,
     /// When the oldest ping with no answer became due.
@@ -26,14 +26,14 @@ pub struct Pings {
 }
 
 impl Pings {
-    pub fn ask(&mut self, now: Moment) {
+    pub(super) fn ask(&mut self, now: Moment) {
         self.is_due = true;
         self.unanswered_since.get_or_insert(now);
     }
 }
 
 /// Short enough that work has moved well before either end would give the link up.
-pub fn interval_ms(peer_timeout_ms: u32) -> u64 {
+pub(crate) fn interval_ms(peer_timeout_ms: u32) -> u64 {
     (peer_timeout_ms / 16).clamp(1, MAX_INTERVAL_MS).into()
 }
 

@@ -41,7 +41,12 @@ impl Multipath {
 
     /// A verb on a path has failed. That fails the link only if no other path is open.
     #[cold]
-    pub fn handle_path_failure(&mut self, connection: &mut Connection, index: usize, error: Error) {
+    pub(crate) fn handle_path_failure(
+        &mut self,
+        connection: &mut Connection,
+        index: usize,
+        error: Error,
+    ) {
         self.stop(connection, index, error);
         self.advance(connection);
     }

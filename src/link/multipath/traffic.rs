@@ -20,7 +20,7 @@ const REFUSALS: [WorkStatus; 6] = [
     WorkStatus::REMOTE_OPERATION,
 ];
 
-pub struct KeptPacket {
+pub(crate) struct KeptPacket {
     sequence: u64,
     bytes: Vec<u8>,
     tail: Option<Sge>,
@@ -36,7 +36,7 @@ struct KeptTransfer {
 }
 
 /// Work that must keep its order, and so keeps to one path until that has stopped.
-pub struct Stream<T> {
+pub(crate) struct Stream<T> {
     pub path: Option<usize>,
     unfinished: VecDeque<T>,
     /// How many of those are posted.
@@ -46,14 +46,14 @@ pub struct Stream<T> {
 
 /// What is on one path's requester.
 #[derive(Default)]
-pub struct PathQueue {
+pub(crate) struct PathQueue {
     /// Each sequence number, with its transfer unless it is a packet's.
     posted: VecDeque<(u64, Option<KeptTransfer>)>,
     transfers: u32,
     bytes: u64,
 }
 
-pub struct Traffic {
+pub(super) struct Traffic {
     /// For each request after `completed`, whether it has succeeded.
     succeeded: VecDeque<bool>,
     completed: u64,
@@ -73,7 +73,7 @@ impl<T> Stream<T> {
     }
 
     /// Takes back what is posted, if that is on this path.
-    pub fn leave(&mut self, index: usize) {
+    pub(super) fn leave(&mut self, index: usize) {
         if self.path == Some(index) {
             (self.path, self.posted) = (None, 0);
         }
@@ -107,7 +107,7 @@ impl<T> Stream<T> {
 }
 
 impl Traffic {
-    pub fn new(send_depth: u32) -> Self {
+    pub(super) fn new(send_depth: u32) -> Self {
         Self {
             succeeded: VecDeque::new(),
             completed: 0,
@@ -235,7 +235,7 @@ impl Multipath {
 
     /// The path that packets go by now.
     #[inline]
-    pub fn packet_path(&self) -> Option<usize> {
+    pub(crate) fn packet_path(&self) -> Option<usize> {
         self.traffic.packets.path
     }
 

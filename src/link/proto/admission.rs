@@ -24,7 +24,7 @@ const STALL_MS: u64 = 250;
 /// Past this, tells count as operations, which are limited.
 const MAX_TELL_BYTES: usize = 64 << 20;
 
-pub struct Outbox {
+pub(crate) struct Outbox {
     credit: CreditAccount,
     /// No set is empty.
     waiting: HashMap<Channel, BTreeSet<OpId>>,
@@ -42,7 +42,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(window: u32) -> Self {
+    pub(super) fn new(window: u32) -> Self {
         Self {
             credit: CreditAccount::new(window),
             waiting: HashMap::new(),
@@ -56,12 +56,12 @@ impl Outbox {
     }
 
     #[inline]
-    pub fn has_frames(&self) -> bool {
+    pub(crate) fn has_frames(&self) -> bool {
         !self.admitted.is_empty() || !self.tells.is_empty() || self.should_ask_for_credit()
     }
 
     #[inline]
-    pub fn write_any_request_for_credit(&mut self, packet: &mut Vec<u8>) {
+    pub(crate) fn write_any_request_for_credit(&mut self, packet: &mut Vec<u8>) {
         if self.should_ask_for_credit() && super::packets::room(packet) > 0 {
             self.has_asked_for_credit = true;
             Frame::Starved.encode(packet);

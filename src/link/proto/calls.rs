@@ -15,7 +15,7 @@ use crate::link::wire::Frame;
 
 /// As much of the answer to our call as has come.
 #[derive(Default)]
-pub struct Response {
+pub(super) struct Response {
     pub bytes: Vec<u8>,
     max_bytes: usize,
     /// The peer will not touch the call's memory again, though it may still add to the answer.
@@ -25,13 +25,13 @@ pub struct Response {
 
 /// A call of the peer's that has not been finished.
 #[derive(Default)]
-pub struct ServedCall {
+pub(crate) struct ServedCall {
     transfers: u32,
     is_abandoned: bool,
 }
 
 impl Expects {
-    pub fn response(max_bytes: usize) -> Self {
+    pub(super) fn response(max_bytes: usize) -> Self {
         Self::Response(Box::new(Response { max_bytes, ..Response::default() }))
     }
 }

@@ -19,7 +19,7 @@ const FIXED_WINDOW: u64 = 4 << 20;
 
 /// What a message with this header and this much eager data costs.
 #[inline]
-pub fn cost(channel: Channel, header: &[u8], eager_bytes: u64) -> u64 {
+pub(super) fn cost(channel: Channel, header: &[u8], eager_bytes: u64) -> u64 {
     // A call's header says how much more its receiver needs to serve it.
     let extra = match (channel, header.first_chunk()) {
         (Channel::Calls, Some(&extra)) => u32::from_le_bytes(extra).into(),
@@ -30,12 +30,12 @@ pub fn cost(channel: Channel, header: &[u8], eager_bytes: u64) -> u64 {
 
 /// What has no room for a message.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Full {
+pub(crate) enum Full {
     Window,
     SharedWindows,
 }
 
-pub struct CreditAccount {
+pub(crate) struct CreditAccount {
     window: u64,
     held: HashMap<Channel, u64>,
     /// By all the application's ids together.
@@ -43,29 +43,29 @@ pub struct CreditAccount {
 }
 
 impl CreditAccount {
-    pub fn new(window: u32) -> Self {
+    pub(super) fn new(window: u32) -> Self {
         Self { window: window.into(), held: HashMap::new(), shared: 0 }
     }
 
-    pub fn window(&self, channel: Channel) -> u64 {
+    pub(super) fn window(&self, channel: Channel) -> u64 {
         if channel.is_id() { self.window } else { FIXED_WINDOW }
     }
 
-    pub fn held(&self, channel: Channel) -> u64 {
+    pub(super) fn held(&self, channel: Channel) -> u64 {
         self.held.get(&channel).copied().unwrap_or(0)
     }
 
-    pub fn total(&self) -> u64 {
+    pub(super) fn total(&self) -> u64 {
         self.shared + self.held(Channel::Notices) + self.held(Channel::Calls)
     }
 
-    pub fn shared_room(&self) -> u64 {
+    pub(crate) fn shared_room(&self) -> u64 {
         (SHARED_WINDOWS * self.window).saturating_sub(self.shared)
     }
 
     /// Charges `cost`, if there is room for it.
     #[inline]
-    pub fn take(&mut self, channel: Channel, cost: u64) -> Result<(), Full> {
+    pub(super) fn take(&mut self, channel: Channel, cost: u64) -> Result<(), Full> {
         let (window, shared_room) = (self.window(channel), self.shared_room());
         let entry = self.held.entry(channel);
         let held = if let Entry::Occupied(held) = &entry { *held.get() } else { 0 };
@@ -83,7 +83,7 @@ impl CreditAccount {
     }
 
     /// False, with nothing changed, if the channel holds less than `cost`.
-    pub fn give_back(&mut self, channel: Channel, cost: u64) -> bool {
+    pub(crate) fn give_back(&mut self, channel: Channel, cost: u64) -> bool {
         let Some(held) = self.held.get_mut(&channel).filter(|held| **held >= cost) else {
             return false;
         };

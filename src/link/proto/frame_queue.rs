@@ -9,7 +9,7 @@ const CHUNK_BYTES: usize = (Packet::MAX_BYTES - Packet::MIN_BYTES) / 2;
 
 /// Frames in order, in chunks that each go into a packet whole.
 #[derive(Default)]
-pub struct FrameQueue {
+pub(crate) struct FrameQueue {
     full: VecDeque<Vec<u8>>,
     full_bytes: usize,
     /// Keeps its capacity, so that a queue that is soon emptied allocates nothing.
@@ -18,19 +18,19 @@ pub struct FrameQueue {
 
 impl FrameQueue {
     /// The most header or data in one of its frames.
-    pub const MAX_DATA: usize = CHUNK_BYTES - Frame::OVERHEAD;
+    pub(crate) const MAX_DATA: usize = CHUNK_BYTES - Frame::OVERHEAD;
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.last.is_empty()
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.full_bytes + self.last.len()
     }
 
     #[inline(always)]
-    pub fn push(&mut self, frame: Frame<'_>) {
+    pub(super) fn push(&mut self, frame: Frame<'_>) {
         let before = self.last.len();
         frame.encode(&mut self.last);
         if self.last.len() > CHUNK_BYTES {
@@ -41,7 +41,7 @@ impl FrameQueue {
 
     /// Moves as much as fits to `packet`, and says whether that was all.
     #[inline]
-    pub fn drain_into(&mut self, packet: &mut Vec<u8>) -> bool {
+    pub(crate) fn drain_into(&mut self, packet: &mut Vec<u8>) -> bool {
         while !self.is_empty() {
             let chunk = self.full.front().unwrap_or(&self.last);
             if packet.len() + chunk.len() > Packet::MAX_BYTES {

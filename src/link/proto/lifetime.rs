@@ -29,7 +29,7 @@ enum Phase {
     Closed(Result<()>),
 }
 
-pub struct Lifetime {
+pub(crate) struct Lifetime {
     phase: Phase,
     /// Ends the link once the completions that came with it have been handled.
     failure: Option<Error>,
@@ -56,7 +56,7 @@ pub struct Lifetime {
 }
 
 impl Lifetime {
-    pub fn new(now: Moment, options: &LinkOptions) -> Self {
+    pub(super) fn new(now: Moment, options: &LinkOptions) -> Self {
         Self {
             phase: Phase::Connecting,
             failure: None,
@@ -116,7 +116,7 @@ impl Connection {
     }
 
     /// The peer has been heard by other means than a packet, which may be behind its writes.
-    pub fn handle_sign_of_life(&mut self, now: Moment) {
+    pub(crate) fn handle_sign_of_life(&mut self, now: Moment) {
         if let Phase::Open = self.life.phase {
             self.set_time(now);
             self.note_heard();
@@ -166,7 +166,7 @@ impl Connection {
 
     /// A verb or the handshake has failed. Only the first failure counts.
     #[cold]
-    pub fn handle_failure(&mut self, error: Error) {
+    pub(crate) fn handle_failure(&mut self, error: Error) {
         self.life.failure.get_or_insert(error);
     }
 
@@ -176,14 +176,14 @@ impl Connection {
     }
 
     /// Replaces the reason of a link that is stopping because it failed.
-    pub fn reword_failure(&mut self, fuller: Error) {
+    pub(crate) fn reword_failure(&mut self, fuller: Error) {
         if let Phase::Stopping(Err(reason)) = &mut self.life.phase {
             *reason = fuller;
         }
     }
 
     /// Whether it is stopping because the peer did not answer.
-    pub fn peer_was_unreachable(&self) -> bool {
+    pub(crate) fn peer_was_unreachable(&self) -> bool {
         self.life.is_unreachable && matches!(self.life.phase, Phase::Stopping(Err(_)))
     }
 
@@ -253,7 +253,7 @@ impl Connection {
     }
 
     /// Whether it has ended, and awaits [`Self::handle_stopped`].
-    pub fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         matches!(self.life.phase, Phase::Stopping(_))
     }
 }

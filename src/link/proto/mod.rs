@@ -32,7 +32,8 @@ use std::mem;
 
 use admission::Outbox;
 use lifetime::Lifetime;
-pub use op::{Callback, CompletedOp, PendingOp};
+pub(crate) use op::Callback;
+pub use op::{CompletedOp, PendingOp};
 use op_table::{OpId, OpTable};
 pub use operations::Refused;
 use packets::Packets;
@@ -41,7 +42,8 @@ pub use receiving::IncomingMessage;
 use rendezvous::Rendezvous;
 use send_queue::SendQueue;
 pub use stats::LinkStats;
-pub use work::{MAX_POSTED_BYTES, PAD_BYTES, RENDEZVOUS_DEPTH, SLOTS, Transmit, WorkId};
+pub(crate) use work::MAX_POSTED_BYTES;
+pub use work::{PAD_BYTES, RENDEZVOUS_DEPTH, SLOTS, Transmit, WorkId};
 
 use super::{Failure, LinkOptions, Terms};
 use crate::base::{Error, Lkey, Moment, Result, error};
@@ -223,12 +225,12 @@ impl Connection {
 
     /// Whether [`Self::poll_events`] has something.
     #[inline]
-    pub fn has_events(&self) -> bool {
+    pub(crate) fn has_events(&self) -> bool {
         !self.events.is_empty()
     }
 
     /// Whether any operation is outstanding.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.ops.len() > 0
     }
 

@@ -8,7 +8,7 @@ use crate::link::wire::Channel;
 use crate::link::{Direction, Failure, OpOptions, Operation, Outcome, Outgoing, Plan};
 
 /// Takes an outcome in place of the link's queue.
-pub type Callback = Box<dyn FnOnce(Outcome) + Send>;
+pub(crate) type Callback = Box<dyn FnOnce(Outcome) + Send>;
 
 pub(super) enum Work {
     Transfer(Plan),
@@ -96,7 +96,7 @@ impl PendingOp {
 
     /// Sends its outcome to `callback`.
     #[must_use]
-    pub fn with_callback(mut self: Box<Self>, callback: Callback) -> Box<Self> {
+    pub(crate) fn with_callback(mut self: Box<Self>, callback: Callback) -> Box<Self> {
         self.callback = Some(callback);
         self
     }

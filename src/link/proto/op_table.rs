@@ -9,14 +9,14 @@ use super::sending::Sending;
 use crate::base::{Deadlines, Moment};
 
 /// Counts from 1, and is never used again on its link.
-pub type OpId = u64;
+pub(crate) type OpId = u64;
 
 /// No operation has this number.
-pub const NO_OP: OpId = 0;
+pub(crate) const NO_OP: OpId = 0;
 
 /// Most operations complete with no cancel and long before their deadline. So they are indexed only
 /// when an index is needed, and each of them at most once.
-pub struct OpTable {
+pub(crate) struct OpTable {
     /// Boxed, since an operation is too large to move about for every message.
     ops: HashMap<OpId, Box<PendingOp>>,
     last_id: OpId,
@@ -30,7 +30,7 @@ pub struct OpTable {
 }
 
 impl OpTable {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             ops: HashMap::new(),
             last_id: NO_OP,
@@ -43,28 +43,28 @@ impl OpTable {
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.ops.len()
     }
 
-    pub fn are_all_answers(&self) -> bool {
+    pub(crate) fn are_all_answers(&self) -> bool {
         self.initiated == 0
     }
 
     #[inline]
-    pub fn get_mut(&mut self, id: OpId) -> Option<&mut PendingOp> {
+    pub(super) fn get_mut(&mut self, id: OpId) -> Option<&mut PendingOp> {
         self.ops.get_mut(&id).map(Box::as_mut)
     }
 
     /// The operation, unless it has failed.
     #[inline]
-    pub fn live(&mut self, id: OpId) -> Option<&mut PendingOp> {
+    pub(super) fn live(&mut self, id: OpId) -> Option<&mut PendingOp> {
         self.get_mut(id).filter(|op| op.failure.is_none())
     }
 
     /// The operation's message, if it is sending one.
     #[inline]
-    pub fn sending(&mut self, id: OpId) -> Option<&mut Sending> {
+    pub(crate) fn sending(&mut self, id: OpId) -> Option<&mut Sending> {
         match &mut self.get_mut(id)?.work {
             Work::Send(sending) => Some(sending),
             _ => None,
@@ -72,7 +72,7 @@ impl OpTable {
     }
 
     #[inline]
-    pub fn insert(&mut self, op: Box<PendingOp>) -> (OpId, &mut PendingOp) {
+    pub(super) fn insert(&mut self, op: Box<PendingOp>) -> (OpId, &mut PendingOp) {
         self.last_id += 1;
         self.initiated += usize::from(!op.is_answer());
         self.unindexed_deadline = self.unindexed_deadline.min(op.deadline);
@@ -80,7 +80,7 @@ impl OpTable {
     }
 
     #[inline]
-    pub fn remove(&mut self, id: OpId) -> Option<Box<PendingOp>> {
+    pub(super) fn remove(&mut self, id: OpId) -> Option<Box<PendingOp>> {
         let op = self.ops.remove(&id)?;
         self.initiated -= usize::from(!op.is_answer());
         if id <= self.indexed_through {
@@ -90,19 +90,19 @@ impl OpTable {
         Some(op)
     }
 
-    pub fn oldest_first(&self) -> Vec<OpId> {
+    pub(crate) fn oldest_first(&self) -> Vec<OpId> {
         let mut ids = Vec::from_iter(self.ops.keys().copied());
         ids.sort_unstable();
         ids
     }
 
     /// Oldest first.
-    pub fn owned_by(&mut self, owner: Owner) -> Vec<OpId> {
+    pub(crate) fn owned_by(&mut self, owner: Owner) -> Vec<OpId> {
         self.update_indexes();
         self.by_owner.range((owner, NO_OP)..=(owner, OpId::MAX)).map(|&(_, id)| id).collect()
     }
 
-    pub fn set_deadline(&mut self, id: OpId, deadline: Moment) {
+    pub(crate) fn set_deadline(&mut self, id: OpId, deadline: Moment) {
         self.update_indexes();
         if let Some(op) = self.ops.get_mut(&id) {
             self.by_deadline.remove(op.deadline, id);
@@ -113,11 +113,11 @@ impl OpTable {
 
     /// No operation's deadline is earlier.
     #[inline]
-    pub fn next_deadline(&self) -> Moment {
+    pub(crate) fn next_deadline(&self) -> Moment {
         self.by_deadline.next().min(self.unindexed_deadline)
     }
 
-    pub fn pop_due(&mut self, now: Moment) -> Option<OpId> {
+    pub(crate) fn pop_due(&mut self, now: Moment) -> Option<OpId> {
         if self.unindexed_deadline <= now {
             self.update_indexes();
         }
@@ -144,11 +144,11 @@ impl OpTable {
 /// Operations that await their turn. One that ends meanwhile is not searched for: its number stays
 /// until it reaches the front, or until such numbers are the greater part.
 #[derive(Default)]
-pub struct OpQueue(VecDeque<OpId>);
+pub(crate) struct OpQueue(VecDeque<OpId>);
 
 impl OpQueue {
     #[inline]
-    pub fn push(&mut self, id: OpId, table: &OpTable) {
+    pub(super) fn push(&mut self, id: OpId, table: &OpTable) {
         if self.0.len() > 2 * table.len() {
             self.0.retain(|id| table.ops.contains_key(id));
         }
@@ -156,22 +156,22 @@ impl OpQueue {
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     #[inline]
-    pub fn front(&self) -> Option<OpId> {
+    pub(super) fn front(&self) -> Option<OpId> {
         self.0.front().copied()
     }
 
     #[inline]
-    pub fn pop(&mut self) {
+    pub(super) fn pop(&mut self) {
         self.0.pop_front();
     }
 
     /// Sends the first to the back. There must be one.
-    pub fn rotate(&mut self) {
+    pub(crate) fn rotate(&mut self) {
         self.0.rotate_left(1);
     }
 }

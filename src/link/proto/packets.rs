@@ -14,7 +14,7 @@ use crate::link::wire::{Frame, Packet};
 /// Receives are posted this many or more at a time.
 const MIN_FREED_SLOTS: u8 = SLOTS / 4;
 
-pub struct Packets {
+pub(crate) struct Packets {
     /// Frames that go before any message. Each is for an operation of ours or for a message that
     /// holds credit, and no credit goes back while any are waiting. So a peer that takes no packets
     /// cannot make the queue grow.
@@ -34,7 +34,7 @@ pub struct Packets {
 }
 
 impl Packets {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             control: FrameQueue::default(),
             free_slots: SLOTS,
@@ -49,7 +49,7 @@ impl Packets {
 
 /// How many bytes of header or data one more frame in `packet` can carry.
 #[inline]
-pub fn room(packet: &[u8]) -> usize {
+pub(super) fn room(packet: &[u8]) -> usize {
     Packet::MAX_BYTES.saturating_sub(packet.len() + Frame::OVERHEAD)
 }
 
@@ -71,7 +71,7 @@ impl Connection {
 
     /// Whether it has a packet to send, as soon as there is a slot for it.
     #[inline]
-    pub fn packet_is_due(&self) -> bool {
+    pub(crate) fn packet_is_due(&self) -> bool {
         let packets = &self.packets;
         self.outbox.has_frames()
             || self.rendezvous.has_pulls()

@@ -26,7 +26,7 @@ pub struct IncomingMessage {
 }
 
 /// Messages are known here by their sender's number.
-pub struct Inbox {
+pub(crate) struct Inbox {
     credit: CreditAccount,
     /// The eager message whose data is coming.
     partial: Option<Box<IncomingMessage>>,
@@ -66,7 +66,7 @@ impl IncomingMessage {
 }
 
 impl Inbox {
-    pub fn new(window: u32) -> Self {
+    pub(super) fn new(window: u32) -> Self {
         Self {
             credit: CreditAccount::new(window),
             partial: None,
@@ -80,17 +80,17 @@ impl Inbox {
         }
     }
 
-    pub fn held_bytes(&self) -> u64 {
+    pub(super) fn held_bytes(&self) -> u64 {
         self.credit.total() - self.freed_total
     }
 
     /// Whether the peer is waiting for the application to receive or reply.
-    pub fn owes_answers(&self) -> bool {
+    pub(crate) fn owes_answers(&self) -> bool {
         !self.offers.is_empty() || !self.requests.is_empty()
     }
 
     #[inline]
-    pub fn credit_is_due(&self) -> bool {
+    pub(crate) fn credit_is_due(&self) -> bool {
         self.freed_total >= if self.peer_is_starved { 1 } else { self.credit_threshold }
     }
 

@@ -27,7 +27,7 @@ use crate::link::{Buffers, OpOptions};
 /// The immediate of an empty SEND that answers a clear for a message that was withdrawn.
 const WITHDRAWN: Option<u32> = Some(1);
 
-pub struct Receiving {
+pub(crate) struct Receiving {
     pub len: u64,
     /// The sender's number for the message.
     pub send: u64,
@@ -44,7 +44,7 @@ struct Chunk {
 }
 
 #[derive(Default)]
-pub struct Rendezvous {
+pub(super) struct Rendezvous {
     /// Our messages whose data the peer has pulled.
     pulls: OpQueue,
     /// Answers to the peer's clears, yet to be posted.
@@ -58,16 +58,16 @@ pub struct Rendezvous {
 
 impl Rendezvous {
     #[inline]
-    pub fn has_work(&self) -> bool {
+    pub(crate) fn has_work(&self) -> bool {
         !self.unposted_sends.is_empty() || !self.unposted_receives.is_empty()
     }
 
     #[inline]
-    pub fn has_pulls(&self) -> bool {
+    pub(crate) fn has_pulls(&self) -> bool {
         !self.pulls.is_empty()
     }
 
-    pub fn oldest_op(&self, id: WorkId) -> Option<OpId> {
+    pub(crate) fn oldest_op(&self, id: WorkId) -> Option<OpId> {
         let is_send = id == WorkId::RendezvousSend;
         let posted = if is_send { &self.posted_sends } else { &self.posted_receives };
         posted.front().map(|chunk| chunk.op)

@@ -13,7 +13,7 @@ use crate::link::Direction;
 const REQUESTS_IN_A_TURN: u32 = 256;
 
 #[derive(Default)]
-pub struct SendQueue {
+pub(super) struct SendQueue {
     /// Operations with one-sided work yet to be posted.
     pub transfers: OpQueue,
     /// The requests and the bytes that the first of them has posted in this turn.
@@ -36,48 +36,48 @@ pub struct SendQueue {
 
 impl SendQueue {
     #[inline]
-    pub fn has_transfers(&self) -> bool {
+    pub(crate) fn has_transfers(&self) -> bool {
         !self.transfers.is_empty()
     }
 
-    pub fn sges(&self) -> &[Sge] {
+    pub(super) fn sges(&self) -> &[Sge] {
         &self.sges
     }
 
-    pub fn has_completed(&self, sequence: u64) -> bool {
+    pub(crate) fn has_completed(&self, sequence: u64) -> bool {
         sequence <= self.completed
     }
 
     #[inline]
-    pub fn has_room_for_packet(&self) -> bool {
+    pub(crate) fn has_room_for_packet(&self) -> bool {
         self.posted_packets < SLOTS
     }
 
     #[inline]
-    pub fn next_sequence(&self) -> u64 {
+    pub(crate) fn next_sequence(&self) -> u64 {
         self.completed + self.posted.len() as u64 + 1
     }
 
     /// Notes that the next packet has the end of an eager message.
     #[inline]
-    pub fn await_acknowledgement(&mut self, id: OpId) {
+    pub(crate) fn await_acknowledgement(&mut self, id: OpId) {
         self.unacknowledged.push_back((self.next_sequence(), id));
     }
 
     /// Gives its sequence number.
     #[inline]
-    pub fn add_packet(&mut self) -> u64 {
+    pub(crate) fn add_packet(&mut self) -> u64 {
         self.posted_packets += 1;
         self.add(NO_OP, 0)
     }
 
     #[inline]
-    pub fn is_one_queue_pair(&self) -> bool {
+    pub(crate) fn is_one_queue_pair(&self) -> bool {
         self.ports.is_none()
     }
 
     /// The operation that a request is for, or the first of them.
-    pub fn op_of(&self, sequence: u64) -> Option<OpId> {
+    pub(crate) fn op_of(&self, sequence: u64) -> Option<OpId> {
         match *self.posted.get(sequence.checked_sub(self.completed + 1)? as usize)? {
             (NO_OP, _) => self.unacknowledged.iter().find(|it| it.0 == sequence).map(|it| it.1),
             (id, _) => Some(id),

@@ -15,7 +15,7 @@ use crate::link::wire::{Channel, DataMode, Envelope, Frame, NoticeHeader};
 use crate::link::{Buffer, Buffers, Direction, Mode, Outgoing, Plan};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SendStage {
+pub(crate) enum SendStage {
     /// For credit.
     Waiting,
     /// It has its credit.
@@ -35,7 +35,7 @@ pub enum SendStage {
 }
 
 /// What a message waits for once it is sent.
-pub enum Expects {
+pub(crate) enum Expects {
     Nothing,
     Reply(Option<Box<IncomingMessage>>),
     /// It wanted a reply, and the peer will give none. A receive that has begun still goes on.
@@ -43,7 +43,7 @@ pub enum Expects {
     Response(Box<Response>),
 }
 
-pub struct Sending {
+pub(crate) struct Sending {
     pub channel: Channel,
     pub expects: Expects,
     pub reply_to: u64,
@@ -61,7 +61,7 @@ pub struct Sending {
 
 impl Sending {
     #[inline(always)]
-    pub fn new(message: Outgoing<'_>) -> Result<Self> {
+    pub(super) fn new(message: Outgoing<'_>) -> Result<Self> {
         let (len, max) = (message.header.len(), Frame::MAX_HEADER);
         if len > max {
             bail!(Arg, "the header has {len} bytes; the limit is {max}");
@@ -70,7 +70,7 @@ impl Sending {
     }
 
     /// An eager message on a channel that is not the application's.
-    pub fn internal(channel: Channel, header: &[u8], data: Vec<u8>) -> Self {
+    pub(crate) fn internal(channel: Channel, header: &[u8], data: Vec<u8>) -> Self {
         let data = Buffer::Owned(data).into();
         let message = Outgoing { header, data, mode: Mode::Eager, ..Outgoing::default() };
         Self { channel, ..Self::unchecked(message) }
@@ -92,16 +92,16 @@ impl Sending {
         }
     }
 
-    pub fn is_call(&self) -> bool {
+    pub(crate) fn is_call(&self) -> bool {
         self.channel == Channel::Calls
     }
 
     #[inline]
-    pub fn cost(&self) -> u64 {
+    pub(super) fn cost(&self) -> u64 {
         cost(self.channel, &self.header, if self.is_eager { self.data.size() } else { 0 })
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.stage == SendStage::Sent
             && match &self.expects {
                 Expects::Nothing | Expects::Unanswered => true,
@@ -111,18 +111,18 @@ impl Sending {
     }
 
     /// Whether it can no longer be withdrawn, so that a cancel waits for its real result.
-    pub fn awaits_result(&self) -> bool {
+    pub(crate) fn awaits_result(&self) -> bool {
         self.stage == SendStage::Unacknowledged || (self.stage == SendStage::Sent && self.is_call())
     }
 
     /// Whether it is a call that names memory which the peer may still use.
-    pub fn peer_may_use_memory(&self) -> bool {
+    pub(crate) fn peer_may_use_memory(&self) -> bool {
         self.stage == SendStage::Sent
             && matches!(&self.expects, Expects::Response(response) if !response.is_released)
     }
 
     /// What it waits for, once the peer can have seen it.
-    pub fn expected(&mut self) -> Option<&mut Expects> {
+    pub(super) fn expected(&mut self) -> Option<&mut Expects> {
         let is_out = matches!(self.stage, SendStage::Offered | SendStage::Pulled | SendStage::Sent);
         is_out.then_some(&mut self.expects)
     }
@@ -130,7 +130,11 @@ impl Sending {
     /// Adds `frame`, which has no data yet, to `packet` with some of the next data. Device memory
     /// is not copied but given back, and must end the packet.
     #[inline]
-    pub fn write_data(&mut self, packet: &mut Vec<u8>, frame: Frame<'_>) -> Result<Option<Sge>> {
+    pub(crate) fn write_data(
+        &mut self,
+        packet: &mut Vec<u8>,
+        frame: Frame<'_>,
+    ) -> Result<Option<Sge>> {
         let room = room(packet) as u16;
         let count = self.data.next_on_host(room.into()) as u16;
         if count > 0 {

@@ -12,7 +12,7 @@ pub const PAD_BYTES: u16 = 1024;
 const _: () = assert!(PAD_BYTES as u32 >= RECEIVE_HEAD_BYTES);
 /// Bytes posted on one queue pair. More would keep no wire fuller, and would delay heartbeats,
 /// cancels and small operations.
-pub const MAX_POSTED_BYTES: u64 = 8 << 20;
+pub(crate) const MAX_POSTED_BYTES: u64 = 8 << 20;
 
 /// A work request to post.
 ///

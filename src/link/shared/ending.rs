@@ -13,12 +13,12 @@ struct CloseGuard(Arc<LinkShared>);
 
 impl LinkShared {
     /// Ends the link for `reason`, unless it has ended already.
-    pub fn fail(&self, reason: Error) {
+    pub(crate) fn fail(&self, reason: Error) {
         self.with(|connection, _| connection.handle_failure(reason));
     }
 
     /// Destroys the transport of a link that has ended, or waits for the thread that is doing so.
-    pub fn dismantle(&self) {
+    pub(crate) fn dismantle(&self) {
         self.with_verbs(|| {
             if !self.state.lock().connection.has_ended() {
                 return;
@@ -63,7 +63,7 @@ impl LinkShared {
     }
 
     /// Succeeds if the link has not ended, or if its peer can no longer reach any memory.
-    pub fn check_stopped_if_ended(&self) -> Result<()> {
+    pub(crate) fn check_stopped_if_ended(&self) -> Result<()> {
         self.dismantle();
         let state = self.state.lock();
         if state.was_dismantled && state.connection.is_stopping() {

@@ -27,7 +27,7 @@ use crate::engine::{Fabric, Timer};
 const PROMPT_POSTS: usize = 4;
 const MAX_GATHERED: u32 = 32;
 
-pub struct State {
+pub(super) struct State {
     pub connection: Connection,
     /// Until the queue pairs are paired.
     pub handshake: Option<Box<Handshake>>,
@@ -48,7 +48,7 @@ pub struct State {
     permit: Option<Permit>,
 }
 
-pub struct LinkShared {
+pub(crate) struct LinkShared {
     pub state: FairMutex<State>,
     /// Held while queue pairs are being made, paired or destroyed.
     verbs: Mutex<()>,
@@ -71,10 +71,10 @@ pub struct LinkShared {
     this: Weak<Self>,
 }
 
-pub type Locked<'a> = MutexGuard<'a, State>;
+pub(crate) type Locked<'a> = MutexGuard<'a, State>;
 
 /// Holds back a link's last event until it is dropped.
-pub struct EventReservation<'a>(&'a LinkShared);
+pub(crate) struct EventReservation<'a>(&'a LinkShared);
 
 impl Drop for EventReservation<'_> {
     fn drop(&mut self) {
@@ -115,7 +115,7 @@ impl State {
 }
 
 impl LinkShared {
-    pub fn new(
+    pub(super) fn new(
         fabric: &Arc<Fabric>,
         options: LinkOptions,
         events: EventSink,
@@ -162,7 +162,7 @@ impl LinkShared {
 
     /// Makes a call on the connection, with the time, and does what follows from it.
     #[inline]
-    pub fn with<T>(&self, call: impl FnOnce(&mut Connection, Moment) -> T) -> T {
+    pub(super) fn with<T>(&self, call: impl FnOnce(&mut Connection, Moment) -> T) -> T {
         let (mut state, now) = (self.state.lock(), Moment::now());
         let result = call(&mut state.connection, now);
         self.finish_call(state, now);
@@ -171,7 +171,7 @@ impl LinkShared {
 
     /// Most releases leave nothing to send, and so cost no more than the lock.
     #[inline]
-    pub fn release(&self, message: &IncomingMessage) {
+    pub(super) fn release(&self, message: &IncomingMessage) {
         let mut state = self.state.lock();
         state.connection.release(message);
         if state.connection.packet_is_due() {
@@ -191,27 +191,27 @@ impl LinkShared {
     }
 
     #[inline]
-    pub fn start(&self, op: Box<PendingOp>) -> Result<()> {
+    pub(super) fn start(&self, op: Box<PendingOp>) -> Result<()> {
         // A refused operation is dropped here, with the lock released.
         self.with(|connection, now| connection.start(now, op)).map_err(|refused| refused.0)
     }
 
     /// Finds where the NIC has a message's data, unless the CPU is sure to copy it all.
     #[inline]
-    pub fn locate(&self, message: &mut Outgoing<'_>) -> Result<()> {
+    pub(super) fn locate(&self, message: &mut Outgoing<'_>) -> Result<()> {
         if !message.is_eager() || !message.data.are_on_host() {
             message.data.locate(self.scope()?)?;
         }
         Ok(())
     }
 
-    pub fn check_open(&self) -> Result<()> {
+    pub(super) fn check_open(&self) -> Result<()> {
         self.state.lock().connection.check_open()
     }
 
     /// What a plan must keep to.
     #[inline]
-    pub fn scope(&self) -> Result<&PlanScope> {
+    pub(super) fn scope(&self) -> Result<&PlanScope> {
         if let Some(scope) = self.scope.get() {
             return Ok(scope);
         }
@@ -219,14 +219,14 @@ impl LinkShared {
         bail!(State, "the link is not open yet")
     }
 
-    pub fn reserve_event(&self) -> Result<EventReservation<'_>> {
+    pub(super) fn reserve_event(&self) -> Result<EventReservation<'_>> {
         self.state.lock().connection.reserve_event().map(|()| EventReservation(self))
     }
 
     /// Follows every step that is taken under the lock: ends the link if it is over, sets the
     /// timer, and delivers the events.
     #[inline]
-    pub fn finish_step(&self, mut state: Locked<'_>) {
+    pub(crate) fn finish_step(&self, mut state: Locked<'_>) {
         if state.connection.poll_ended() {
             state.transmit(Moment::now());
             self.run(Self::dismantle);
@@ -239,14 +239,14 @@ impl LinkShared {
     }
 
     /// Has a worker call `job`, which may block.
-    pub fn run(&self, job: impl FnOnce(&Self) + Send + 'static) {
+    pub(super) fn run(&self, job: impl FnOnce(&Self) + Send + 'static) {
         if let Some(link) = self.this.upgrade() {
             self.fabric.runtime.run(move || job(&link));
         }
     }
 
     /// Runs control verbs on the link's queue pairs, in turn with any other thread that does.
-    pub fn with_verbs<T>(&self, job: impl FnOnce() -> T) -> T {
+    pub(crate) fn with_verbs<T>(&self, job: impl FnOnce() -> T) -> T {
         let verbs = self.verbs.lock();
         let result = job();
         drop(verbs);
@@ -255,7 +255,7 @@ impl LinkShared {
     }
 
     /// A callback for the reactor, which does whatever is due.
-    pub fn ticker(this: Weak<Self>) -> impl Fn() + Send + Sync + 'static {
+    pub(crate) fn ticker(this: Weak<Self>) -> impl Fn() + Send + Sync + 'static {
         move || {
             if let Some(link) = this.upgrade() {
                 link.tick();
@@ -263,7 +263,7 @@ impl LinkShared {
         }
     }
 
-    pub fn weak(&self) -> Weak<Self> {
+    pub(crate) fn weak(&self) -> Weak<Self> {
         self.this.clone()
     }
 }

@@ -16,7 +16,7 @@ use crate::link::wire::Endpoint;
 
 /// Reports a path as stopped when it is dropped. Each of its queue pairs holds it, so that is when
 /// the last of them has been destroyed, however many retries that takes.
-pub struct StopGuard {
+pub(crate) struct StopGuard {
     link: Weak<LinkShared>,
     index: usize,
     /// If the link ends first, its operations must wait for these queue pairs too.

@@ -23,7 +23,7 @@ const IDLE_MS: u64 = 100;
 const POLLS_AT_ONCE: usize = 4;
 
 #[derive(Default)]
-pub struct Polling {
+pub(crate) struct Polling {
     /// By the application's thread, since the last check.
     was_polled: bool,
     check_at: Moment,
@@ -48,7 +48,7 @@ impl Wake for OnCompletion {
     }
 }
 
-pub fn waker(link: Weak<LinkShared>) -> Waker {
+pub(crate) fn waker(link: Weak<LinkShared>) -> Waker {
     Arc::new(OnCompletion(link)).into()
 }
 
@@ -91,7 +91,7 @@ impl Source for LinkShared {
 
 impl LinkShared {
     /// Polls until there is nothing left, and has the reactor told of the next completion.
-    pub fn serve(&self, mut state: Locked<'_>) {
+    pub(crate) fn serve(&self, mut state: Locked<'_>) {
         self.is_polled.store(false, SeqCst);
         if !(0..POLLS_AT_ONCE).any(|_| state.poll_or_arm(&self.waker).is_pending()) {
             self.run(Self::serve_unless_polled);

@@ -13,9 +13,10 @@ mod probes;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-pub use offer::Offer;
+pub(super) use offer::Offer;
 use offer::Queues;
-pub use paths::{PathQueues, Paths};
+pub(crate) use paths::PathQueues;
+pub(super) use paths::Paths;
 use posting::Chain;
 
 use super::exposure::Domain;
@@ -50,7 +51,7 @@ impl Slots {
 }
 
 /// Its queues come first, so that they are destroyed first.
-pub struct Transport {
+pub(crate) struct Transport {
     queues: Queues,
     /// The pad follows them.
     outgoing: Slots,
@@ -87,16 +88,16 @@ impl Transport {
         Ok(transport)
     }
 
-    pub fn rail(&self) -> &Arc<Rail> {
+    pub(super) fn rail(&self) -> &Arc<Rail> {
         &self.route.rail
     }
 
-    pub fn cq(&self) -> &WatchedCq {
+    pub(super) fn cq(&self) -> &WatchedCq {
         &self.queues.cq
     }
 
     /// The link's own domain, if it may expose regions.
-    pub fn domain(&self) -> Option<&Domain> {
+    pub(super) fn domain(&self) -> Option<&Domain> {
         self.queues.domain.as_ref()
     }
 
@@ -105,13 +106,13 @@ impl Transport {
     }
 
     /// Has other ports preferred for this peer for a while.
-    pub fn note_unreachable(&self) {
+    pub(crate) fn note_unreachable(&self) {
         self.route.note_outcome(false);
     }
 
     /// Why the link failed, if that first showed as a flush. It may block for 10 ms, since the
     /// event that has the cause can come later than the completion.
-    pub fn explain_flush(&self) -> Option<Error> {
+    pub(crate) fn explain_flush(&self) -> Option<Error> {
         let done = self.first_flush.as_ref()?;
         self.rail().adapter.await_qp_fault(done);
         Some(self.explain(done))
@@ -137,7 +138,7 @@ impl Transport {
     }
 
     /// Destroys everything. `kept` is held until the queue pairs are really gone.
-    pub fn dismantle(mut self, kept: &KeepAlive) {
+    pub(crate) fn dismantle(mut self, kept: &KeepAlive) {
         self.queues.keep(kept);
     }
 }

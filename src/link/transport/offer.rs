@@ -20,7 +20,7 @@ const INLINE_BYTES: u32 = 96;
 const MAX_REQUEST: u32 = 1 << 20;
 
 /// The queue pairs come first, so that they are destroyed first.
-pub struct Queues {
+pub(super) struct Queues {
     pub requester_qp: LinkQp,
     pub rendezvous_qp: LinkQp,
     pub responder_qp: LinkQp,
@@ -32,7 +32,7 @@ pub struct Queues {
 }
 
 /// What a greeting says of one port. It pins no memory, since the peer may choose another.
-pub struct Offer {
+pub(crate) struct Offer {
     queues: Queues,
     pub ours: Endpoint,
     route: Route,
@@ -70,7 +70,7 @@ impl Queues {
     }
 
     /// Holds `kept` until the queue pairs are really gone.
-    pub fn keep(&mut self, kept: &KeepAlive) {
+    pub(super) fn keep(&mut self, kept: &KeepAlive) {
         for qp in [&mut self.requester_qp, &mut self.rendezvous_qp, &mut self.responder_qp] {
             qp.keep(kept.clone());
         }
@@ -79,7 +79,7 @@ impl Queues {
 
 impl Offer {
     /// Its responder goes in a domain of `exposures`, or else in a new one.
-    pub fn new(
+    pub(crate) fn new(
         fabric: &Fabric,
         route: Route,
         options: &LinkOptions,
@@ -110,7 +110,7 @@ impl Offer {
     }
 
     /// Connects the queue pairs. This can block for a second while the peer's address is resolved.
-    pub fn pair(
+    pub(crate) fn pair(
         self,
         fabric: &Fabric,
         theirs: &Endpoint,
@@ -160,7 +160,7 @@ impl Offer {
     }
 
     /// Destroys it. `kept` is held until the queue pairs are really gone.
-    pub fn dismantle(mut self, kept: &KeepAlive) {
+    pub(crate) fn dismantle(mut self, kept: &KeepAlive) {
         self.queues.keep(kept);
     }
 }

@@ -23,14 +23,14 @@ const LAST_COMPLETION: Duration = Duration::from_millis(5);
 
 /// What a path has now, unless a job has taken it.
 #[derive(Default)]
-pub enum PathQueues {
+pub(crate) enum PathQueues {
     #[default]
     None,
     Offered(Box<Offer>),
     Paired(Box<Transport>),
 }
 
-pub struct Paths {
+pub(crate) struct Paths {
     pub multipath: Multipath,
     pub queues: Vec<PathQueues>,
     pub count: PathCount,
@@ -74,7 +74,7 @@ impl Registry for LinkMemory {
 
 impl Paths {
     /// `first` becomes path 0, and `pairing` is made to suit any path.
-    pub fn new(
+    pub(crate) fn new(
         (first, pairing): (Box<Transport>, &mut Pairing),
         count: PathCount,
         (ours, theirs): (&Endpoint, &Endpoint),
@@ -103,14 +103,14 @@ impl Paths {
         paths
     }
 
-    pub fn install(&mut self, index: usize, transport: Box<Transport>) {
+    pub(crate) fn install(&mut self, index: usize, transport: Box<Transport>) {
         let rail = transport.rail();
         self.memory.rails[index] = (rail.index, self.memory.local_keys.is_first(&rail.adapter.pd));
         self.queues[index] = PathQueues::Paired(transport);
     }
 
     /// How many completions are to come on the path that packets go by.
-    pub fn signals(&self) -> usize {
+    pub(crate) fn signals(&self) -> usize {
         match self.multipath.packet_path().map(|index| &self.queues[index]) {
             Some(PathQueues::Paired(transport)) => transport.signals(),
             _ => 0,
@@ -118,7 +118,7 @@ impl Paths {
     }
 
     /// Posts all that can go. A path that fails meanwhile leaves news for the others.
-    pub fn transmit(&mut self, connection: &mut Connection, now: Moment) {
+    pub(crate) fn transmit(&mut self, connection: &mut Connection, now: Moment) {
         let Self { multipath, queues, memory, .. } = self;
         loop {
             let mut failures = Vec::new();
@@ -151,7 +151,7 @@ impl Paths {
 
     /// Polls each path once, and says whether any had something. With a `waker`, those that have
     /// nothing wake it when they do.
-    pub fn poll(
+    pub(crate) fn poll(
         &mut self,
         connection: &mut Connection,
         now: Moment,
@@ -186,7 +186,7 @@ impl Paths {
     }
 
     /// Has other ports preferred for this peer for a while.
-    pub fn note_unreachable(&self) {
+    pub(crate) fn note_unreachable(&self) {
         for queues in &self.queues {
             if let PathQueues::Paired(transport) = queues {
                 transport.note_unreachable();
@@ -195,14 +195,14 @@ impl Paths {
     }
 
     /// Destroys everything. `kept` is held until the queue pairs are really gone.
-    pub fn dismantle(mut self, kept: &KeepAlive) {
+    pub(crate) fn dismantle(mut self, kept: &KeepAlive) {
         mem::take(&mut self.queues).into_iter().for_each(|queues| queues.dismantle(kept));
     }
 }
 
 impl PathQueues {
     /// Destroys them. `kept` is held until the queue pairs are really gone.
-    pub fn dismantle(self, kept: &KeepAlive) {
+    pub(crate) fn dismantle(self, kept: &KeepAlive) {
         match self {
             Self::None => {}
             Self::Offered(offer) => offer.dismantle(kept),
@@ -214,7 +214,7 @@ impl PathQueues {
 impl Transport {
     /// Stops its queue pairs, and gives their last completions, which destroying them would lose.
     /// If one is lost even so, the peer's count differs from ours, and the link fails.
-    pub fn drain(&mut self) -> Vec<Completion> {
+    pub(crate) fn drain(&mut self) -> Vec<Completion> {
         let queues = &mut self.queues;
         for qp in [&mut queues.requester_qp, &mut queues.rendezvous_qp, &mut queues.responder_qp] {
             let _ = qp.modify(&Transition::Error);
@@ -230,7 +230,7 @@ impl Transport {
         }
     }
 
-    pub fn hand_over_path(
+    pub(crate) fn hand_over_path(
         &mut self,
         completions: &[Completion],
         (multipath, index): (&mut Multipath, usize),

@@ -27,7 +27,7 @@ enum Request {
 
 /// The requester's next post.
 #[derive(Default)]
-pub struct Chain {
+pub(crate) struct Chain {
     /// Each with its sequence number, and whether it is signalled.
     requests: Vec<(u64, bool, Request)>,
     inline_bytes: Vec<u8>,
@@ -41,13 +41,13 @@ pub struct Chain {
 impl Transport {
     /// How many of the requester's completions are to come.
     #[inline]
-    pub fn signals(&self) -> usize {
+    pub(crate) fn signals(&self) -> usize {
         self.chain.signals
     }
 
     /// Posts all that `connection` has.
     #[inline]
-    pub fn transmit(&mut self, connection: &mut Connection, now: Moment) -> Result<()> {
+    pub(crate) fn transmit(&mut self, connection: &mut Connection, now: Moment) -> Result<()> {
         while let Some(work) = connection.poll_transmit(now) {
             self.add(work)?;
         }
@@ -61,7 +61,7 @@ impl Transport {
     }
 
     #[inline]
-    pub fn poll(&self, completions: &mut Completions) -> Result<()> {
+    pub(crate) fn poll(&self, completions: &mut Completions) -> Result<()> {
         if self.rail().adapter.is_lost() {
             bail!(Wire, "{} has failed or gone", self.rail());
         }
@@ -69,7 +69,12 @@ impl Transport {
     }
 
     #[inline]
-    pub fn hand_over(&mut self, completions: &Completions, to: &mut Connection, now: Moment) {
+    pub(crate) fn hand_over(
+        &mut self,
+        completions: &Completions,
+        to: &mut Connection,
+        now: Moment,
+    ) {
         for done in completions {
             match WorkId::of(done.id) {
                 _ if done.status != WorkStatus::SUCCESS => self.hand_over_failure(done, to),

@@ -10,7 +10,7 @@ use crate::link::wire::Probe;
 
 /// Bytes after the responder's slots, for the probe that is sent, and after the requester's pad, for
 /// those that are received.
-pub const ROOM: (usize, usize) = (Probe::MAX_BYTES, PROBE_SLOTS as usize * Probe::MAX_BYTES);
+pub(crate) const ROOM: (usize, usize) = (Probe::MAX_BYTES, PROBE_SLOTS as usize * Probe::MAX_BYTES);
 
 fn slot_offset(slot: u8) -> usize {
     Slots::offset(SLOTS) + usize::from(PAD_BYTES) + usize::from(slot) * Probe::MAX_BYTES

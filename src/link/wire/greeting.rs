@@ -91,11 +91,11 @@ pub enum Greeting<'a> {
 
 impl Endpoint {
     /// Our own `features`.
-    pub const FEATURES: u64 = 0;
+    pub(crate) const FEATURES: u64 = 0;
     /// What `message_window` may be.
-    pub const WINDOWS: RangeInclusive<u32> = 64 << 10..=1 << 30;
+    pub(crate) const WINDOWS: RangeInclusive<u32> = 64 << 10..=1 << 30;
     /// What `peer_timeout_ms` may be.
-    pub const TIMEOUTS: RangeInclusive<u32> = 40..=u32::MAX;
+    pub(crate) const TIMEOUTS: RangeInclusive<u32> = 40..=u32::MAX;
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         put!(out, self.nonce);
@@ -141,7 +141,7 @@ impl<'a> Greeting<'a> {
     /// The most endpoints that a hello offers.
     pub const MAX_ENDPOINTS: usize = 16;
     /// The part that gives the size of the whole. It is the same in every version.
-    pub const PREFIX_BYTES: usize = 8;
+    pub(crate) const PREFIX_BYTES: usize = 8;
     /// The most bytes that a greeting has.
     pub const MAX_BYTES: usize = 16 << 10;
 

@@ -170,7 +170,7 @@ impl Envelope {
 
 impl<'a> Frame<'a> {
     /// The most bytes in a message's header.
-    pub const MAX_HEADER: usize = 1024;
+    pub(crate) const MAX_HEADER: usize = 1024;
     /// No frame adds more than this to the header or data that it carries.
     pub const OVERHEAD: usize = 33;
 
@@ -210,7 +210,7 @@ impl<'a> Frame<'a> {
 
     /// Appends a frame whose data is empty, as if that had `count` bytes. The caller appends those.
     #[inline]
-    pub fn encode_before_data(&self, count: u16, out: &mut Vec<u8>) {
+    pub(crate) fn encode_before_data(&self, count: u16, out: &mut Vec<u8>) {
         self.encode(out);
         out.truncate(out.len() - size_of_val(&count));
         put!(out, count);

@@ -72,12 +72,12 @@ impl RegionKeys {
     pub const MAX_DOMAINS: usize = 32;
 
     /// Whether `at`, which comes from a descriptor, is in the region.
-    pub fn covers(&self, at: Remote) -> bool {
+    pub(crate) fn covers(&self, at: Remote) -> bool {
         at.rkey == self.start.rkey && at.addr.wrapping_sub(self.start.addr) < self.len
     }
 
     /// The same place as `at`, in `domain`.
-    pub fn in_domain(&self, at: Remote, domain: u32) -> Option<Remote> {
+    pub(crate) fn in_domain(&self, at: Remote, domain: u32) -> Option<Remote> {
         let (_, start) = self.domains.iter().find(|(id, _)| *id == domain)?;
         Some(Remote {
             addr: start.addr.wrapping_add(at.addr.wrapping_sub(self.start.addr)),

@@ -9,7 +9,7 @@ use crate::base::{Moment, Psn, Qpn};
 const TREE_BITS: u32 = 8;
 
 /// QP numbers are spread over several trees, so that a search seldom passes other QPs' records.
-pub struct Index(Box<[Intervals; 1 << TREE_BITS]>);
+pub(super) struct Index(Box<[Intervals; 1 << TREE_BITS]>);
 
 /// Disjoint intervals of keys, by where they end. A key is a QP number followed by a PSN.
 #[derive(Default)]
@@ -30,19 +30,19 @@ impl Default for Index {
 }
 
 impl Index {
-    pub fn contains(&self, qpn: Qpn, run: Run, now: Moment) -> bool {
+    pub(super) fn contains(&self, qpn: Qpn, run: Run, now: Moment) -> bool {
         let tree = &self.0[tree_of(qpn)];
         key_ranges(qpn, run).any(|keys| tree.overlapping(keys).any(|(_, expires)| now < expires))
     }
 
     /// `expires` must be no earlier than any before it, since it replaces what it overlaps.
-    pub fn insert(&mut self, qpn: Qpn, run: Run, expires: Moment) {
+    pub(super) fn insert(&mut self, qpn: Qpn, run: Run, expires: Moment) {
         for keys in key_ranges(qpn, run) {
             self.0[tree_of(qpn)].overwrite(keys, expires);
         }
     }
 
-    pub fn remove_expired(&mut self, qpn: Qpn, run: Run, now: Moment) {
+    pub(crate) fn remove_expired(&mut self, qpn: Qpn, run: Run, now: Moment) {
         for keys in key_ranges(qpn, run) {
             self.0[tree_of(qpn)].remove_expired(keys, now);
         }

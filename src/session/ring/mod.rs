@@ -64,9 +64,9 @@ impl Default for Ring {
 
 impl Ring {
     /// Room for a minute of 66,000 sessions a second, at two records each.
-    pub const DEFAULT_CAPACITY: usize = 8_000_000;
+    pub(crate) const DEFAULT_CAPACITY: usize = 8_000_000;
     /// Longer than any packet lives.
-    pub const DEFAULT_LIFETIME_MS: u64 = 60_000;
+    pub(crate) const DEFAULT_LIFETIME_MS: u64 = 60_000;
 
     /// An empty ring. `capacity` bounds its records and reservations together.
     pub fn new(capacity: usize, lifetime_ms: u64) -> Self {

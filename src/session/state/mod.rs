@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 use crate::base::{Moment, Op, Result, bail, error};
 
 /// How long a response may take to send.
-pub const SEND_TIMEOUT_MS: u64 = 5000;
+pub(crate) const SEND_TIMEOUT_MS: u64 = 5000;
 
 /// A byte string that needs no allocation up to 32 bytes.
-pub type Bytes = SmallVec<[u8; 32]>;
+pub(crate) type Bytes = SmallVec<[u8; 32]>;
 
 /// Where a session is in its life. The values are the C API's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl<T> Session<T> {
     }
 
     /// Takes the public fields and the client deadline of `other`, and keeps its own progress.
-    pub fn set_fields(&mut self, other: Self) {
+    pub(crate) fn set_fields(&mut self, other: Self) {
         *self = Self {
             last_state: self.last_state,
             reaping: self.reaping,

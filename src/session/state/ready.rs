@@ -8,7 +8,7 @@ use crate::base::{Moment, Result, Status, bail};
 impl<T> Session<T> {
     /// Refuses anyone but the owner.
     #[inline]
-    pub fn check_owner(&self, owner: &[u8]) -> Result<()> {
+    pub(crate) fn check_owner(&self, owner: &[u8]) -> Result<()> {
         if self.owner.as_slice() != owner {
             bail!(Session, "the session belongs to another owner");
         }
@@ -17,7 +17,7 @@ impl<T> Session<T> {
 
     /// Whether [`Self::claim_ready`] would succeed.
     #[inline]
-    pub fn check_ready(&self, owner: &[u8], cookie: u32, now: Moment) -> Result<()> {
+    pub(crate) fn check_ready(&self, owner: &[u8], cookie: u32, now: Moment) -> Result<()> {
         self.check_owner(owner)?;
         if matches!(self.last_state, State::Transferring | State::Completing) {
             bail!(State, "the session has had its READY already");

@@ -17,19 +17,19 @@ struct Stripe {
 }
 
 #[derive(Default)]
-pub struct SessionCount(Box<[CachePadded<Stripe>; STRIPES]>);
+pub(crate) struct SessionCount(Box<[CachePadded<Stripe>; STRIPES]>);
 
 impl SessionCount {
-    pub fn increment(&self) {
+    pub(crate) fn increment(&self) {
         self.own_stripe().inserted.fetch_add(1, SeqCst);
     }
 
-    pub fn decrement(&self) {
+    pub(crate) fn decrement(&self) {
         self.own_stripe().removed.fetch_add(1, SeqCst);
     }
 
     /// Removals are read first, so a session that stays throughout is never left out.
-    pub fn get(&self) -> usize {
+    pub(super) fn get(&self) -> usize {
         let removed: usize = self.0.iter().map(|stripe| stripe.removed.load(SeqCst)).sum();
         self.0.iter().map(|stripe| stripe.inserted.load(SeqCst)).sum::<usize>() - removed
     }

@@ -6,18 +6,18 @@ use crate::session::sync::thread::{self, Thread};
 
 /// An id with its hash, which is computed once for each call.
 #[derive(Clone, Copy)]
-pub struct HashedId {
+pub(crate) struct HashedId {
     pub hash: u64,
     pub id: SessionId,
 }
 
 impl HashedId {
-    pub fn bits(self) -> u128 {
+    pub(super) fn bits(self) -> u128 {
         u128::from_ne_bytes(self.id.0)
     }
 }
 
-pub struct Entry<T> {
+pub(super) struct Entry<T> {
     pub id: SessionId,
     /// The deadline under which its shard has indexed it.
     pub indexed_due: Moment,
@@ -27,12 +27,12 @@ pub struct Entry<T> {
 }
 
 impl<T> Entry<T> {
-    pub fn new(id: SessionId, session: Session<T>) -> Self {
+    pub(super) fn new(id: SessionId, session: Session<T>) -> Self {
         Self { id, indexed_due: Moment::NEVER, waiters: Vec::new(), session }
     }
 
     /// Adds the calling thread to the waiters, or removes it.
-    pub fn set_waiting(&mut self, waiting: bool) {
+    pub(crate) fn set_waiting(&mut self, waiting: bool) {
         let caller = thread::current();
         self.waiters.retain(|waiter| waiter.id() != caller.id());
         if waiting {
@@ -40,7 +40,7 @@ impl<T> Entry<T> {
         }
     }
 
-    pub fn wake_waiters(&mut self) {
+    pub(crate) fn wake_waiters(&mut self) {
         while let Some(waiter) = self.waiters.pop() {
             waiter.unpark();
         }

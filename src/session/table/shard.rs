@@ -9,7 +9,7 @@ use crate::session::State;
 /// An entry and its hash, so that growing the hash table need not read the entries.
 type Slot<T> = (u64, Box<Entry<T>>);
 
-pub struct Shard<T> {
+pub(crate) struct Shard<T> {
     by_id: HashTable<Slot<T>>,
     /// Holds each session under its `due()`. Ids are integers here, which compare faster.
     by_deadline: Deadlines<u128>,
@@ -22,15 +22,15 @@ impl<T> Default for Shard<T> {
 }
 
 impl<T> Shard<T> {
-    pub fn ids(&self) -> impl Iterator<Item = SessionId> {
+    pub(super) fn ids(&self) -> impl Iterator<Item = SessionId> {
         self.by_id.iter().map(|(_, entry)| entry.id)
     }
 
-    pub fn contains(&self, key: HashedId) -> bool {
+    pub(super) fn contains(&self, key: HashedId) -> bool {
         self.by_id.find(key.hash, has_key(key)).is_some()
     }
 
-    pub fn insert(&mut self, key: HashedId, mut entry: Box<Entry<T>>) {
+    pub(super) fn insert(&mut self, key: HashedId, mut entry: Box<Entry<T>>) {
         entry.indexed_due = entry.session.due();
         self.by_deadline.insert(entry.indexed_due, key.bits());
         self.by_id.insert_unique(key.hash, (key.hash, entry), |&(hash, _)| hash);
@@ -38,7 +38,7 @@ impl<T> Shard<T> {
 
     /// Runs `change` on an entry. Then moves its deadline, and wakes its waiters unless it is
     /// Publishing.
-    pub fn update<R>(
+    pub(super) fn update<R>(
         &mut self,
         key: HashedId,
         change: impl FnOnce(&mut Entry<T>) -> R,
@@ -57,7 +57,7 @@ impl<T> Shard<T> {
         Some(result)
     }
 
-    pub fn remove(&mut self, key: HashedId) -> Option<Box<Entry<T>>> {
+    pub(super) fn remove(&mut self, key: HashedId) -> Option<Box<Entry<T>>> {
         let ((_, mut entry), _) = self.by_id.find_entry(key.hash, has_key(key)).ok()?.remove();
         self.by_deadline.remove(entry.indexed_due, key.bits());
         if self.by_id.capacity() > 8 * (self.by_id.len() + 4) {
@@ -68,11 +68,11 @@ impl<T> Shard<T> {
     }
 
     /// Takes a session that is due out of the deadline index.
-    pub fn pop_due(&mut self, now: Moment) -> Option<SessionId> {
+    pub(crate) fn pop_due(&mut self, now: Moment) -> Option<SessionId> {
         self.by_deadline.pop_due(now).map(|bits| SessionId(bits.to_ne_bytes()))
     }
 
-    pub fn next_deadline(&self) -> Moment {
+    pub(crate) fn next_deadline(&self) -> Moment {
         self.by_deadline.next()
     }
 }

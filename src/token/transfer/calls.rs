@@ -9,10 +9,10 @@ use crate::device::KeepAlive;
 use crate::token::windows::{Piece, WindowPlan};
 
 /// Gets a started call's result.
-pub type OnDone = Box<dyn FnOnce(Result<()>) + Send>;
+pub(crate) type OnDone = Box<dyn FnOnce(Result<()>) + Send>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CallKind {
+pub(crate) enum CallKind {
     /// It ends when its pieces and all earlier ones are done.
     Move,
     /// It also ends the transfer then.
@@ -31,7 +31,7 @@ struct Call {
 
 /// Calls are numbered from 1, in the order in which they were made.
 #[derive(Default)]
-pub struct Calls {
+pub(crate) struct Calls {
     queue: VecDeque<Call>,
     /// The first `posted` are on the queue pair.
     pub pieces: VecDeque<Piece>,
@@ -46,7 +46,12 @@ pub struct Calls {
 
 impl Calls {
     /// Gives the new call's number.
-    pub fn push(&mut self, kind: CallKind, plan: WindowPlan, on_done: Option<OnDone>) -> u64 {
+    pub(crate) fn push(
+        &mut self,
+        kind: CallKind,
+        plan: WindowPlan,
+        on_done: Option<OnDone>,
+    ) -> u64 {
         let (pieces_left, memory) = (plan.pieces.len(), plan.memory);
         self.pieces.extend(plan.pieces.as_slice());
         self.queue.push_back(Call { kind, pieces_left, memory, on_done });
@@ -54,7 +59,7 @@ impl Calls {
     }
 
     /// Counts the completion of the oldest piece.
-    pub fn piece_done(&mut self) {
+    pub(crate) fn piece_done(&mut self) {
         self.pieces.pop_front();
         self.posted -= 1;
         if let Some(call) = self.queue.iter_mut().find(|call| call.pieces_left > 0) {
@@ -63,7 +68,7 @@ impl Calls {
     }
 
     /// Ends the moves that are done, and says whether a finish is now done too.
-    pub fn end_those_done(&mut self) -> bool {
+    pub(crate) fn end_those_done(&mut self) -> bool {
         while let Some(oldest) = self.queue.front().filter(|call| call.pieces_left == 0) {
             if oldest.kind != CallKind::Move {
                 return oldest.kind == CallKind::Finish;
@@ -73,13 +78,13 @@ impl Calls {
         false
     }
 
-    pub fn succeed_oldest(&mut self) {
+    pub(crate) fn succeed_oldest(&mut self) {
         self.succeeded += 1;
         self.end_oldest(|_| Ok(()));
     }
 
     /// Call it only when the queue pair can touch no memory.
-    pub fn fail_all(&mut self, failure: &Error) {
+    pub(crate) fn fail_all(&mut self, failure: &Error) {
         (self.posted, self.pieces) = (0, VecDeque::new());
         while !self.queue.is_empty() {
             self.end_oldest(

@@ -10,7 +10,8 @@ mod progress;
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
-pub use self::calls::{CallKind, Calls, OnDone};
+pub(crate) use self::calls::Calls;
+pub(crate) use self::calls::{CallKind, OnDone};
 use super::channel::Channel;
 use super::windows::{Coverage, LentBuffer, LentBuffers, WindowPlan};
 use super::{TokenEnd, TokenRequest, TokenService, Window};
@@ -209,7 +210,7 @@ impl TokenTransfer {
     }
 
     /// As [`Self::borrow`], but only refusals are given here.
-    pub fn start_borrow(
+    pub(crate) fn start_borrow(
         &self,
         len: u64,
         done: impl FnOnce(Result<usize>) + Send + 'static,

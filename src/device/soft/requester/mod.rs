@@ -50,7 +50,7 @@ impl PostedSend {
 }
 
 #[derive(Default)]
-pub struct Requester {
+pub(super) struct Requester {
     queue: VecDeque<PostedSend>,
     /// Unsignalled work that has completed. As on a NIC, only a later completion frees its slots.
     unreported: usize,
@@ -73,12 +73,12 @@ pub struct Requester {
 }
 
 impl Requester {
-    pub fn start(&mut self, psn: Psn, retries: Retries, max_reads: u8) {
+    pub(super) fn start(&mut self, psn: Psn, retries: Retries, max_reads: u8) {
         (self.posted, self.acked) = (psn.get().into(), psn.get().into());
         (self.max_reads, self.retry) = (max_reads, RetryState::new(retries));
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.queue.is_empty()
     }
 
@@ -91,7 +91,11 @@ impl Requester {
 }
 
 impl SoftQp {
-    pub fn post_send(&mut self, context: &mut QpContext, batch: &[SendWork<'_>]) -> Result<()> {
+    pub(super) fn post_send(
+        &mut self,
+        context: &mut QpContext,
+        batch: &[SendWork<'_>],
+    ) -> Result<()> {
         let was_idle = self.requester.is_idle();
         let outcome = batch.iter().try_for_each(|work| self.enqueue(work));
         if was_idle && !self.requester.is_idle() {
@@ -180,7 +184,7 @@ impl SoftQp {
     }
 
     /// Writes one frame, and says whether it wants another turn.
-    pub fn write_request(&mut self, context: &mut QpContext, id: ConnectionId) -> bool {
+    pub(crate) fn write_request(&mut self, context: &mut QpContext, id: ConnectionId) -> bool {
         if self.requester.connection != Some(id) {
             return false;
         }
@@ -253,7 +257,7 @@ impl SoftQp {
         self.stop(context, QpState::Error);
     }
 
-    pub fn stop_requester(&mut self, context: &mut QpContext) {
+    pub(crate) fn stop_requester(&mut self, context: &mut QpContext) {
         let Requester { mut queue, mut retry, .. } = mem::take(&mut self.requester);
         context.network.timers.cancel(TimerId::Qp(self.number), &mut retry.timer);
         if self.state == QpState::Error {

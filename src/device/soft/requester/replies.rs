@@ -9,7 +9,7 @@ use crate::device::soft::regions::{AccessKind, Spans};
 
 impl SoftQp {
     /// Where the rest of a reply's payload goes, or `None` if the reply is not wanted.
-    pub fn reply_spans(
+    pub(crate) fn reply_spans(
         &mut self,
         context: &mut QpContext,
         id: ConnectionId,
@@ -40,7 +40,12 @@ impl SoftQp {
     }
 
     /// Acts on a reply that was wanted, once its payload has arrived.
-    pub fn finish_reply(&mut self, context: &mut QpContext, id: ConnectionId, reply: &Reply) {
+    pub(crate) fn finish_reply(
+        &mut self,
+        context: &mut QpContext,
+        id: ConnectionId,
+        reply: &Reply,
+    ) {
         let (requester, sequence) = (&mut self.requester, reply.request_id.sequence);
         match reply.body {
             ReplyBody::Ack if sequence <= requester.acked => {}

@@ -20,14 +20,14 @@ const ENDLESS_REPLY_TIMEOUT: Duration = Duration::from_secs(1 << 30);
 const ENDLESS: u8 = 7;
 
 #[derive(Clone, Copy)]
-pub enum PauseReason {
+pub(crate) enum PauseReason {
     Dropped,
     /// With the peer's RNR timer.
     NoReceive(u8),
 }
 
 #[derive(Default)]
-pub struct RetryState {
+pub(crate) struct RetryState {
     ack_timeout: Duration,
     max_drops: u8,
     max_rnrs: u8,
@@ -41,7 +41,7 @@ pub struct RetryState {
 }
 
 impl RetryState {
-    pub fn new(retries: Retries) -> Self {
+    pub(super) fn new(retries: Retries) -> Self {
         // 0 means no timeout; 200 days stands in for that.
         let exponent = if retries.ack_timeout == 0 { 42 } else { retries.ack_timeout };
         let ack_timeout = Duration::from_nanos(4096 << exponent);
@@ -53,12 +53,12 @@ impl RetryState {
         }
     }
 
-    pub fn is_paused(&self) -> bool {
+    pub(crate) fn is_paused(&self) -> bool {
         self.pause.is_some()
     }
 
     /// Called on progress, as a NIC does.
-    pub fn reset_counts(&mut self) {
+    pub(crate) fn reset_counts(&mut self) {
         (self.drops, self.rnrs, self.redialled) = (0, 0, false);
     }
 
@@ -85,12 +85,12 @@ fn rnr_wait(timer: u8) -> Duration {
 
 impl SoftQp {
     /// Starts the clock on a new attempt.
-    pub fn await_reply(&mut self, context: &mut QpContext) {
+    pub(crate) fn await_reply(&mut self, context: &mut QpContext) {
         self.wait(context, self.requester.connection.is_none().then_some(PauseReason::Dropped));
     }
 
     /// Stops sending until it is time to try again.
-    pub fn pause(&mut self, context: &mut QpContext, pause: PauseReason) {
+    pub(crate) fn pause(&mut self, context: &mut QpContext, pause: PauseReason) {
         let retry = &mut self.requester.retry;
         if let PauseReason::NoReceive(_) = pause {
             retry.drops = 0;
@@ -103,7 +103,7 @@ impl SoftQp {
     }
 
     /// The first loss costs no retry, since the peer may only have closed an idle connection.
-    pub fn lose_connection(&mut self, context: &mut QpContext, id: ConnectionId) {
+    pub(crate) fn lose_connection(&mut self, context: &mut QpContext, id: ConnectionId) {
         let requester = &mut self.requester;
         if requester.connection != Some(id) || requester.is_idle() {
             return;
@@ -115,7 +115,7 @@ impl SoftQp {
         }
     }
 
-    pub fn timer_fired(&mut self, context: &mut QpContext) {
+    pub(crate) fn timer_fired(&mut self, context: &mut QpContext) {
         let (requester, network) = (&mut self.requester, &mut context.network);
         requester.retry.timer = None;
         let Some(mut since) = requester.retry.since.filter(|_| !requester.is_idle()) else {

@@ -25,7 +25,7 @@ struct PendingReply {
 }
 
 #[derive(Default)]
-pub struct Responder {
+pub(crate) struct Responder {
     receives: VecDeque<PostedRecv>,
     /// In order, so that nothing overtakes the bytes of a read.
     pending: VecDeque<PendingReply>,
@@ -43,7 +43,7 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn start(&mut self, psn: Psn, max_reads: u8, rnr_timer: u8) {
+    pub(super) fn start(&mut self, psn: Psn, max_reads: u8, rnr_timer: u8) {
         (self.expected, self.max_reads, self.rnr_timer) = (psn.get(), max_reads, rnr_timer);
     }
 
@@ -52,7 +52,7 @@ impl Responder {
         Psn::wrapping(self.expected.wrapping_sub(request.request_id.sequence as u32)).get()
     }
 
-    pub fn has_only_an_ack_pending(&self) -> bool {
+    pub(crate) fn has_only_an_ack_pending(&self) -> bool {
         self.pending.len() == 1 && self.last_pending() == Some(ReplyBody::Ack)
     }
 
@@ -62,7 +62,11 @@ impl Responder {
 }
 
 impl SoftQp {
-    pub fn post_recv(&mut self, context: &mut QpContext, batch: &[RecvWork<'_>]) -> Result<()> {
+    pub(super) fn post_recv(
+        &mut self,
+        context: &mut QpContext,
+        batch: &[RecvWork<'_>],
+    ) -> Result<()> {
         for &RecvWork { id, scatter } in batch {
             let receives = &mut self.responder.receives;
             check_limit("the receives in this queue", receives.len() + 1, self.shape.recv_depth)?;
@@ -80,7 +84,12 @@ impl SoftQp {
     }
 
     /// Whether to carry out a request. If not, it has been answered.
-    pub fn admit(&mut self, context: &mut QpContext, id: ConnectionId, request: &Request) -> bool {
+    pub(crate) fn admit(
+        &mut self,
+        context: &mut QpContext,
+        id: ConnectionId,
+        request: &Request,
+    ) -> bool {
         let attempt = Some((id, request.request_id.attempt));
         let lag = self.responder.lag(request);
         let from_peer = self.peer.is_some_and(|peer| peer.qp == request.request_id.qp);
@@ -128,7 +137,7 @@ impl SoftQp {
 
     /// Where the rest of an admitted request's payload goes, or `None` if it is no longer wanted.
     /// It is asked before each piece is placed, so a seal or a lost region stops a message midway.
-    pub fn request_spans(
+    pub(crate) fn request_spans(
         &mut self,
         context: &mut QpContext,
         id: ConnectionId,
@@ -221,7 +230,7 @@ impl SoftQp {
     }
 
     /// Acts on a request whose payload has arrived.
-    pub fn finish_request(&mut self, context: &mut QpContext, request: &Request) {
+    pub(crate) fn finish_request(&mut self, context: &mut QpContext, request: &Request) {
         let (responder, segment) = (&mut self.responder, request.segment);
         let rest = segment.next().filter(|_| !request.is_read());
         if responder.lag(request) == 0 {
@@ -253,7 +262,7 @@ impl SoftQp {
         self.queue_reply(context, request.reply(body), source);
     }
 
-    pub fn stop_responder(&mut self, context: &mut QpContext) {
+    pub(crate) fn stop_responder(&mut self, context: &mut QpContext) {
         self.end_attempt(context);
         self.responder.offset = 0;
         for receive in self.responder.receives.drain(..) {

@@ -40,7 +40,7 @@ impl SoftQp {
     }
 
     /// Writes one frame, and says whether it wants another turn.
-    pub fn write_reply(&mut self, context: &mut QpContext, id: ConnectionId) -> bool {
+    pub(crate) fn write_reply(&mut self, context: &mut QpContext, id: ConnectionId) -> bool {
         if self.responder.attempt.is_none_or(|(connection, _)| connection != id) {
             return false;
         }
