@@ -221,3 +221,21 @@ fn the_end_that_accepted_outlives_a_path_and_a_revoke_reaches_every_device() {
     link.revoke(&source).unwrap();
     assert_eq!(near.faults.live(Kind::Mr), registrations);
 }
+
+#[test]
+fn paths_whose_addresses_do_not_resolve_hold_few_workers() {
+    let (near, far, (release, hold)) =
+        (Host::client(), Host::server(), crossbeam::channel::unbounded());
+    // For the first path's three queue pairs.
+    (0..3).for_each(|_| release.send(()).unwrap());
+    far.faults.script().holds_pairing = Some(hold);
+    let options = || LinkOptions { qps_per_port: 24, ..LinkOptions::default() };
+    let (link, accepted) = join((&near, &far), (options(), options()));
+    let held = || far.faults.script().pairings_held - 3;
+    eventually("all are offered", || near.faults.live(Kind::Qp) == 24 * 3 && held() >= 16);
+    far.assert_quiet();
+    let held = held();
+    drop(release);
+    assert_eq!(held, 16);
+    await_paths([&link, &accepted], 24);
+}

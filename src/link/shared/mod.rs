@@ -232,7 +232,7 @@ impl LinkShared {
             self.run(Self::dismantle);
         }
         while let Some((index, job)) = state.paths.as_mut().and_then(|it| it.multipath.poll_job()) {
-            self.run(move |link| link.run_path_job(index, job));
+            self.start_path_job(index, job);
         }
         self.timer.fire_by(state.poll_timeout());
         self.deliver(state);

@@ -6,13 +6,23 @@ use std::mem;
 use std::sync::{Arc, Weak};
 
 use super::{LinkShared, State};
-use crate::base::{Error, Gid, Moment, Mutex, Result, bail, error, report};
+use crate::base::{Error, Gid, Moment, Mutex, Principal, Result, bail, error, report};
 use crate::device::{KeepAlive, Reach};
 use crate::engine::{Address, Rail};
 use crate::link::multipath::PathJob;
 use crate::link::proto::{Connection, Pairing};
 use crate::link::transport::{Offer, PathQueues, Paths};
 use crate::link::wire::Endpoint;
+use crate::memory::Tenant;
+
+/// Is charged for the workers that open paths, for all links. Each can block for a second on an
+/// address that a peer gave, and is tried for ever, so they must leave workers for everything else.
+const PATH_OPENER: Tenant = Tenant {
+    principal: Principal(*b"rcgate: opening the link's paths"),
+    max_open: 16,
+    max_bytes: 0,
+    may_have_all: false,
+};
 
 /// Reports a path as stopped when it is dropped. Each of its queue pairs holds it, so that is when
 /// the last of them has been destroyed, however many retries that takes.
@@ -36,7 +46,15 @@ impl Drop for StopGuard {
 }
 
 impl LinkShared {
-    pub(super) fn run_path_job(&self, index: usize, job: PathJob) {
+    pub(super) fn start_path_job(&self, index: usize, job: PathJob) {
+        if let PathJob::Stop(_) = job {
+            self.run(move |link| link.run_path_job(index, job));
+        } else if let Some(link) = self.this.upgrade() {
+            self.fabric.runtime.run_for(&PATH_OPENER, move || link.run_path_job(index, job));
+        }
+    }
+
+    fn run_path_job(&self, index: usize, job: PathJob) {
         let verbs = self.path_verbs.read();
         if self.state.lock().connection.has_ended() {
             return;
