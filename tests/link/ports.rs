@@ -194,7 +194,7 @@ fn a_port_that_is_down_takes_no_pair_from_one_that_is_up() {
         }
     }));
     let near = Host::open("soft@127.1.0.1, soft@127.2.0.1, soft@127.3.0.1", &[], faults);
-    let (far, two_ports) = (Host::server(), LinkOptions { max_ports: 2, ..exposing() });
+    let (far, two_ports) = (on_rails("soft", &[]), LinkOptions { max_ports: 2, ..exposing() });
     let (link, accepted) = join((&near, &far), (two_ports, exposing()));
     await_paths([&link, &accepted], 2);
     assert_eq!(loads(&near), [1, 0, 1]);
