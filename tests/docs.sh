@@ -11,6 +11,7 @@ for page in README.md docs/*.md; do
         /^```(c|cpp)$/ { file = stem "-" NR "." substr($0, 4); print "#line " NR + 1 " \"" page "\"" >file; next }
         /^```/ { file = "" }
         file { print >file }' "$page"
+    # shellcheck disable=SC2016 # Those are Markdown's backquotes.
     { sed 's/`[^`]*`//g' "$page" | grep -o '](\([^)#:]\+\)[)#]' || true; } | sed 's/^](//; s/.$//' | while read -r target; do
         [ -e "$(dirname "$page")/$target" ] || { echo "$page links to $target, which is missing" && exit 1; }
     done
