@@ -91,8 +91,9 @@ refuses 'No space left' copy "$url/bucket/a b" /dev/full
 BUSY=1 BEFORE=/prepare RUN='echo >>prepares' says 'over RDMA' faulty_copy "$url/bucket/a b" back
 [ "$(wc -l <prepares)" = 1 ]
 
-# SIGTERM ends a copy whose gateway has stalled.
-BEFORE=/ready RUN="kill -STOP $gateway; (sleep 0.3; kill -TERM \$PPID) &" \
+# SIGTERM ends a copy whose gateway has stalled. Its threads stop some time after `kill` returns.
+stall="kill -STOP $gateway; while grep -qv ') T ' /proc/$gateway/task/*/stat; do sleep 0.01; done"
+BEFORE=/ready RUN="$stall; (sleep 0.3; kill -TERM \$PPID) &" \
     refuses interrupted faulty_copy "$url/bucket/a b" back
 kill -CONT "$gateway"
 

@@ -212,11 +212,17 @@ def a_client_dies_or_restarts_between_requests():
     round_trip(CLIENT, 9, Endpoint(16, first.place))
 
 
+def pause(pid):
+    """Returns once every thread has stopped, which is some time after the signal is sent."""
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: all(") T " in it.read_text() for it in pathlib.Path(f"/proc/{pid}/task").glob("*/stat")))
+
+
 def a_client_dies_or_stalls_while_it_is_dialled():
     connect_request = "4"
     both_ways_fail(Endpoint(9, DIE_AT=connect_request).token(9))
     stalled = Endpoint(16)
-    stalled.process.send_signal(signal.SIGSTOP)
+    pause(stalled.process.pid)
     waiting = send("PUT", "/bucket/kept", {HEADER: stalled.token(9)})
     get(CLIENT, "/bucket/kept", b"old bytes")
     refused(receive(waiting), 502, "RdmaTransferFailed")
@@ -233,8 +239,7 @@ def interrupt(method, act, fallback=None):
             os.pwrite(file.fileno(), b"x", offset)
     peer = send(method, "/bucket/long" if method == "GET" else "/bucket/kept", {HEADER: victim.token(size)})
     until(lambda: victim.buffer[0] or drafted() or select.select([peer], [], [], 0)[0])
-    os.kill(int(GATEWAY), signal.SIGSTOP)
-    until(lambda: all(") T " in it.read_text() for it in pathlib.Path("/proc", GATEWAY, "task").glob("*/stat")))
+    pause(int(GATEWAY))
     if not (0 < drafted() < size // 2 if method == "PUT" else victim.buffer[size // 2] == 0):
         # On a busy machine the transfer can outrun this process.
         os.kill(int(GATEWAY), signal.SIGCONT)
