@@ -1,0 +1,6 @@
+find_package(Boost 1.81 CONFIG QUIET)
+if(Boost_FOUND)
+  rcgate_program(bench-interfaces main.cpp ends.cpp from_c.cpp from_cpp.cpp from_asio.cpp)
+  target_link_libraries(bench-interfaces PRIVATE Boost::headers)
+  set_target_properties(bench-interfaces PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF)
+endif()
