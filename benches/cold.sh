@@ -1,4 +1,4 @@
 #!/usr/bin/env bash
 # The first session of each size on Soft-RoCE, beside making everything for each session.
 set -euo pipefail
-scripts/softroce bench-sessions-speed cold
+scripts/softroce sh -ec 'bench-sessions-speed cold; bench-sessions-speed warmed'

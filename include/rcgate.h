@@ -890,6 +890,16 @@ int rc_server_set_limits(struct rc_server *server,
 /// It does not apply to a GET that has a source or is streamed.
 int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
 
+/// Keeps `count` buffers ready on each port for sessions of this `op` and `size`, so that the first
+/// ones wait for no registration. It blocks while it makes them. `RC_OP_GET`'s buffers also serve
+/// streamed GETs and `rc_token_borrow`, in either direction.
+///
+/// Sizes are rounded up to one of four for each doubling, and a later call for the same rounded
+/// size replaces the count; 0 ends it. The buffers count against max_staging_bytes, but no
+/// principal's quota. A request that needs their room evicts them, and they are made again later.
+/// RC_E_LIMIT, if they do not fit, or any other failure leaves the earlier count.
+int rc_server_warm(struct rc_server *server, uint8_t op, uint64_t size, uint32_t count);
+
 /// Sets whether the server takes new work. While `accepting` is 0, PREPARE and new token transfers
 /// give RC_E_LIMIT, and those that are open go on.
 int rc_server_set_accepting(struct rc_server *server, int accepting);

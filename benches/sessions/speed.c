@@ -161,10 +161,15 @@ static void spaced(const char *load, uint8_t op, size_t size, int rounds, double
     report_time(load, "set-up", SET_UP, rounds, PER_SESSION, set_up_target);
 }
 
-/* Each session is a byte over a size class that nothing has used, so no buffer is ever ready. */
-static void cold(const char *load, uint8_t op) {
+/* Each session is a byte over a size class that nothing has used, so no buffer is ready unless the
+ * gateway has warmed that size. */
+static void cold(const char *load, uint8_t op, bool is_warmed) {
     int round = 0;
     for (size_t class = 80 * KIB; class < MIB; round++) {
+        if (is_warmed) {
+            EXPECT(rc_server_warm(contenders[OURS].server, op, class + 1, 1), RC_OK);
+            usleep(10000);
+        }
         for (int contender = OURS; contender <= PER_SESSION; contender++) {
             double cost[FIGURES] = {0};
             run_session(&contenders[contender], (rc_prepare_req){.op = op, .size = class + 1}, cost);
@@ -216,7 +221,7 @@ static void time_a_warm_pool(void) {
     back_to_back("back to back, fixed PSN", 1, 1, 0);
 }
 
-static void time_a_cold_pool(void) {
+static void time_a_cold_pool(bool is_warmed) {
     /* The baseline has then used its heap, as a gateway that is running has. */
     for (int contender = OURS; contender <= PER_SESSION; contender++) {
         for (int turn = 0; turn < 2; turn++) {
@@ -224,8 +229,8 @@ static void time_a_cold_pool(void) {
             run_session(&contenders[contender], request, (double[FIGURES]){0});
         }
     }
-    cold("cold pool, GETs of 80 KiB to 1 MiB", RC_OP_GET);
-    cold("cold pool, PUTs of 80 KiB to 1 MiB", RC_OP_PUT);
+    cold(is_warmed ? "first GETs, warmed" : "first GETs", RC_OP_GET, is_warmed);
+    cold(is_warmed ? "first PUTs, warmed" : "first PUTs", RC_OP_PUT, is_warmed);
 }
 
 int main(int argc, char **argv) {
@@ -242,8 +247,8 @@ int main(int argc, char **argv) {
     contenders[FLOOR] = floor_baseline(server_device(), LARGEST);
     client = open_adapter(client_device(), LARGEST);
 
-    if (argc > 1 && !strcmp(argv[1], "cold")) {
-        time_a_cold_pool();
+    if (argc > 1) {
+        time_a_cold_pool(!strcmp(argv[1], "warmed"));
     } else {
         time_a_warm_pool();
     }

@@ -12,17 +12,6 @@ use crate::engine::{BufferKind, Interrupt, Route, StagingBuffer, WaitMode, Write
 use crate::memory::{Range, Tenant};
 use crate::wire::Token;
 
-/// The most that a started call clears or moves on its caller's thread.
-const INLINE_BYTES: u64 = 64 << 10;
-/// With more sessions than this on a port, hand-offs come in batches, and a second core gains more
-/// than they cost.
-const INLINE_SESSIONS: u32 = 32;
-
-/// Whether an event loop's thread should itself handle `bytes` for a session on `route`.
-pub(crate) fn suits_inline(route: &Route, bytes: u64) -> bool {
-    bytes <= INLINE_BYTES && route.rail.load() <= INLINE_SESSIONS
-}
-
 /// Where a session's bytes come from.
 pub(crate) enum ByteSource {
     Staged,
@@ -104,8 +93,11 @@ impl Admitted {
     /// Whether an event loop's thread may try to get its queue pair and buffer.
     pub(crate) fn is_quick(&self) -> bool {
         let may_pair = WaitMode::Inline.allows_control_verbs(&self.route.rail.adapter);
-        suits_inline(&self.route, self.source.staged_bytes(self.size.into()))
-            && (self.op == Op::Get || may_pair)
+        match self.op {
+            // The pool gives it only a buffer that needs little clearing.
+            Op::Get => self.route.suits_inline(0),
+            Op::Put => may_pair && self.route.suits_inline(self.size.into()),
+        }
     }
     pub(super) fn reply(&self, qpn: Qpn, psn: Psn, staging: Option<Remote>) -> Prepared {
         Prepared { id: self.id, qpn, psn, staging, token: self.route.token(qpn) }

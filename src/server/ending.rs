@@ -124,17 +124,22 @@ pub(super) struct EarlyEnd {
 }
 
 impl EarlyEnd {
+    /// `None` if there is nothing to do.
     #[cold]
-    pub(super) fn take(id: SessionId, session: &mut ServerSession) -> Box<Self> {
+    pub(super) fn take(id: SessionId, session: &mut ServerSession) -> Option<Box<Self>> {
         let entry = &mut session.payload;
         let is_reading = entry.lease == PinState::Out && entry.reason != Some(Reason::Done);
         let (is_streamed, on_abort) =
             (entry.stream().is_some(), entry.on_abort.take_if(|_| is_reading));
-        Box::new(Self {
-            data_path: entry.data_path.take_if(|_| is_streamed),
+        let data_path = entry.data_path.take_if(|_| is_streamed);
+        if on_abort.is_none() && data_path.is_none() {
+            return None;
+        }
+        Some(Box::new(Self {
+            data_path,
             end_guard: entry.end_guard.clone(),
             notice: on_abort.map(|on_abort| (on_abort, Ended::of(id, session))),
-        })
+        }))
     }
 
     /// Call it with no lock held.

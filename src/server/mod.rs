@@ -37,8 +37,8 @@ pub(crate) use stats::Phase;
 pub use stats::{Histogram, Refusal, Stats};
 pub use uncollected::Uncollected;
 
-use crate::base::{Gid, Logger, Moment, Principal, Result, RwLock, SessionId, WaitGroup};
-use crate::engine::{BackgroundJob, Engine, Fabric, Pool, StagingPool};
+use crate::base::{Gid, Logger, Moment, Op, Principal, Result, RwLock, SessionId, WaitGroup};
+use crate::engine::{BackgroundJob, BufferKind, Engine, Fabric, Pool, StagingPool};
 use crate::memory::{QuotaLimits, Quotas, Usage};
 use crate::session::Table;
 use crate::token::{TokenEnd, TokenRequest, TokenService, TokenTransfer};
@@ -160,6 +160,7 @@ impl Server {
             reminder = Moment::precise().after(REMINDER_MS);
         }
         self.tokens.close_idle();
+        self.staging.stop_warming();
         self.staging.empty();
     }
 }
@@ -200,6 +201,13 @@ impl ServerShared {
     /// Gives a principal limits of its own, or the common ones again.
     pub fn set_limits(&self, principal: Principal, limits: Option<Usage>) {
         self.quotas.set_limits(principal, limits);
+    }
+
+    /// Keeps `count` buffers ready on each port for sessions of this `op` and about this `size`.
+    pub fn warm(&self, op: Op, size: u64, count: u32) -> Result<()> {
+        prepare::check_extent(0, size)?;
+        let kind = if op == Op::Get { BufferKind::Private } else { BufferKind::OnePeer };
+        self.staging.warm(kind, size as usize, count as usize)
     }
 
     /// The largest staged session that a principal's limits could ever admit.

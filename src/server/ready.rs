@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::data_path::{DataPath, Peer, Waiter, suits_inline};
+use super::data_path::{DataPath, Peer, Waiter};
 use super::ending::EndGuard;
 use super::session::{ServerSession, end, no_session, set_paused};
 use super::uncollected::CollectRace;
@@ -71,8 +71,7 @@ impl ServerShared {
             (entry.interrupt, entry.outcome) = (Some(interrupt.clone()), Outcome::NoFault);
             let data_path = entry.data_path.take().expect("a published session has a data path");
             let (peer, end_guard) = (Peer { qpn, buffer: request.buffer }, entry.end_guard.clone());
-            let is_small =
-                entry.stream().is_none() && suits_inline(data_path.route(), session.size);
+            let is_small = entry.stream().is_none() && data_path.route().suits_inline(session.size);
             Ok((
                 ClaimedTransfer {
                     id,
@@ -134,7 +133,7 @@ impl ServerShared {
 
     fn follow_up(&self, failure: &WriteFailure, op: Op, id: SessionId) {
         if let WriteFailure::Unanswered(_) | WriteFailure::Failed(_) = failure {
-            self.fabric.adapters().iter().for_each(|adapter| adapter.recheck_ports());
+            self.fabric.recheck_ports();
         }
         // BUSY is no failure to the gateway, but most clients give up on it.
         if let (WriteFailure::Unanswered(cause), Op::Get) = (failure, op) {

@@ -117,7 +117,7 @@ impl ServerShared {
             change(session);
             self.note_state(session);
             let is_pinned_after_end = session.state() == State::Reaping && !session.is_finished();
-            is_pinned_after_end.then(|| EarlyEnd::take(id, session))
+            if is_pinned_after_end { EarlyEnd::take(id, session) } else { None }
         });
         let Some((early_end, finished)) = visited else { return };
         if let Some(early_end) = early_end {

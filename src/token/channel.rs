@@ -111,8 +111,7 @@ pub(crate) struct ChannelPools {
 
 impl ChannelPools {
     pub(super) fn new(fabric: &Fabric) -> Arc<Self> {
-        let limits = fabric.adapters().into_iter().map(|adapter| adapter.device.info().limits);
-        let scarcest = limits.map(|max| max.qps.min(max.cqs) as usize).min().unwrap_or(usize::MAX);
+        let scarcest = fabric.scarcest(|max| max.qps.min(max.cqs));
         let max = fabric.config.pool_size.min(scarcest / 8);
         let (connections, initiators, addresses) = (Kept::new(max), Kept::new(max), Kept::new(max));
         Arc::new_cyclic(|pools| {

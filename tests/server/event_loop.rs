@@ -114,3 +114,21 @@ fn other_sessions_carry_on_while_one_is_stuck_in_a_verb() {
     rig.complete(flow).unwrap();
     assert!(matches!(next(&queue), Event::Prepared(Ok(_))));
 }
+
+#[test]
+fn a_large_get_is_prepared_on_the_loop_only_if_its_buffer_needs_no_clearing() {
+    const SIZE: usize = 32 << 20;
+    let rig = Rig::new();
+    let is_inline = |who| {
+        let (sender, result) = mpsc::channel();
+        let done = move |reply| sender.send((thread::current().id(), collected(reply))).unwrap();
+        let request = unaddressed(who, Get, SIZE);
+        rig.server.start_prepare(&request, PrepareOptions::default(), done).unwrap();
+        let (thread, reply) = result.recv().unwrap();
+        rig.server.cancel(Some(reply.unwrap().id), who).unwrap();
+        thread == thread::current().id()
+    };
+    assert!(!is_inline(ALICE), "its buffer must be made");
+    eventually("a queue pair is ready too", || is_inline(ALICE));
+    assert!(!is_inline(BOB), "the only buffer has Alice's bytes");
+}

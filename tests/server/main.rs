@@ -19,6 +19,7 @@ mod rogue;
 mod settings;
 mod streams;
 mod transfers;
+mod warm;
 
 /// What nearly every test here names.
 mod prelude {

@@ -29,7 +29,11 @@ pub use watched_cq::{Interrupt, WaitMode};
 
 use super::{BackgroundJob, Config, HitCounter, QpPool, Runtime};
 use crate::base::{Mutex, RateLimit, Result, RwLock, Status, bail};
+use crate::device::Limits;
 use crate::memory::{Area, Region, Registrations};
+
+/// Assumed while every device is lost. It is ionic's number of domains, the lowest limit we know.
+const FEWEST_OBJECTS: u32 = 1024;
 
 /// Something that keeps a device's objects between transfers.
 pub trait Pool: Send + Sync {
@@ -119,6 +123,17 @@ impl Fabric {
         let mut adapters = Vec::from_iter(self.rails().iter().map(|rail| rail.adapter.clone()));
         adapters.dedup_by(|one, other| Arc::ptr_eq(one, other));
         adapters
+    }
+
+    /// The least that any open device has of what `limit` picks.
+    pub(crate) fn scarcest(&self, limit: impl Fn(&Limits) -> u32) -> usize {
+        let each = self.adapters().into_iter().map(|adapter| limit(&adapter.device.info().limits));
+        each.min().unwrap_or(FEWEST_OBJECTS) as usize
+    }
+
+    /// Has every port read again shortly.
+    pub(crate) fn recheck_ports(&self) {
+        self.adapters().iter().for_each(|adapter| adapter.recheck_ports());
     }
 
     /// How many ports it was opened on, with those of devices that are lost.

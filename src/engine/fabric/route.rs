@@ -11,6 +11,12 @@ use crate::device::{Access, DcSetup, GidChoice, LinkLayer, Path, Reach, Transiti
 use crate::engine::{Config, QpPool};
 use crate::wire::Token;
 
+/// The most that a started call moves on its caller's thread.
+const INLINE_BYTES: u64 = 64 << 10;
+/// With more transfers than this on a port, hand-offs come in batches, and a second core gains more
+/// than they cost.
+const INLINE_TRANSFERS: u32 = 32;
+
 /// Where a port is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Address {
@@ -120,7 +126,7 @@ impl Fabric {
 
     #[cold]
     fn no_route(&self, peer: Option<Gid>) -> Error {
-        self.adapters().iter().for_each(|adapter| adapter.recheck_ports());
+        self.recheck_ports();
         let mut names = Vec::new();
         for slot in &self.slots {
             names.extend(slot.ports.iter().map(|port| format!("{}/{port}", slot.name)));
@@ -196,6 +202,11 @@ impl Route {
         self.path.global |= other_subnet || !config.peer_networks.is_empty();
         (self.path.peer_gid, self.path.peer_lid) = (peer.gid, peer.lid);
         Ok(())
+    }
+
+    /// Whether an event loop's thread should itself handle `bytes` for a transfer on it.
+    pub(crate) fn suits_inline(&self, bytes: u64) -> bool {
+        bytes <= INLINE_BYTES && self.rail.load() <= INLINE_TRANSFERS
     }
 
     /// Sets whether it counts toward its port's load, which one that may never be used should not.

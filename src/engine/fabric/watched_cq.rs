@@ -23,7 +23,7 @@ const INLINE_SPIN: Duration = Duration::from_micros(50);
 pub enum WaitMode {
     /// The caller's, which has nothing else to do: it spins first.
     Spin,
-    /// One of ours, with other work waiting.
+    /// One of ours: it spins only while no other work is waiting.
     Yield,
     /// An event loop's, in a started call. A hand-off would cost more than a small transfer does, so
     /// the call goes as far as it can without blocking, and then moves to a worker.
@@ -157,6 +157,9 @@ impl WatchedCq {
             turns -= 1;
             self.cq.poll(out)?;
         }
+        if wait_mode == WaitMode::Yield && out.is_empty() {
+            self.spin(out, wait_mode, interrupt)?;
+        }
         poll_fn(|context| {
             if !out.is_empty() {
                 return Poll::Ready(Ok(()));
@@ -211,9 +214,12 @@ impl WatchedCq {
     }
 
     fn spin(&self, out: &mut Completions, mode: WaitMode, interrupt: &Interrupt) -> Result<()> {
+        let must_stop = || {
+            interrupt.is_raised() || (mode == WaitMode::Yield && self.adapter.runtime.has_backlog())
+        };
         let polled = mode.spinner(&self.adapter).poll(|| {
             let polled = self.cq.poll(out);
-            (polled.is_err() || !out.is_empty() || interrupt.is_raised()).then_some(polled)
+            (polled.is_err() || !out.is_empty() || must_stop()).then_some(polled)
         });
         polled.unwrap_or(Ok(()))
     }

@@ -119,9 +119,14 @@ impl Runtime {
         runnable
     }
 
+    /// Whether any job is waiting for a worker.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.requests.has_backlog()
+    }
+
     /// Sends the calling task to the back of the workers' queue. False if that is empty.
     pub(crate) async fn let_others_run(&self) -> bool {
-        let has_backlog = self.requests.has_backlog();
+        let has_backlog = self.has_backlog();
         if has_backlog {
             yield_now().await;
         }

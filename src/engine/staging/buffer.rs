@@ -21,8 +21,8 @@ pub(super) struct Buffer {
     pub region: Option<Arc<Region>>,
     pub area: Arc<Area>,
     /// The principal that used it last, or that it was made for. It stays after clearing, to tell
-    /// whether clearing was needed.
-    user: UserCharge,
+    /// whether clearing was needed. A warm buffer that is waiting for its first request has none.
+    user: Option<UserCharge>,
     /// How many bytes from the start may hold that principal's data.
     pub dirty: usize,
     /// How many bytes from the start its last peer could have left unwritten, and whether those
@@ -34,7 +34,11 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    pub(super) fn new(class: &BufferClass, charge: Charge, user: UserCharge) -> Result<Self> {
+    pub(super) fn new(
+        class: &BufferClass,
+        charge: Charge,
+        user: Option<UserCharge>,
+    ) -> Result<Self> {
         let adapter = &class.rail.adapter;
         let area = Area::map(class.size, adapter.device.info().numa_node, Some(charge))?;
         let (mr, remote) = match class.kind {
@@ -60,19 +64,19 @@ impl Buffer {
         })
     }
 
-    pub(super) fn tenant(&self) -> &Tenant {
-        self.user.tenant()
+    pub(super) fn tenant(&self) -> Option<&Tenant> {
+        self.user.as_ref().map(UserCharge::tenant)
     }
 
-    pub(super) fn user(&self) -> Principal {
-        self.tenant().principal
+    pub(super) fn user(&self) -> Option<Principal> {
+        self.tenant().map(|tenant| tenant.principal)
     }
 
     /// Makes it `tenant`'s, for `size` bytes.
     pub(crate) fn hand_to(&mut self, tenant: &Tenant, size: usize, budget: &Budget) -> Result<()> {
-        if self.user() != tenant.principal {
+        if self.user() != Some(tenant.principal) {
             self.clear()?;
-            self.user = budget.charge_user(tenant, self.area.size() as u64);
+            self.user = Some(budget.charge_user(tenant, self.area.size() as u64));
         }
         if self.remote.is_none() {
             self.dirty = self.dirty.max(size);
@@ -114,6 +118,13 @@ impl Buffer {
         // The next PUT is likely to have the same size, and so to need the same bytes cleared.
         if clear { self.clear() } else { self.area.clear(self.head.min(self.dirty)) }.ok()?;
         self.is_head_clear = true;
+        Some(self)
+    }
+
+    /// Makes one that is ready nobody's, and all zeros. After a failure it is dropped.
+    pub(super) fn disowned(mut self) -> Option<Self> {
+        self.clear().ok()?;
+        (self.user, self.since) = (None, Moment::now());
         Some(self)
     }
 

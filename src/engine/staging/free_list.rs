@@ -28,6 +28,8 @@ pub(crate) enum RecycleStep {
     },
     /// To stand in for a buffer of this tenant's that is lingering.
     MakeSpare(Tenant),
+    /// It has been idle for long, but is kept warm.
+    Disown(Buffer),
     Discard(Buffer),
 }
 
@@ -58,10 +60,19 @@ impl FreeList {
     /// Prefers one that `principal` used last, then a clean one, then to grow, then any.
     pub(crate) fn take_ready(&mut self, principal: Principal, may_grow: bool) -> Option<Buffer> {
         let has_room = may_grow && self.len() < MIN_BEFORE_CLEARING.min(self.max_lingering());
+        self.take_best(principal, if has_room { CLEAR_INLINE } else { usize::MAX })
+    }
+
+    /// As [`Self::take_ready`], but never one that would take long to clear.
+    pub(crate) fn take_quickly(&mut self, principal: Principal) -> Option<Buffer> {
+        self.take_best(principal, CLEAR_INLINE)
+    }
+
+    fn take_best(&mut self, principal: Principal, max_to_clear: usize) -> Option<Buffer> {
         let newest = || self.ready.iter().enumerate().rev().take(SEARCH);
-        let (place, _) = (newest().find(|(_, buffer)| buffer.user() == principal))
+        let (place, _) = (newest().find(|(_, buffer)| buffer.user() == Some(principal)))
             .or_else(|| newest().find(|(_, buffer)| buffer.dirty == 0))
-            .or_else(|| newest().find(|(_, buffer)| !has_room || buffer.dirty <= CLEAR_INLINE))?;
+            .or_else(|| newest().find(|(_, buffer)| buffer.dirty <= max_to_clear))?;
         self.ready.remove(place).inspect(|buffer| self.note_user(buffer, principal))
     }
 
@@ -105,30 +116,36 @@ impl FreeList {
         self.ready.push_back(buffer);
     }
 
-    /// The next thing to do now, or else when there will be one.
+    /// The next thing to do now, or else when there will be one. `warm` buffers are never too old.
     pub(crate) fn next_step(
         &mut self,
         now: Moment,
         idle_ms: u64,
         may_grow: bool,
+        warm: usize,
     ) -> Result<RecycleStep, Moment> {
         let renew_by = self.waiting.front().map_or(Moment::NEVER, |(due, _)| *due);
         let short = self.ready.len() < self.reserve && !self.waiting.is_empty();
-        if short && renew_by > now && may_grow && self.len() <= self.max_lingering() {
-            return Ok(RecycleStep::MakeSpare(*self.waiting[0].1.tenant()));
+        let may_add = renew_by > now && may_grow && self.len() <= self.max_lingering();
+        if short
+            && may_add
+            && let Some(&tenant) = self.waiting[0].1.tenant()
+        {
+            return Ok(RecycleStep::MakeSpare(tenant));
         }
         if (short || renew_by <= now)
             && let Some((_, buffer)) = self.waiting.pop_front()
         {
             return Ok(RecycleStep::Renew { clear: self.should_clear(&buffer), buffer });
         }
-        let aged = self.ready.front().map_or(Moment::NEVER, |buffer| buffer.since.after(idle_ms));
-        if aged <= now
-            && let Some(buffer) = self.ready.pop_front()
-        {
-            return Ok(RecycleStep::Discard(buffer));
+        let is_surplus = self.len() > warm;
+        let oldest = self.ready.iter().position(|buffer| is_surplus || buffer.user().is_some());
+        let aged = oldest.map_or(Moment::NEVER, |place| self.ready[place].since.after(idle_ms));
+        match oldest.filter(|_| aged <= now).and_then(|place| self.ready.remove(place)) {
+            Some(buffer) if is_surplus => Ok(RecycleStep::Discard(buffer)),
+            Some(buffer) => Ok(RecycleStep::Disown(buffer)),
+            None => Err(aged.min(renew_by)),
         }
-        Err(aged.min(renew_by))
     }
 
     /// When the buffer that [`Self::evict`] would give was last used.
@@ -145,11 +162,11 @@ impl FreeList {
 
     pub(crate) fn has_one_of(&self, principal: Principal) -> bool {
         let waiting = self.waiting.iter().map(|(_, buffer)| buffer);
-        self.ready.iter().chain(waiting).any(|buffer| buffer.user() == principal)
+        self.ready.iter().chain(waiting).any(|buffer| buffer.user() == Some(principal))
     }
 
     pub(crate) fn evict_one_of(&mut self, principal: Principal) -> Option<Buffer> {
-        let is_theirs = |buffer: &Buffer| buffer.user() == principal;
+        let is_theirs = |buffer: &Buffer| buffer.user() == Some(principal);
         if let Some(place) = self.ready.iter().position(is_theirs) {
             return self.ready.remove(place);
         }
@@ -166,6 +183,8 @@ impl FreeList {
     }
 
     fn note_user(&mut self, buffer: &Buffer, principal: Principal) {
-        self.changes_hands = buffer.user() != principal;
+        if let Some(user) = buffer.user() {
+            self.changes_hands = user != principal;
+        }
     }
 }

@@ -27,6 +27,10 @@ impl BufferClass {
         Self { rail: rail.clone(), kind, size }
     }
 
+    fn count_in(&self, counts: &HashMap<(BufferKind, usize), usize>) -> usize {
+        counts.get(&(self.kind, self.size)).copied().unwrap_or(0)
+    }
+
     /// A rail that is opened again is another rail.
     fn key(&self) -> (*const Rail, BufferKind, usize) {
         (Arc::as_ptr(&self.rail), self.kind, self.size)
@@ -52,11 +56,24 @@ pub(crate) struct IdleBuffers {
     lists: HashMap<BufferClass, FreeList>,
     /// The last user of each idle buffer that is off its list, being made, renewed or unmapped.
     pub in_work: Vec<Option<Principal>>,
+    /// How many buffers of a kind and size each port keeps, however long they are idle.
+    pub warm: HashMap<(BufferKind, usize), usize>,
 }
 
 impl IdleBuffers {
     pub(super) fn list(&mut self, class: &BufferClass) -> &mut FreeList {
         self.lists.entry_ref(class).or_insert_with(|| FreeList::new(class.size))
+    }
+
+    /// Gives the count that it replaces.
+    pub(super) fn set_warm(&mut self, kind: BufferKind, size: usize, count: usize) -> usize {
+        let key = (kind, size);
+        if count == 0 { self.warm.remove(&key) } else { self.warm.insert(key, count) }.unwrap_or(0)
+    }
+
+    /// How many more buffers `class` needs to be warm.
+    pub(super) fn missing(&mut self, class: &BufferClass) -> usize {
+        class.count_in(&self.warm).saturating_sub(self.list(class).len())
     }
 
     pub(crate) fn take_all(&mut self) -> HashMap<BufferClass, FreeList> {
@@ -95,13 +112,15 @@ impl IdleBuffers {
         let exposed: usize = exposed_lists.map(|(_, list)| list.len()).sum();
         let mut later = Moment::NEVER;
         for (class, list) in &mut self.lists {
+            let warm = class.count_in(&self.warm);
             if exposed > max_exposed
                 && is_exposed(class)
+                && list.len() > warm
                 && let Some(buffer) = list.evict()
             {
                 return Ok((class.clone(), RecycleStep::Discard(buffer)));
             }
-            match list.next_step(now, idle_ms, may_grow && exposed < max_exposed) {
+            match list.next_step(now, idle_ms, may_grow && exposed < max_exposed, warm) {
                 Ok(step) => return Ok((class.clone(), step)),
                 Err(due) => later = later.min(due),
             }

@@ -4,6 +4,7 @@ mod buffer;
 mod free_list;
 mod idle;
 mod lease;
+mod warm;
 
 use std::sync::{Arc, Weak};
 
@@ -48,24 +49,25 @@ pub struct StagingPool {
     /// Signalled when slow work on an idle buffer ends.
     work_done: Condvar,
     recycler: BackgroundJob,
+    refiller: BackgroundJob,
 }
 
 impl StagingPool {
     /// A pool for users who together keep to `quota`.
     pub fn new(fabric: &Arc<Fabric>, quota: Usage) -> Arc<Self> {
         let rounding = quota.bytes / 4 + u64::from(quota.sessions) * page_size() as u64;
-        let limits = fabric.adapters().into_iter().map(|adapter| adapter.device.info().limits);
-        let scarcest = limits.map(|max| max.pds.min(max.qps).min(max.cqs)).min();
+        let scarcest = fabric.scarcest(|max| max.pds.min(max.qps).min(max.cqs));
         let pool = Arc::new_cyclic(|pool| Self {
             hits: HitCounter::default(),
             fabric: fabric.clone(),
             budget: Budget::default(),
             max_bytes: quota.bytes,
             max_rounded_bytes: quota.bytes.saturating_add(rounding),
-            max_idle_exposed: fabric.config.pool_size.min(scarcest.unwrap_or(1024) as usize / 4),
+            max_idle_exposed: fabric.config.pool_size.min(scarcest / 4),
             idle: Mutex::default(),
             work_done: Condvar::new(),
             recycler: fabric.runtime.background_job(pool, Self::recycle),
+            refiller: fabric.runtime.background_job(pool, Self::refill),
         });
         fabric.add_pool(Arc::downgrade(&pool) as Weak<dyn Pool>);
         pool
@@ -80,16 +82,14 @@ impl StagingPool {
         size: usize,
         tenant: &Tenant,
     ) -> Result<StagingBuffer> {
-        if let Some(buffer) = self.take_if_ready(rail, kind, size, tenant)? {
-            return Ok(buffer);
-        }
-        self.hits.count(false);
         let class = BufferClass::new(rail, kind, size_class(size));
-        let buffer = self.obtain(&class, tenant)?;
+        let ready = self.idle.lock().list(&class).take_ready(tenant.principal, true);
+        self.hits.count(ready.is_some());
+        let buffer = ready.map_or_else(|| self.obtain(&class, tenant), Ok)?;
         self.lend(class, buffer, size, tenant)
     }
 
-    /// As [`Self::take`], but `None` where that would call a verb or wait.
+    /// As [`Self::take`], but `None` where that would call a verb, wait, or clear many bytes.
     #[inline]
     pub(crate) fn take_if_ready(
         self: &Arc<Self>,
@@ -99,7 +99,7 @@ impl StagingPool {
         tenant: &Tenant,
     ) -> Result<Option<StagingBuffer>> {
         let class = BufferClass::new(rail, kind, size_class(size));
-        let ready = self.idle.lock().list(&class).take_ready(tenant.principal, true);
+        let ready = self.idle.lock().list(&class).take_quickly(tenant.principal);
         let ready = ready.inspect(|_| self.hits.count(true));
         ready.map(|buffer| self.lend(class, buffer, size, tenant)).transpose()
     }
@@ -121,10 +121,14 @@ impl StagingPool {
         self.budget.charged()
     }
 
+    fn headroom(&self) -> u64 {
+        self.max_bytes / HEADROOM_DIVISOR
+    }
+
     #[cold]
     fn obtain(&self, class: &BufferClass, tenant: &Tenant) -> Result<Buffer> {
         let (principal, size) = (tenant.principal, class.size as u64);
-        let headroom = self.max_bytes / HEADROOM_DIVISOR;
+        let headroom = self.headroom();
         let is_large = size > headroom / 2;
         let limit = self.max_bytes - if is_large { headroom } else { 0 };
         let mut idle = self.idle.lock();
@@ -162,11 +166,11 @@ impl StagingPool {
         let Some(charge) = charge else {
             bail!(Limit, "max_staging_bytes is held by buffers that the device has not let go of");
         };
-        Buffer::new(class, charge, user)
+        Buffer::new(class, charge, Some(user))
     }
 
     fn work_on<T>(&self, idle: &mut Locked, buffer: Buffer, work: impl FnOnce(Buffer) -> T) -> T {
-        self.work_unlocked(idle, Some(buffer.user()), || work(buffer))
+        self.work_unlocked(idle, buffer.user(), || work(buffer))
     }
 
     /// Does slow work on `user`'s idle buffer without the lock, in a way that others can wait for.
@@ -211,6 +215,7 @@ impl StagingPool {
                 RecycleStep::Renew { buffer, clear } => {
                     self.work_on(idle, buffer, |buffer| buffer.renewed(clear))
                 }
+                RecycleStep::Disown(buffer) => self.work_on(idle, buffer, Buffer::disowned),
                 RecycleStep::Discard(buffer) => {
                     self.work_on(idle, buffer, drop);
                     None
@@ -238,7 +243,7 @@ impl StagingPool {
             return None;
         }
         let charge = self.budget.charge(size, self.max_bytes)?;
-        let user = self.budget.charge_user(tenant, size);
+        let user = Some(self.budget.charge_user(tenant, size));
         self.work_unlocked(idle, Some(tenant.principal), || Buffer::new(class, charge, user).ok())
     }
 }

@@ -1,9 +1,9 @@
-//! Cancelling, draining and limiting.
+//! Cancelling, draining, limiting and warming.
 
 use std::ffi::c_int;
 
 use super::{apply, rc_server, serve, unless_zero};
-use crate::base::Principal;
+use crate::base::{Op, Principal};
 use crate::ffi::contract::{rc_principal_id, rc_str_in};
 use crate::ffi::pointers::{Growable, output, read_growable};
 use crate::memory::Usage;
@@ -95,6 +95,24 @@ pub unsafe extern "C" fn rc_server_size_limit(
         output(bytes, "bytes")?.write(server.size_limit(Principal(who.id)));
         Ok(())
     })
+}
+
+/// Keeps `count` buffers ready on each port for sessions of this `op` and `size`, so that the first
+/// ones wait for no registration. It blocks while it makes them. `RC_OP_GET`'s buffers also serve
+/// streamed GETs and `rc_token_borrow`, in either direction.
+///
+/// Sizes are rounded up to one of four for each doubling, and a later call for the same rounded
+/// size replaces the count; 0 ends it. The buffers count against max_staging_bytes, but no
+/// principal's quota. A request that needs their room evicts them, and they are made again later.
+/// RC_E_LIMIT, if they do not fit, or any other failure leaves the earlier count.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rc_server_warm(
+    server: *mut rc_server,
+    op: u8,
+    size: u64,
+    count: u32,
+) -> c_int {
+    serve(server, |server| server.warm(Op::new(op)?, size, count))
 }
 
 /// Sets whether the server takes new work. While `accepting` is 0, PREPARE and new token transfers

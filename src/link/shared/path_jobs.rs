@@ -70,7 +70,7 @@ impl LinkShared {
         };
         drop(verbs);
         if let Err(failure) = opened {
-            self.fabric.adapters().iter().for_each(|adapter| adapter.recheck_ports());
+            self.fabric.recheck_ports();
             report!(
                 self.fabric.runtime.logger,
                 Debug,

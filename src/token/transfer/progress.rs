@@ -56,8 +56,13 @@ impl TransferShared {
         plan.pieces.iter().for_each(|piece| state.coverage.add(piece));
         match wait {
             Wait::Start(on_done) => {
-                state.calls.push(kind, plan, Some(on_done));
-                self.drive_and_unlock(state);
+                let call = state.calls.push(kind, plan, Some(on_done));
+                // A small object arrives sooner than the reactor could report it.
+                if kind != CallKind::Finish || !self.route.suits_inline(self.request.size) {
+                    self.drive_and_unlock(state);
+                } else if self.spin(state, call, WaitMode::Inline).is_none() {
+                    self.drive_and_unlock(self.state.lock());
+                }
                 Ok(())
             }
             Wait::Block => {
@@ -69,9 +74,10 @@ impl TransferShared {
         }
     }
 
-    fn wait(self: &Arc<Self>, state: Locked, call: u64) -> Result<()> {
+    /// Polls for as long as `mode` allows, and gives the call's result if it has come.
+    fn spin(self: &Arc<Self>, state: Locked, call: u64, mode: WaitMode) -> Option<Result<()>> {
         let mut held = Some(state);
-        let spun = self.route.rail.adapter.spinner.poll(|| {
+        let spun = mode.spinner(&self.route.rail.adapter).poll(|| {
             let mut state = held.take().unwrap_or_else(|| self.state.lock());
             self.drive(&mut state, None);
             let (result, is_running) =
@@ -79,7 +85,11 @@ impl TransferShared {
             self.unlock(state);
             (result.is_some() || !is_running).then_some(result)
         });
-        if let Some(result) = spun.flatten() {
+        spun.flatten()
+    }
+
+    fn wait(self: &Arc<Self>, state: Locked, call: u64) -> Result<()> {
+        if let Some(result) = self.spin(state, call, WaitMode::Spin) {
             return result;
         }
         self.drive_and_unlock(self.state.lock());
