@@ -35,6 +35,11 @@ impl<K: Ord + Copy> Deadlines<K> {
         self.0.first().map_or(Moment::NEVER, |&(due, _)| due)
     }
 
+    /// The key of the earliest deadline.
+    pub(crate) fn first_key(&self) -> Option<K> {
+        self.0.first().map(|&(_, key)| key)
+    }
+
     /// Removes the earliest deadline if it has passed, and gives its key.
     pub(crate) fn pop_due(&mut self, now: Moment) -> Option<K> {
         if self.next() > now {

@@ -117,14 +117,15 @@ impl<T> Table<T> {
                 continue;
             }
             let mut shard = shard.lock();
-            while let Some(id) = shard.pop_due(now) {
-                let (key, _) = self.locate(id);
-                shard.update(key, |entry| {
-                    entry.session.expire();
-                    visit(id, &mut entry.session);
-                });
-            }
-            let soonest = shard.next_deadline();
+            let soonest = loop {
+                match shard.first_due(|id| self.locate(id).0) {
+                    Some((due, key)) if due <= now => shard.update(key, |entry| {
+                        entry.session.expire();
+                        visit(key.id, &mut entry.session);
+                    }),
+                    later => break later.map_or(Moment::NEVER, |(due, _)| due),
+                };
+            };
             earliest_due.store(soonest.0, SeqCst);
             next = next.min(soonest);
         }

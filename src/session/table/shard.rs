@@ -11,7 +11,8 @@ type Slot<T> = (u64, Box<Entry<T>>);
 
 pub(crate) struct Shard<T> {
     by_id: HashTable<Slot<T>>,
-    /// Holds each session under its `due()`. Ids are integers here, which compare faster.
+    /// Holds each session under its `due()` or an earlier time: most deadlines only move later, and
+    /// their sessions end before expiry looks at them. Ids are integers here, which compare faster.
     by_deadline: Deadlines<u128>,
 }
 
@@ -36,8 +37,8 @@ impl<T> Shard<T> {
         self.by_id.insert_unique(key.hash, (key.hash, entry), |&(hash, _)| hash);
     }
 
-    /// Runs `change` on an entry. Then moves its deadline, and wakes its waiters unless it is
-    /// Publishing.
+    /// Runs `change` on an entry. Then indexes its deadline if that is now earlier, and wakes its
+    /// waiters unless it is Publishing.
     pub(super) fn update<R>(
         &mut self,
         key: HashedId,
@@ -45,11 +46,8 @@ impl<T> Shard<T> {
     ) -> Option<R> {
         let (_, entry) = self.by_id.find_mut(key.hash, has_key(key))?;
         let result = change(entry);
-        let due = entry.session.due();
-        if due != entry.indexed_due {
-            self.by_deadline.remove(entry.indexed_due, key.bits());
-            self.by_deadline.insert(due, key.bits());
-            entry.indexed_due = due;
+        if entry.session.due() < entry.indexed_due {
+            reindex(&mut self.by_deadline, key, entry);
         }
         if entry.session.state() != State::Publishing {
             entry.wake_waiters();
@@ -67,14 +65,26 @@ impl<T> Shard<T> {
         Some(entry)
     }
 
-    /// Takes a session that is due out of the deadline index.
-    pub(crate) fn pop_due(&mut self, now: Moment) -> Option<SessionId> {
-        self.by_deadline.pop_due(now).map(|bits| SessionId(bits.to_ne_bytes()))
+    /// The earliest deadline, and its session.
+    pub(super) fn first_due(
+        &mut self,
+        hashed: impl Fn(SessionId) -> HashedId,
+    ) -> Option<(Moment, HashedId)> {
+        loop {
+            let key = hashed(SessionId(self.by_deadline.first_key()?.to_ne_bytes()));
+            let (_, entry) = self.by_id.find_mut(key.hash, has_key(key))?;
+            if entry.session.due() == entry.indexed_due {
+                return Some((entry.indexed_due, key));
+            }
+            reindex(&mut self.by_deadline, key, entry);
+        }
     }
+}
 
-    pub(crate) fn next_deadline(&self) -> Moment {
-        self.by_deadline.next()
-    }
+fn reindex<T>(by_deadline: &mut Deadlines<u128>, key: HashedId, entry: &mut Entry<T>) {
+    by_deadline.remove(entry.indexed_due, key.bits());
+    entry.indexed_due = entry.session.due();
+    by_deadline.insert(entry.indexed_due, key.bits());
 }
 
 fn has_key<T>(key: HashedId) -> impl Fn(&Slot<T>) -> bool {
