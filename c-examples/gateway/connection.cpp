@@ -18,6 +18,8 @@ namespace {
 
 constexpr size_t MAX_HEAD = 32 << 10, MAX_HEADERS = 256, MAX_TEXT = 2 << 20, MAX_PIECE = 1 << 20;
 constexpr size_t HEAD_READ = 4 << 10, BODY_READ = 256 << 10, MIN_PROGRESS = 16 << 10;
+// A file of up to this size is sent with the reply's head, and a larger one by sendfile.
+constexpr size_t MAX_COPIED = 64 << 10;
 
 // The client has gone or has run out of time, so there is nobody to answer.
 struct Disconnected {};
@@ -244,7 +246,7 @@ Task<> Connection::answer() {
         co_await read_head();
         take_head();
         co_await context_.handler(*this);
-        if (file_ && file_size_ <= Disk::SMALL && request.method != "HEAD") {
+        if (file_ && file_size_ <= MAX_COPIED && request.method != "HEAD") {
             File file = std::move(file_);
             Response described = std::exchange(response, {});
             described.body.resize(file_size_);

@@ -8,8 +8,8 @@ template <class Result = void> using Task = boost::asio::awaitable<Result>;
 
 class Disk {
   public:
-    // Work on this many bytes in memory takes no longer than handing it to another thread.
-    static constexpr size_t SMALL = 64 << 10;
+    // Work on this many bytes in memory takes about as long as a trip to another thread and back.
+    static constexpr size_t SMALL = 1 << 20;
 
     explicit Disk(const Store &store) : store(store) {}
 
