@@ -1925,7 +1925,7 @@ typedef struct rc_link_opts {
   /// Bytes of the peer's messages held for one id; 4 MiB by default, and from 64 KiB to 1 GiB.
   /// All ids share four times as many.
   uint32_t message_window;
-  /// Operations outstanding at once; 65,536 by default.
+  /// Operations outstanding at once; 65,536 by default, and from 4 to 1,048,576.
   uint32_t max_operations;
   /// For the application at the accepting end to judge. They are not encrypted.
   struct rc_bytes credentials;

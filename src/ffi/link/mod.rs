@@ -66,7 +66,7 @@ pub struct rc_link_opts {
     /// Bytes of the peer's messages held for one id; 4 MiB by default, and from 64 KiB to 1 GiB.
     /// All ids share four times as many.
     pub message_window: u32,
-    /// Operations outstanding at once; 65,536 by default.
+    /// Operations outstanding at once; 65,536 by default, and from 4 to 1,048,576.
     pub max_operations: u32,
     /// For the application at the accepting end to judge. They are not encrypted.
     pub credentials: rc_bytes,
