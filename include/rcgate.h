@@ -148,12 +148,13 @@ typedef struct rc_device_opts {
   /// setting names another that it matches. It overrides RCGATE_DEVICES. May be NULL.
   const char *gid_hint;
   /// Picks the device by name, or several as the "devices" setting does, and wins over the hint.
-  /// "soft" is the software device. With neither, the first device with an active port is taken.
-  /// May be NULL.
+  /// "soft" is the software device. With neither, RCGATE_DEVICES picks, or else the first device
+  /// with an active port is taken. May be NULL.
   const char *dev_name;
   /// For a device that is named with no port. 0 means 1.
   uint8_t port;
-  /// 0 chooses a GID to suit each peer.
+  /// A slot in the GID table. With 0, a GID is chosen to suit each peer, unless `gid_hint`,
+  /// RCGATE_GID or RCGATE_GID_INDEX names one.
   int gid_index;
   /// Sessions in all.
   uint32_t max_sessions;
@@ -250,8 +251,9 @@ typedef struct rc_prepare_resp {
 
 /// Makes a session and starts its prepare timer. Refusals, in order: RC_E_ARG for a bad op, size,
 /// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG
-/// for the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the
-/// client. For a PUT it can block for a second while the client's address is resolved.
+/// for a malformed token; RC_E_WIRE if no port can reach the client; RC_E_ARG for an address
+/// outside peer_networks, or a size over the port's message limit; RC_E_LIMIT if the retired ring
+/// has no room. For a PUT it can block for a second while the client's address is resolved.
 ///
 /// RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
 int rc_prepare(struct rc_server *server,
@@ -612,7 +614,8 @@ int rc_region_create_dmabuf(struct rc_device *device,
 int rc_region_flags(struct rc_region *region, uint32_t *flags);
 
 /// Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
-/// session, client, link or operation uses it. After any failure the handle is still yours.
+/// session, token transfer, client, layout or operation uses it, or while it is exposed to a link
+/// or a group. After any failure the handle is still yours.
 int rc_region_destroy(struct rc_region *region);
 
 /// Says which ports are nearest to a region, such as those on its GPU's PCIe switch: a list of
@@ -797,7 +800,7 @@ typedef struct rc_prepare_opts {
   uint64_t t_exec_ms;
   /// Serves a GET from these ranges, in order, with no staging. Their lengths must add up to its
   /// size. Leave their bytes alone until the end event, for which a queue is needed. One write
-  /// gathers up to 16; more need the split_gets setting.
+  /// gathers up to 16, or the port's max_sges if that is less; more need the split_gets setting.
   const struct rc_range *source;
   /// The number of ranges in `source`.
   size_t source_count;
@@ -1089,9 +1092,10 @@ int rc_token_open_start(struct rc_server *server,
                         uint64_t tag,
                         struct rc_token_transfer **out);
 
-/// Lends `len` bytes of pooled staging, which count against the principal's quota (RC_E_LIMIT) and
-/// hold zeros or that principal's own bytes. Use the buffer for any number of this transfer's
-/// windows. It is yours until `rc_token_release` or `rc_token_destroy`, even if the transfer ends.
+/// Lends `len` bytes of pooled staging, at most 4 GiB, which count against the principal's quota
+/// (RC_E_LIMIT) and hold zeros or that principal's own bytes. Use the buffer for any number of this
+/// transfer's windows. It is yours until `rc_token_release` or `rc_token_destroy`, even if the
+/// transfer ends.
 int rc_token_borrow(struct rc_token_transfer *transfer, uint64_t len, void **buffer);
 
 /// Starts `rc_token_borrow` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
@@ -1232,7 +1236,8 @@ typedef struct rc_wire_extras {
 
 /// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
 /// every request: a plain PUT that carries any vendor's token has an empty body, and must not be
-/// stored. A HEAD that carries a token is plain.
+/// stored. A HEAD that carries a token is plain. It gives RC_E_ARG if one of the protocol's headers
+/// is repeated, or if a request under `/.hipobj-rc/` names the protocol but is none of the three.
 int rc_wire_route(struct rc_str_in method,
                   struct rc_str_in path,
                   const struct rc_wire_header *headers,

@@ -59,12 +59,13 @@ pub struct rc_device_opts {
     /// setting names another that it matches. It overrides RCGATE_DEVICES. May be NULL.
     pub gid_hint: *const c_char,
     /// Picks the device by name, or several as the "devices" setting does, and wins over the hint.
-    /// "soft" is the software device. With neither, the first device with an active port is taken.
-    /// May be NULL.
+    /// "soft" is the software device. With neither, RCGATE_DEVICES picks, or else the first device
+    /// with an active port is taken. May be NULL.
     pub dev_name: *const c_char,
     /// For a device that is named with no port. 0 means 1.
     pub port: u8,
-    /// 0 chooses a GID to suit each peer.
+    /// A slot in the GID table. With 0, a GID is chosen to suit each peer, unless `gid_hint`,
+    /// RCGATE_GID or RCGATE_GID_INDEX names one.
     pub gid_index: c_int,
     /// Sessions in all.
     pub max_sessions: u32,

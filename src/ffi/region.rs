@@ -121,7 +121,8 @@ pub unsafe extern "C" fn rc_region_flags(region: *mut rc_region, flags: *mut u32
 }
 
 /// Deregisters a region; after RC_OK no device touches its memory. It gives RC_E_STATE while a
-/// session, client, link or operation uses it. After any failure the handle is still yours.
+/// session, token transfer, client, layout or operation uses it, or while it is exposed to a link
+/// or a group. After any failure the handle is still yours.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_region_destroy(region: *mut rc_region) -> c_int {
     guard(|| {

@@ -42,7 +42,7 @@ pub struct rc_prepare_opts {
     pub t_exec_ms: u64,
     /// Serves a GET from these ranges, in order, with no staging. Their lengths must add up to its
     /// size. Leave their bytes alone until the end event, for which a queue is needed. One write
-    /// gathers up to 16; more need the split_gets setting.
+    /// gathers up to 16, or the port's max_sges if that is less; more need the split_gets setting.
     pub source: *const rc_range,
     /// The number of ranges in `source`.
     pub source_count: usize,
@@ -182,8 +182,9 @@ impl From<rc_handle> for PinHandle {
 
 /// Makes a session and starts its prepare timer. Refusals, in order: RC_E_ARG for a bad op, size,
 /// offset or PSN; RC_E_LIMIT for a quota, or while draining; RC_E_TRUNC for the target; RC_E_ARG
-/// for the token, or a size over the port's message limit; RC_E_WIRE if no port can reach the
-/// client. For a PUT it can block for a second while the client's address is resolved.
+/// for a malformed token; RC_E_WIRE if no port can reach the client; RC_E_ARG for an address
+/// outside peer_networks, or a size over the port's message limit; RC_E_LIMIT if the retired ring
+/// has no room. For a PUT it can block for a second while the client's address is resolved.
 ///
 /// RC_E_LIMIT is worth retrying unless the size is over `rc_server_size_limit`.
 #[unsafe(no_mangle)]

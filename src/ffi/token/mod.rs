@@ -212,9 +212,10 @@ pub unsafe extern "C" fn rc_token_open_start(
     })
 }
 
-/// Lends `len` bytes of pooled staging, which count against the principal's quota (RC_E_LIMIT) and
-/// hold zeros or that principal's own bytes. Use the buffer for any number of this transfer's
-/// windows. It is yours until `rc_token_release` or `rc_token_destroy`, even if the transfer ends.
+/// Lends `len` bytes of pooled staging, at most 4 GiB, which count against the principal's quota
+/// (RC_E_LIMIT) and hold zeros or that principal's own bytes. Use the buffer for any number of this
+/// transfer's windows. It is yours until `rc_token_release` or `rc_token_destroy`, even if the
+/// transfer ends.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_token_borrow(
     transfer: *mut rc_token_transfer,

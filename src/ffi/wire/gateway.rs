@@ -32,7 +32,8 @@ pub const RC_WIRE_DECLINE: c_int = 4;
 
 /// Sorts a request into `RC_WIRE_PLAIN`, `PREPARE`, `READY`, `CANCEL` or `DECLINE`. Call it for
 /// every request: a plain PUT that carries any vendor's token has an empty body, and must not be
-/// stored. A HEAD that carries a token is plain.
+/// stored. A HEAD that carries a token is plain. It gives RC_E_ARG if one of the protocol's headers
+/// is repeated, or if a request under `/.hipobj-rc/` names the protocol but is none of the three.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_wire_route(
     method: rc_str_in,
