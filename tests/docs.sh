@@ -1,20 +1,18 @@
 #!/usr/bin/env bash
-# Compiles each C and C++ block in the manual, follows each link to a file, and finds each test
-# that it names.
+# Compiles each C and C++ block in the manual, follows each link, and finds each test that it
+# names.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+
+tests/docs-links.py .
 
 for page in README.md docs/*.md; do
     awk -v stem="$work/$(basename "$page" .md)" -v page="$page" '
         /^```(c|cpp)$/ { file = stem "-" NR "." substr($0, 4); print "#line " NR + 1 " \"" page "\"" >file; next }
         /^```/ { file = "" }
         file { print >file }' "$page"
-    # shellcheck disable=SC2016 # Those are Markdown's backquotes.
-    { sed 's/`[^`]*`//g' "$page" | grep -o '](\([^)#:]\+\)[)#]' || true; } | sed 's/^](//; s/.$//' | while read -r target; do
-        [ -e "$(dirname "$page")/$target" ] || { echo "$page links to $target, which is missing" && exit 1; }
-    done
 done
 
 # shellcheck disable=SC2016 # Those are Markdown's backquotes.
