@@ -10,6 +10,13 @@ install(DIRECTORY include/rcgate TYPE INCLUDE)
 install(DIRECTORY ${licenses_dir}/ TYPE DOC)
 install(PROGRAMS ${rcgate_command} TYPE BIN)
 
+# The manual, with the headers and examples that it links to, in the checkout's layout. A project
+# that includes rcgate may share one documentation folder with it, and has a README of its own.
+if(rcgate_IS_TOP_LEVEL)
+  install(FILES README.md CHANGELOG.md TYPE DOC)
+  install(DIRECTORY docs include c-examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
+endif()
+
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rcgate)
 set(version_file ${PROJECT_BINARY_DIR}/rcgate-config-version.cmake)
 write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)

@@ -31,5 +31,5 @@ for page in "$root"/README.md "$root"/docs/*.md; do
     bash -euo pipefail -c 'trap "kill \$(jobs -p) 2>/dev/null || true" EXIT; source commands' ||
         { echo "a command in ${page#"$root"/} failed" >&2 && exit 1; }
 done
-[ -n "$(find installed -name rcgate.h)" ] || { echo "the README installs no header" >&2 && exit 1; }
+[ -n "$(find installed -path '*/include/rcgate.h' -not -path '*/doc/*')" ] || { echo "the README installs no header" >&2 && exit 1; }
 cmp README.md copy.md

@@ -23,14 +23,23 @@ check_licenses() {
     done
 }
 
+check_manual() {
+    local page
+    for page in README.md CHANGELOG.md docs; do
+        diff -r "$root/$page" "$1/$page" || fail "$1/$page is not the checkout's"
+    done
+    "$root/tests/docs-links.py" "$1" || fail "a link in the installed manual is broken"
+}
+
 # Fails unless PREFIX holds everything that an installation should.
 check_installed() {
-    local prefix=$1 name
+    local prefix=$1 docs=$1/share/doc/rcgate name
     for name in librcgate.so librcgate.so.1 librcgate.a rcgate.h rcgate.hpp asio.hpp rcgate.pc \
         rcgate-config.cmake rcgate-config-version.cmake swap swap.mk libcuobjwrapper.a; do
-        [ -e "$(find "$prefix" -name "$name")" ] || fail "$prefix has no $name"
+        [ -e "$(find "$prefix" -name "$name" -not -path "$docs/*")" ] || fail "$prefix has no $name"
     done
-    check_licenses "$prefix/share/doc/rcgate"
+    check_manual "$docs"
+    check_licenses "$docs"
     check_licenses "$(find "$prefix" -name licenses)"
     "$prefix/bin/rcgate" --version | grep -F "$version"
 }

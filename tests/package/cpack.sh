@@ -16,4 +16,5 @@ deb=$(echo "rcgate_$version"_*.deb)
 dpkg-deb --extract "$deb" deb
 check_installed deb/usr
 dpkg-deb --field "$deb" Depends | grep libc6
+dpkg-deb --field "$deb" Recommends | grep librdmacm1
 dpkg-deb --info "$deb" postinst | grep ldconfig

@@ -50,7 +50,10 @@ with_cmake find_package -G Ninja -DCMAKE_PREFIX_PATH="$prefix" -DVERSION="$versi
 
 # The last two routes run cargo. They share its folder, so that it has nothing to compile again.
 CC=clang CXX=clang++ with_cmake add_subdirectory -G 'Unix Makefiles' -DRCGATE="$root" \
-    -DRCGATE_CARGO_DIR="$cargo_dir"
+    -DRCGATE_CARGO_DIR="$cargo_dir" -DCMAKE_INSTALL_DOCDIR=doc
+cmake --install add_subdirectory --prefix "$work/theirs" >/dev/null
+check_licenses theirs/doc
+[ ! -e theirs/doc/README.md ] || fail "our README is in the folder of a project that includes us"
 
 git init --quiet --bare --initial-branch=main origin.git
 snapshot=(git -C "$root" --git-dir="$work/origin.git" --work-tree=. -c user.name=test
