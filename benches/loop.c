@@ -1,4 +1,4 @@
-/* An event loop beside blocking threads, and a GET from a region beside a staged one. */
+/* An event loop beside blocking threads, and a GET from a region beside a staged or streamed one. */
 #include "../tests/rig.h"
 #include "report.h"
 #include <poll.h>
@@ -116,6 +116,34 @@ static double time_outside_the_transfer(rc_region *cache) {
     return before + after;
 }
 
+/* The whole of one large GET from a region: in one write, or streamed in windows of this size. */
+static double time_from_a_region(rc_region *cache, size_t window_size) {
+    struct flow flow = flow_begin(&rig, RC_OP_GET, 0, LARGE);
+    rc_range source = {cache, 0, LARGE};
+    rc_prepare_opts opts = {.struct_size = sizeof opts, .queue = queue, .source = &source};
+    opts.source_count = window_size == 0;
+    opts.flags = window_size ? RC_PREPARE_STREAM : 0;
+    double start = now_us();
+    OK(rc_prepare_ex(rig.server, &flow.request, &opts, &flow.reply));
+    flow_publish(&rig, &flow, NULL);
+    flow_connect(&flow);
+    OK(rc_ready_start(rig.server, &flow.ready, queue, 0));
+    for (size_t offset = 0; window_size && offset < LARGE; offset += window_size) {
+        size_t len = LARGE - offset < window_size ? LARGE - offset : window_size;
+        rc_window window = {offset, len, cache, offset, NULL};
+        OK(rc_session_write_start(rig.server, id_of(&flow), &window, 1, queue, 0));
+    }
+    for (rc_event event = {0}; event.kind != RC_EVENT_SESSION_ENDED;) {
+        OK(rc_queue_wait(queue, -1, &event, 1, &(size_t){0}));
+        OK(event.status);
+        if (event.kind == RC_EVENT_READY) {
+            OK(rc_finish_final(rig.server, id_of(&flow)));
+            flow_finish(&flow, event.detail.ready);
+        }
+    }
+    return now_us() - start;
+}
+
 int main(void) {
     rig = rig_open(roomy_opts(), LARGE);
     memset(object, 7, sizeof object);
@@ -134,6 +162,13 @@ int main(void) {
         double staged = time_outside_the_transfer(NULL);
         report("4 MiB GET outside the transfer: from a region / staged", "us", direct, staged,
                LESS_IS_BETTER, 5);
+    }
+    for (int i = 0; i < ROUNDS; i++) {
+        double whole = time_from_a_region(cache, 0);
+        report("4 MiB GET: streamed in windows of 1,000,003 B / whole", "us",
+               time_from_a_region(cache, 1000003), whole, LESS_IS_BETTER, 0);
+        report("4 MiB GET: streamed in windows of 70,001 B / whole", "us",
+               time_from_a_region(cache, 70001), whole, LESS_IS_BETTER, 0);
     }
     CHECK(!memcmp(rig.bytes, object, LARGE));
     OK(rc_region_destroy(cache));

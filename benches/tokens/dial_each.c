@@ -49,20 +49,25 @@ static void hang_up(struct rdma_cm_id *id, struct ibv_mr *mr) {
     rdma_destroy_event_channel(channel);
 }
 
-void dial_for_each(const char *token, uint8_t op, uint8_t *bytes, unsigned count) {
-    uint64_t remote, size;
-    uint32_t address, port, rkey;
-    EXPECT(sscanf(token, "00000000000000000000ffff%x:%x:%x:%" SCNx64 ":%" SCNx64, &address, &port,
-                  &rkey, &remote, &size),
+struct v3_token read_v3_token(const char *text) {
+    struct v3_token token;
+    uint32_t address, port;
+    EXPECT(sscanf(text, "00000000000000000000ffff%x:%x:%x:%" SCNx64 ":%" SCNx64, &address, &port,
+                  &token.rkey, &token.remote, &token.size),
            5);
-    struct sockaddr_in to = {
+    token.address = (struct sockaddr_in){
         .sin_family = AF_INET, .sin_port = htobe16(port), .sin_addr = {htobe32(address)}};
+    return token;
+}
+
+void dial_for_each(const char *token, uint8_t op, uint8_t *bytes, unsigned count) {
+    struct v3_token to = read_v3_token(token);
     while (count--) {
-        struct rdma_cm_id *id = dial(&to);
-        struct ibv_mr *mr = rdma_reg_msgs(id, bytes, size);
+        struct rdma_cm_id *id = dial(&to.address);
+        struct ibv_mr *mr = rdma_reg_msgs(id, bytes, to.size);
         CHECK(mr);
         EXPECT((op == RC_OP_GET ? rdma_post_write : rdma_post_read)(
-                   id, NULL, bytes, size, mr, IBV_SEND_SIGNALED, remote, rkey),
+                   id, NULL, bytes, to.size, mr, IBV_SEND_SIGNALED, to.remote, to.rkey),
                0);
         struct ibv_wc done;
         int polled;

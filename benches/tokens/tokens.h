@@ -2,6 +2,7 @@
 #pragma once
 #include "../../tests/transfer/ends.h"
 #include "../report.h"
+#include <arpa/inet.h>
 
 enum { TOKEN_CHARS = 128 };
 
@@ -28,6 +29,15 @@ void await_success(const struct gateway *gateway);
 
 /* How many control verbs this process has issued, on any thread. */
 unsigned control_verbs(void);
+
+/* One that names an IPv4 address. */
+struct v3_token {
+    struct sockaddr_in address;
+    uint32_t rkey;
+    uint64_t remote, size;
+};
+
+struct v3_token read_v3_token(const char *text);
 
 /* The baselines, on plain mlx5dv and librdmacm. Each moves the whole buffer of one token, to or from
  * `bytes`, `count` times. */
