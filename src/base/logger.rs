@@ -93,7 +93,7 @@ impl Logger {
 
 fn open_stderr() -> env_logger::Logger {
     let setting = env::var_os("RCGATE_LOG").unwrap_or_default();
-    let filter = parse_level(&setting.to_string_lossy());
+    let filter = parse_log_level(&setting.to_string_lossy());
     let stderr = env_logger::Builder::new()
         .filter_level(filter.unwrap_or(LevelFilter::Error))
         .target(env_logger::Target::Pipe(Box::new(UnlockedStderr)))
@@ -105,7 +105,8 @@ fn open_stderr() -> env_logger::Logger {
     stderr
 }
 
-fn parse_level(text: &str) -> Option<LevelFilter> {
+/// The level that a value of `RCGATE_LOG` names.
+pub fn parse_log_level(text: &str) -> Option<LevelFilter> {
     match text.trim().to_ascii_lowercase().as_str() {
         "" | "err" | "errors" => Some(LevelFilter::Error),
         "warning" | "warnings" => Some(LevelFilter::Warn),

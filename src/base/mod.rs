@@ -15,7 +15,7 @@ pub(crate) use deadlines::Deadlines;
 pub use error::{Error, Result, Status, bail, error};
 pub use ids::{Gid, Lkey, Op, Principal, Psn, Qpn, Rkey, SessionId};
 pub(crate) use logger::report;
-pub use logger::{LogLine, LogSink, Logger, RateLimit};
+pub use logger::{LogLine, LogSink, Logger, RateLimit, parse_log_level};
 pub use random::Random;
 pub(crate) use sync::{Condvar, FairMutex, RwLockReadGuard};
 pub use sync::{Mutex, MutexGuard, RwLock};

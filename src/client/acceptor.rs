@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use crate::base::{Moment, Mutex, Result, report};
+use crate::base::{Moment, Mutex, RateLimit, Result};
 use crate::device::{Access, CmEvent, CmId, Cq, Pd, QpShape, Transition};
 use crate::engine::{BackgroundJob, LinkQp, Rail};
 
@@ -24,6 +24,7 @@ pub(crate) struct Acceptor {
     cq: Arc<Cq>,
     rail: Arc<Rail>,
     job: BackgroundJob,
+    refusals_logged: RateLimit,
 }
 
 impl Acceptor {
@@ -43,6 +44,7 @@ impl Acceptor {
             cq,
             rail: rail.clone(),
             job: rail.adapter.runtime.background_job(acceptor, Self::serve),
+            refusals_logged: RateLimit::default(),
         });
         acceptor.job.run_soon();
         Ok((acceptor, SocketAddr::new(address, port)))
@@ -70,11 +72,8 @@ impl Acceptor {
         callers.drain(..surplus);
         drop(callers);
         for failure in failures {
-            report!(
-                self.rail.adapter.runtime.logger,
-                Warn,
-                "a server's call was refused: {failure}"
-            );
+            let line = format_args!("a server's call was refused: {failure}");
+            self.rail.adapter.runtime.logger.error_within(&self.refusals_logged, line);
         }
         Moment::NEVER
     }

@@ -15,7 +15,7 @@ pub use config::{Config, PortName, parse_networks};
 pub use fabric::{
     Adapter, Address, Fabric, Interrupt, LinkQp, Pool, Rail, Route, Spinner, WaitMode,
 };
-pub(crate) use fabric::{Opener, WatchedCq};
+pub(crate) use fabric::{Opener, PortChoice, WatchedCq};
 pub(crate) use fabric::{push_weak, upgrade_all};
 pub use hit_counter::HitCounter;
 pub use queue::{Queue, Sink, Source};

@@ -30,7 +30,7 @@ use crate::base::{
     Deadlines, Error, Gid, Logger, Moment, Mutex, Op, Principal, RateLimit, Result, SessionId,
     Status, WaitGroup, bail,
 };
-use crate::engine::{Address, BackgroundJob, Fabric, Pool, Route, StagingPool};
+use crate::engine::{Address, BackgroundJob, Fabric, Pool, PortChoice, Route, StagingPool};
 use crate::memory::{Quotas, Usage};
 use crate::wire::{MemoryToken, TokenEndpoint, TokenWire};
 
@@ -170,6 +170,7 @@ impl TokenService {
         if let Some(http_peer) = request.http_peer {
             self.policy.check(&request.principal, http_peer, token.ip())?;
         }
+        let via = PortChoice { gid: via, wants_dc: token.wire() == TokenWire::Dc };
         match token.endpoint {
             TokenEndpoint::V3(address) => {
                 let gid = Gid::from(address.ip());

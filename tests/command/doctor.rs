@@ -118,6 +118,14 @@ fn every_bad_setting_is_named_and_the_rest_is_still_checked() {
 }
 
 #[test]
+fn a_log_level_is_judged_as_the_library_reads_it() {
+    for (level, warns) in [(" Warning", false), ("off", false), ("rcgate=debug", true)] {
+        let finished = assert_exits(0, rcgate("doctor --device soft").env("RCGATE_LOG", level));
+        assert_eq!(finished.out.contains("names no level"), warns, "{level}");
+    }
+}
+
+#[test]
 fn a_misspelt_name_is_only_a_warning_and_stays_text() {
     let mut command = rcgate("doctor --device soft");
     let finished = assert_exits(0, command.env("RCGATE_\x1b[2J\nok", "1"));

@@ -100,6 +100,24 @@ fn dc_is_declined_on_a_device_without_it_or_that_fails_its_loopback_check() {
 }
 
 #[test]
+fn among_mixed_cards_a_dc_token_takes_one_that_has_dc() {
+    let faults = Faults::default();
+    faults.script().edit_device = Some(|device| {
+        if !device.name.contains('@') {
+            device.driver = Driver::Other;
+        }
+    });
+    let (settings, client_settings) =
+        (&[("devices", "soft, soft@127.0.0.2")], &[("devices", "soft")]);
+    let rig = Setup { faults, settings, client_settings, ..Setup::default() }.open();
+    let exchange = Exchange::new(&rig, (TokenWire::Dc, Get), 10);
+    let usual = rig.engine.route(Some(exchange.request.token.ip().into())).unwrap().rail.clone();
+    assert!(!usual.adapter.traits.has_dc);
+    exchange.serve(&rig).unwrap();
+    assert_eq!(exchange.received(&rig), exchange.bytes);
+}
+
+#[test]
 fn both_ends_need_the_same_dc_key() {
     let device: &[_] = if wires().contains(&TokenWire::Dc) { &[] } else { &[("devices", "soft")] };
     let ours = [device, &[("dc_key", "0x1122334455667788"), ("retry_count", "2")]].concat();

@@ -22,6 +22,7 @@ pub use rail::Rail;
 use reopen::DeviceSlot;
 pub(super) use reopen::OpenedDevices;
 pub(super) use retired::ReservedRuns;
+pub(crate) use route::PortChoice;
 pub use route::{Address, Route};
 pub use spin::Spinner;
 pub(crate) use watched_cq::WatchedCq;

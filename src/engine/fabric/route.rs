@@ -33,6 +33,15 @@ impl Address {
     }
 }
 
+/// What a transfer asks of our port.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PortChoice {
+    /// If one of our ports has this GID, no other is taken.
+    pub gid: Option<Gid>,
+    /// Ports whose driver has DC come first.
+    pub wants_dc: bool,
+}
+
 /// A way from one of our ports to a peer's. It counts toward the port's load while it exists.
 pub struct Route {
     /// Our port.
@@ -55,11 +64,11 @@ impl Fabric {
     /// failed it lately, then one on its network, then the least loaded. With no peer it takes the
     /// best GID there is, and leads back to that same port.
     pub fn route(&self, peer: Option<Gid>) -> Result<Route> {
-        self.route_via(None, peer)
+        self.route_via(PortChoice::default(), peer)
     }
 
-    /// As [`Self::route`], but if one of our ports has the GID `via`, no other is taken.
-    pub(crate) fn route_via(&self, via: Option<Gid>, peer: Option<Gid>) -> Result<Route> {
+    /// As [`Self::route`], among the ports that suit `via`.
+    pub(crate) fn route_via(&self, via: PortChoice, peer: Option<Gid>) -> Result<Route> {
         Ok(self.best_route(via, &[peer]).ok_or_else(|| self.no_route(peer))?.0)
     }
 
@@ -76,7 +85,7 @@ impl Fabric {
         let is_allowed = |peer: &&Address| is_in_peer_networks(&self.config, peer.gid);
         let allowed: Vec<_> = offered.iter().filter(is_allowed).collect();
         let gids: Vec<_> = allowed.iter().map(|peer| Some(peer.gid)).collect();
-        match (self.best_route(None, &gids), offered.first()) {
+        match (self.best_route(PortChoice::default(), &gids), offered.first()) {
             (Some((mut route, place)), _) => route.aim(*allowed[place]).map(|()| route),
             // No port reaches any of them. Routing to the first gives the reason.
             (None, Some(first)) => self.route_to(Some(*first)),
@@ -85,9 +94,9 @@ impl Fabric {
     }
 
     /// With the place in `peers` of the one that it is for.
-    fn best_route(&self, via: Option<Gid>, peers: &[Option<Gid>]) -> Option<(Route, usize)> {
+    fn best_route(&self, via: PortChoice, peers: &[Option<Gid>]) -> Option<(Route, usize)> {
         let (open, now) = (self.open.read(), Moment::now());
-        let named = via.and_then(|gid| open.iter().find(|open| open.rail.info().has_gid(gid)));
+        let named = via.gid.and_then(|gid| open.iter().find(|open| open.rail.info().has_gid(gid)));
         let allowed = named.map_or(&open[..], std::slice::from_ref);
         let usable = allowed.iter().filter(|open| open.rail.is_up());
         let pairs = usable.flat_map(|open| (0..peers.len()).map(move |place| (open, place)));
@@ -97,7 +106,9 @@ impl Fabric {
             candidates.min_by_key(|(open, place, GidChoice { reach, .. })| {
                 // If all have failed lately, the one that failed longest ago is tried.
                 let backoff_since = open.rail.backoffs.backoff_since(peers[*place], now);
-                (*reach == Reach::NoRoute, backoff_since, Reverse(*reach), open.rail.load())
+                let lacks_dc = via.wants_dc && !open.rail.adapter.traits.has_dc;
+                let cannot_serve = (*reach == Reach::NoRoute, lacks_dc);
+                (cannot_serve, backoff_since, Reverse(*reach), open.rail.load())
             })?;
         open.rail.backoffs.note_chosen(peers[place], now);
         Some((Route::new(open, choice, peers[place]), place))

@@ -2,6 +2,7 @@
 
 use std::env;
 
+use rcgate::base::parse_log_level;
 use rcgate::engine::Config;
 
 use super::Check;
@@ -63,15 +64,8 @@ fn misspelt(name: &str) -> Option<Check> {
     Some(Check::warn(NAME, format!("{name} is not a setting, and is ignored"), remedy))
 }
 
-/// env_logger takes any other word for a module's name, and then hides even errors.
 fn bad_log_level() -> Option<Check> {
-    let value = value(LOG)?;
-    let is_known = |directive: &str| {
-        directive.rsplit('=').next().is_some_and(|it| it.trim().parse::<log::LevelFilter>().is_ok())
-            || directive.trim() == "rcgate"
-    };
-    let remedy = "set it to error, warn, info or debug";
-    (!value.split(',').any(is_known)).then(|| {
-        Check::warn(NAME, format!("{LOG}={value} names no level, and hides errors"), remedy)
-    })
+    let value = value(LOG).filter(|value| parse_log_level(value).is_none())?;
+    let finding = format!("{LOG}={value} names no level, so only errors are printed");
+    Some(Check::warn(NAME, finding, "set it to error, warn, info or debug"))
 }
