@@ -1,6 +1,7 @@
 //! Identifiers, each a type of its own so that none can stand in for another.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::{Result, bail};
@@ -105,8 +106,16 @@ impl fmt::Debug for Gid {
 }
 
 /// Who a request is for, as the gateway names them.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Principal(pub [u8; 32]);
+
+/// Each request looks its principal up about ten times, and integers hash faster than bytes.
+impl Hash for Principal {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_chunks().0.iter().for_each(|half| state.write_u128(u128::from_ne_bytes(*half)));
+    }
+}
 
 /// Shows nothing, so that an id cannot reach a log by accident.
 impl fmt::Debug for Principal {
