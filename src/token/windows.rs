@@ -11,7 +11,7 @@ use crate::device::{KeepAlive, LocalKey, Sge};
 use crate::engine::{Route, StagingBuffer};
 use crate::memory::{Grant, Range};
 
-/// A transfer's deadline moves on with each piece, so a piece must not take long. And a read that
+/// A transfer's deadline moves on every few pieces, so a piece must not take long. And a read that
 /// waits behind too many bytes passes its ack timeout, which has them all sent again.
 const MAX_PIECE: u32 = 1 << 20;
 
@@ -56,6 +56,8 @@ pub(crate) struct Piece {
     pub local: [Sge; 1],
     /// In the client's buffer.
     pub offset: u64,
+    /// It is the last of its call's.
+    pub ends_call: bool,
 }
 
 /// The work of one call.
@@ -83,8 +85,11 @@ impl WindowPlan {
             }
             for done in (0..len).step_by(max_piece as usize) {
                 let local = [key.sge(start + done, (len - done).min(max_piece.into()) as u32)];
-                plan.pieces.push(Piece { local, offset: offset + done });
+                plan.pieces.push(Piece { local, offset: offset + done, ends_call: false });
             }
+        }
+        if let Some(last) = plan.pieces.last_mut() {
+            last.ends_call = true;
         }
         Ok(plan)
     }

@@ -15,6 +15,9 @@ use crate::token::windows::WindowPlan;
 use crate::token::{TokenEnd, TokenRequest};
 use crate::wire::TokenWire;
 
+/// Each completion can cost an interrupt, so within a call only one piece in this many has one.
+const PIECES_FOR_A_COMPLETION: u64 = 4;
+
 /// Why a channel can be used no more.
 pub(super) struct ChannelFailure {
     pub cause: Error,
@@ -145,14 +148,19 @@ impl TransferShared {
         let posted = calls.posted;
         calls.posted = calls.pieces.len().min(DEPTH as usize);
         if calls.posted > posted {
-            let token = &self.request.token;
-            let work = calls.pieces.range(posted..calls.posted).map(|piece| {
+            let (token, last, mut unsignalled) = (&self.request.token, calls.posted - 1, 0);
+            let work = (posted..=last).map(|place| {
+                let piece = &calls.pieces[place];
                 let remote = Remote { addr: token.addr + piece.offset, rkey: token.rkey };
                 let op = match self.request.op {
                     Op::Get => SendOp::Write { to: remote, immediate: None },
                     Op::Put => SendOp::Read { from: remote },
                 };
-                SendWork { id: 0, op, payload: Payload::Gather(&piece.local), signalled: true }
+                // Its id is how many pieces its completion stands for.
+                let id = unsignalled + 1;
+                let signalled = piece.ends_call || place == last || id == PIECES_FOR_A_COMPLETION;
+                unsignalled = if signalled { 0 } else { id };
+                SendWork { id, op, payload: Payload::Gather(&piece.local), signalled }
             });
             // Filled in place, since collecting would copy the whole array.
             let mut batch = ArrayVec::<_, { DEPTH as usize }>::new();
@@ -178,7 +186,7 @@ impl TransferShared {
             if completion.status != WorkStatus::SUCCESS {
                 return Err(self.failed_by(completion));
             }
-            calls.piece_done();
+            (0..completion.id).for_each(|_| calls.piece_done());
             state.may_redial = false;
         }
         if !done.is_empty() {
