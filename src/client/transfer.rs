@@ -260,7 +260,7 @@ impl Transfer {
     ) -> Result<u32, WriteFailure> {
         match self.op {
             Op::Get => self.qp.received(self.offer.cookie, mode, interrupt).await,
-            Op::Put => self.qp.written(mode, interrupt).await.map(|()| 0),
+            Op::Put => self.qp.written(mode, interrupt).await.map(|_| 0),
         }
     }
 

@@ -38,8 +38,7 @@ impl Sender {
         Ok(())
     }
 
-    /// After [`WriteFailure::Unanswered`] it can be connected again.
-    async fn write(
+    fn post(
         &mut self,
         (message, to, immediate): (&[Sge], Remote, Option<u32>),
         waiter: &Waiter<'_>,
@@ -47,7 +46,12 @@ impl Sender {
         if waiter.interrupt.is_raised() {
             return Err(WriteFailure::Interrupted);
         }
-        self.qp.write(message, to, immediate)?;
+        Ok(self.qp.write(message, to, immediate)?)
+    }
+
+    /// Counts the writes that have ended. After [`WriteFailure::Unanswered`] it can be connected
+    /// again.
+    async fn written(&mut self, waiter: &Waiter<'_>) -> Result<usize, WriteFailure> {
         let written = self.qp.written(waiter.mode, waiter.interrupt).await;
         if let Err(WriteFailure::Unanswered(_)) = written {
             self.connected = None;
@@ -184,25 +188,30 @@ impl GetPath {
                 let mut offset = 0;
                 for (place, message) in messages.iter().enumerate() {
                     let immediate = (place + 1 == messages.len()).then_some(self.cookie);
-                    sender.write((message, at(offset), immediate), &waiter).await?;
+                    sender.post((message, at(offset), immediate), &waiter)?;
+                    sender.written(&waiter).await?;
                     offset += length(message);
                 }
                 Ok(())
             }
             Writes::Streamed(stream) => loop {
-                let (piece, is_last) = match stream.peek() {
-                    Some(next) => next,
-                    None => waiter.for_gateway(stream.next(waiter.interrupt)).await?,
-                };
-                let write = (&piece.local[..], at(piece.offset), is_last.then_some(self.cookie));
-                match sender.write(write, &waiter).await {
+                while sender.qp.has_room()
+                    && let Some((piece, is_last)) = stream.peek(sender.qp.writes_out())
+                {
+                    let immediate = is_last.then_some(self.cookie);
+                    sender.post((&piece.local, at(piece.offset), immediate), &waiter)?;
+                }
+                if sender.qp.writes_out() == 0 {
+                    waiter.for_gateway(stream.next(waiter.interrupt)).await?;
+                    continue;
+                }
+                let count = match sender.written(&waiter).await {
                     Err(WriteFailure::Unanswered(cause)) if stream.has_written() => {
                         return Err(WriteFailure::Failed(cause));
                     }
                     written => written?,
-                }
-                stream.note_written();
-                if is_last {
+                };
+                if stream.note_written(count) {
                     return Ok(());
                 }
             },

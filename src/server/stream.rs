@@ -84,33 +84,37 @@ impl Stream {
 }
 
 impl StreamWriter {
-    /// The oldest piece that is not written, and whether it is the GET's last.
-    pub(crate) fn peek(&self) -> Option<(Piece, bool)> {
+    /// The piece at `place` among those that are not written, and whether it is the GET's last.
+    pub(crate) fn peek(&self, place: usize) -> Option<(Piece, bool)> {
         let progress = self.0.progress.lock();
         let (pieces, is_whole) =
             (&progress.calls.pieces, progress.coverage.first_gap() == self.0.size);
-        pieces.front().map(|&piece| (piece, is_whole && pieces.len() == 1))
+        pieces.get(place).map(|&piece| (piece, is_whole && pieces.len() == place + 1))
     }
 
-    /// Waits for what [`Self::peek`] gives. `None` if it is interrupted.
-    pub(super) async fn next(&self, interrupt: &Interrupt) -> Option<(Piece, bool)> {
+    /// Waits until there is a piece to write. `None` if it is interrupted.
+    pub(super) async fn next(&self, interrupt: &Interrupt) -> Option<()> {
         poll_fn(|context| {
             self.0.writer.register(context.waker());
             match interrupt.poll(context) {
                 Poll::Ready(()) => Poll::Ready(None),
-                Poll::Pending => self.peek().map_or(Poll::Pending, |next| Poll::Ready(Some(next))),
+                Poll::Pending => self.peek(0).map_or(Poll::Pending, |_| Poll::Ready(Some(()))),
             }
         })
         .await
     }
 
-    /// Counts the oldest piece as written, and ends its call if it was the last of that.
-    pub(crate) fn note_written(&self) {
+    /// Counts the oldest `count` pieces as written, and ends the calls that they complete. Says
+    /// whether that was the whole GET.
+    pub(crate) fn note_written(&self, count: usize) -> bool {
         let mut progress = self.0.progress.lock();
-        (progress.has_written, progress.calls.posted) = (true, 1);
-        progress.calls.piece_done();
+        (progress.has_written, progress.calls.posted) = (true, count);
+        (0..count).for_each(|_| progress.calls.piece_done());
         progress.calls.end_those_done();
+        let is_whole =
+            progress.calls.pieces.is_empty() && progress.coverage.first_gap() == self.0.size;
         deliver(progress);
+        is_whole
     }
 
     /// Whether some window has been given back, so that the GET cannot start again.

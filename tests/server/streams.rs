@@ -68,6 +68,25 @@ fn windows_go_in_any_order_before_and_after_ready() {
 }
 
 #[test]
+fn several_windows_are_on_the_wire_at_once() {
+    let rig = Rig::new();
+    let mut get = Streamed::new(&rig, 20 * 5000, 0);
+    let calls = Vec::from_iter((0..20).map(|at| get.start_write(&rig, at * 5000, 5000).unwrap()));
+    get.flow.connect().unwrap();
+    let (seen, verbs) = mpsc::channel();
+    rig.faults.fail(move |verb| {
+        _ = seen.send(verb);
+        false
+    });
+    let reply = rig.server.ready(&get.flow.ready());
+    calls.iter().for_each(|call| call.recv().unwrap().unwrap());
+    let before_a_poll = verbs.try_iter().filter(|verb| !verb.is_control());
+    let before_a_poll = before_a_poll.skip_while(|verb| *verb != Verb::PostSend);
+    assert_eq!(before_a_poll.take_while(|verb| *verb == Verb::PostSend).count(), 8);
+    rig.conclude(get.flow, reply).unwrap();
+}
+
+#[test]
 fn an_object_streams_through_one_small_buffer_and_storage_is_not_on_the_clients_timer() {
     let rig = with_timers(60_000, 1500);
     let mut get = Streamed::new(&rig, 3 * 8192, 8192);

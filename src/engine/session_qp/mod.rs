@@ -18,14 +18,16 @@ use crate::session::Run;
 
 /// More pieces make every work request larger, used or not.
 const MAX_SGES: u32 = 16;
-/// One request on each queue, with room to spare for providers that keep an entry free.
-const CQ_DEPTH: u32 = 8;
+/// A sender's writes at once. Small windows of a stream would otherwise each wait a round trip.
+const MAX_WRITES: u32 = 8;
+/// With room for a receive, and to spare for providers that keep an entry free.
+const CQ_DEPTH: u32 = 2 * MAX_WRITES - 1;
 /// Draws of our own PSN before a queue pair counts as used up.
 const DRAWS: usize = 8;
 /// New queue pairs tried before giving up on finding a number that is not retired.
 const REPLACEMENTS: usize = 64;
 
-/// Which end of a transfer's one write a queue pair is.
+/// Which end of a transfer's writes a queue pair is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum QpRole {
     /// It writes, and lets its peer do nothing.
@@ -42,8 +44,8 @@ enum QpStage {
     Paired(Qpn),
     /// In RTS, with no work outstanding: a sender between writes, or a sealed receiver.
     Settled,
-    /// A write is outstanding.
-    Writing,
+    /// This many writes are outstanding.
+    Writing(usize),
     /// Something failed, and its state is not known.
     Failed,
 }
@@ -201,7 +203,7 @@ impl SessionQp {
         match self.stage {
             QpStage::Unpaired | QpStage::Settled => true,
             QpStage::Paired(_) => self.role == QpRole::Sender,
-            QpStage::Writing | QpStage::Failed => self.qp.is_destroyed(),
+            QpStage::Writing(_) | QpStage::Failed => self.qp.is_destroyed(),
         }
     }
 
@@ -226,8 +228,9 @@ impl SessionQp {
 
     fn shape(rail: &Rail, role: QpRole) -> QpShape {
         let most = rail.adapter.device.info().limits.sges.clamp(1, MAX_SGES);
-        let send_sges = if role == QpRole::Sender { most } else { 1 };
-        QpShape { send_depth: 1, recv_depth: 1, send_sges, recv_sges: 1, inline_bytes: 0 }
+        let (send_depth, send_sges) =
+            if role == QpRole::Sender { (MAX_WRITES, most) } else { (1, 1) };
+        QpShape { send_depth, recv_depth: 1, send_sges, recv_sges: 1, inline_bytes: 0 }
     }
 
     fn draw(&mut self, count: u32) -> Result<Option<Psn>> {

@@ -1,6 +1,6 @@
-//! The one write of a transfer, from either end.
+//! The writes of a transfer, from either end.
 
-use super::{QpStage, SessionQp};
+use super::{MAX_WRITES, QpStage, SessionQp};
 use crate::base::{Error, Psn, Result, error};
 use crate::device::{
     Access, Completion, Completions, Opcode, Payload, Remote, SendOp, SendWork, Sge, WorkStatus,
@@ -38,22 +38,34 @@ impl SessionQp {
         self.settle(psn, Some(Access::NONE))
     }
 
-    /// Posts a write. Its pieces are in use until [`Self::written`] succeeds or the queue pair is stopped.
+    /// How many writes have been posted and not acknowledged.
+    pub(crate) fn writes_out(&self) -> usize {
+        if let QpStage::Writing(count) = self.stage { count } else { 0 }
+    }
+
+    /// Whether another write can be posted.
+    pub(crate) fn has_room(&self) -> bool {
+        self.writes_out() < MAX_WRITES as usize
+    }
+
+    /// Posts a write. Its pieces are in use until [`Self::written`] counts it or the queue pair is
+    /// stopped.
     pub fn write(&mut self, pieces: &[Sge], to: Remote, immediate: Option<u32>) -> Result<()> {
-        self.stage = QpStage::Writing;
+        self.stage = QpStage::Writing(self.writes_out() + 1);
         let (op, payload) = (SendOp::Write { to, immediate }, Payload::Gather(pieces));
         self.qp.post_send(&[SendWork { id: 0, op, payload, signalled: true }])
     }
 
-    /// Waits until the peer has acknowledged the write.
+    /// Waits until the peer has acknowledged one or more of the oldest writes, and counts them.
     pub async fn written(
         &mut self,
         wait_mode: WaitMode,
         interrupt: &Interrupt,
-    ) -> Result<(), WriteFailure> {
-        self.completion(wait_mode, interrupt).await?;
-        self.stage = QpStage::Settled;
-        Ok(())
+    ) -> Result<usize, WriteFailure> {
+        let (_, count) = self.completions(wait_mode, interrupt).await?;
+        let left = self.writes_out().saturating_sub(count);
+        self.stage = if left == 0 { QpStage::Settled } else { QpStage::Writing(left) };
+        Ok(count)
     }
 
     /// Waits for the peer's write with `cookie` as its immediate, and gives its length.
@@ -63,7 +75,7 @@ impl SessionQp {
         wait_mode: WaitMode,
         interrupt: &Interrupt,
     ) -> Result<u32, WriteFailure> {
-        let done = self.completion(wait_mode, interrupt).await?;
+        let (done, _) = self.completions(wait_mode, interrupt).await?;
         let wrong = match done.opcode {
             Opcode::RecvWrite if done.immediate == Some(cookie) => return Ok(done.len),
             Opcode::RecvWrite => "a write whose immediate is not the cookie",
@@ -79,17 +91,18 @@ impl SessionQp {
         Ok(())
     }
 
-    async fn completion(
+    /// Gives the first of those that have come, and their number.
+    async fn completions(
         &mut self,
         wait_mode: WaitMode,
         interrupt: &Interrupt,
-    ) -> Result<Completion, WriteFailure> {
-        let mut done = Completions::new();
-        self.cq.wait(&mut done, wait_mode, interrupt).await?;
-        let done = *done.first().ok_or(WriteFailure::Interrupted)?;
-        if done.status == WorkStatus::SUCCESS {
-            return Ok(done);
-        }
+    ) -> Result<(Completion, usize), WriteFailure> {
+        let mut polled = Completions::new();
+        self.cq.wait(&mut polled, wait_mode, interrupt).await?;
+        let first = *polled.first().ok_or(WriteFailure::Interrupted)?;
+        let Some(&done) = polled.iter().find(|done| done.status != WorkStatus::SUCCESS) else {
+            return Ok((first, polled.len()));
+        };
         self.stage = QpStage::Failed;
         wait_mode.leave_loop().await;
         let rail = &self.rail;
@@ -99,7 +112,7 @@ impl SessionQp {
             "the write on {rail} ended with {}",
             rail.adapter.explain(&done, self.mtu)
         );
-        Err(if done.status.ran_out_of_retries() {
+        Err(if first.status.ran_out_of_retries() {
             WriteFailure::Unanswered
         } else {
             WriteFailure::Failed
