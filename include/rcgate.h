@@ -893,14 +893,15 @@ int rc_server_set_limits(struct rc_server *server,
 /// It does not apply to a GET that has a source or is streamed.
 int rc_server_size_limit(struct rc_server *server, struct rc_principal_id who, uint64_t *bytes);
 
-/// Keeps `count` buffers ready on each port for sessions of this `op` and `size`, so that the first
-/// ones wait for no registration. It blocks while it makes them. `RC_OP_GET`'s buffers also serve
-/// streamed GETs and `rc_token_borrow`, in either direction.
+/// Keeps `count` staging buffers on each port for sessions of this `op` and `size`, so that the
+/// first ones wait for no registration. It blocks while it makes them. For `rc_token_borrow` and
+/// streamed GETs, pass `RC_OP_GET` and the size that you borrow, even for a token's PUT.
 ///
-/// Sizes are rounded up to one of four for each doubling, and a later call for the same rounded
-/// size replaces the count; 0 ends it. The buffers count against max_staging_bytes, but no
-/// principal's quota. A request that needs their room evicts them, and they are made again later.
-/// RC_E_LIMIT, if they do not fit, or any other failure leaves the earlier count.
+/// A size is rounded up to whole pages and to 1, 1.25, 1.5 or 1.75 times a power of two, and serves
+/// only requests that round to the same. A later call for it replaces the count; 0 frees them. The
+/// buffers count against max_staging_bytes. They are the last to be evicted, and are made again
+/// when there is room. RC_E_LIMIT means that they would take over 15/16 of that limit, or that
+/// there would be over pool_size for PUTs. After any failure the earlier count stands.
 int rc_server_warm(struct rc_server *server, uint8_t op, uint64_t size, uint32_t count);
 
 /// Sets whether the server takes new work. While `accepting` is 0, PREPARE and new token transfers
@@ -1018,6 +1019,8 @@ int rc_server_metrics(struct rc_server *server, char *text, size_t capacity, siz
 ///
 /// Each call has a form that blocks, and a `_start` form that never does. The `_start` form returns
 /// a refusal at once, with no event; after RC_OK, one RC_EVENT_TOKEN with `tag` arrives on `queue`.
+/// One that finishes a transfer of up to 64 KiB may poll for 50 us, if the queue is empty and the
+/// port has no other transfer.
 ///
 /// RC_E_WIRE means that the client could not be reached, failed a window or kept one waiting too
 /// long, and RC_E_STALE that the transfer was cancelled or drained. Either comes only when it has
@@ -1170,7 +1173,8 @@ int rc_server_set_token_networks(struct rc_server *server,
 /// Hands over windows of a GET that was prepared with RC_PREPARE_STREAM, and waits until the client
 /// has them and their memory is free. The session's READY writes them, so that must run on another
 /// thread or be a started call; it ends when windows have covered every byte. They may come in any
-/// order, and before READY does. The transfer's timer stops while READY waits for one.
+/// order, and before READY does, but must not overlap. The transfer's timer stops while READY waits
+/// for one.
 ///
 /// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed
 /// or has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for too many

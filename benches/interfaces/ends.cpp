@@ -62,11 +62,12 @@ rc_window Ends::fill_window(void *buffer) const {
     return window(0, load.size, buffer);
 }
 
-void Ends::check_served(uint64_t requests) const {
+void Ends::check_served(uint64_t requests) {
     auto stats = sized<rc_stats>();
     check(rc_server_stats(server.get(), &stats));
     EXPECT(stats.ended[RC_END_DONE] + stats.tokens_done, requests);
-    for (const Client &client : clients) {
+    for (Client &client : clients) {
         CHECK(load.op == RC_OP_PUT || client.bytes() == object);
+        std::ranges::fill(client.bytes(), 0);
     }
 }

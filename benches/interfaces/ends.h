@@ -23,7 +23,7 @@ class Client {
     rc_ready_req connect(const rc_prepare_resp &reply);
     void finish(const rc_ready_resp &final);
 
-    const std::vector<uint8_t> &bytes() const { return bytes_; }
+    std::vector<uint8_t> &bytes() { return bytes_; }
 
   private:
     Load load_;
@@ -42,8 +42,9 @@ struct Ends {
 
     // The whole of a token's transfer, in `buffer`.
     rc_window fill_window(void *buffer) const;
-    // Fails unless `requests` have all been done, and a GET's bytes have reached every client.
-    void check_served(uint64_t requests) const;
+    // Fails unless `requests` have all been done, and a GET's bytes have reached every client since
+    // the last check.
+    void check_served(uint64_t requests);
 
     Load load;
     std::vector<uint8_t> object;

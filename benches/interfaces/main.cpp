@@ -12,17 +12,17 @@ namespace {
 constexpr int TURNS = 5;
 constexpr size_t USUAL_CLIENTS = 64;
 
-// It counts the requests, so that they can be checked at the end.
+// It counts the requests, so that each run can be checked.
 struct Contender {
     Contender(const Load &load, size_t clients) : ends(load, clients) {}
-    ~Contender() { ends.check_served(requests); }
 
     double microseconds_each(void (*serve)(Ends &, size_t), size_t total) {
         size_t clients = ends.clients.size(), count = std::max<size_t>(total / clients, 1);
         double start = now_us();
         serve(ends, count);
-        requests += count * clients;
-        return (now_us() - start) / double(count * clients);
+        double each = (now_us() - start) / double(count * clients);
+        ends.check_served(requests += count * clients);
+        return each;
     }
 
     Ends ends;
@@ -52,11 +52,15 @@ void compare_interfaces(const Load &load) {
 
 void compare_crowds(const Load &load) {
     constexpr size_t TOTAL = 50 * USUAL_CLIENTS;
-    Contender usual(load, USUAL_CLIENTS), crowd(load, 10 * USUAL_CLIENTS);
+    Contender one(load, 1), few(load, 16), usual(load, USUAL_CLIENTS), crowd(load, 10 * USUAL_CLIENTS);
     for (int turn = -1; turn < TURNS; turn++) {
         double ours = crowd.microseconds_each(serve_from_asio, TOTAL);
         double baseline = usual.microseconds_each(serve_from_asio, TOTAL);
+        double overlapped = few.microseconds_each(serve_from_asio, TOTAL / 4);
+        double blocking = one.microseconds_each(serve_from_c, TOTAL / 4);
         if (turn >= 0) {
+            report(figure(load, "Asio, 16 clients / blocking C").c_str(), "us", overlapped, blocking,
+                   LESS_IS_BETTER, 0);
             report(figure(load, "640 clients / 64").c_str(), "us", ours, baseline, LESS_IS_BETTER,
                    1 / 1.5);
         }

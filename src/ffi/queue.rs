@@ -33,6 +33,10 @@ impl rc_queue {
     pub(super) fn sink<T: Into<Delivery>>(&self) -> Sink<T> {
         self.queue.sink()
     }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
 }
 
 impl Delivery {

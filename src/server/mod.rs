@@ -41,7 +41,7 @@ use crate::base::{Gid, Logger, Moment, Op, Principal, Result, RwLock, SessionId,
 use crate::engine::{BackgroundJob, BufferKind, Engine, Fabric, Pool, StagingPool};
 use crate::memory::{QuotaLimits, Quotas, Usage};
 use crate::session::Table;
-use crate::token::{TokenEnd, TokenRequest, TokenService, TokenTransfer};
+use crate::token::{TokenEnd, TokenRequest, TokenService, TokenTransfer, check_buffer_len};
 
 /// When a shutdown that is waiting for the gateway first says so, and how often after that.
 const FIRST_REMINDER_MS: u64 = 1000;
@@ -150,6 +150,7 @@ impl Server {
     /// are still served meanwhile.
     pub fn shut_down(&self) {
         self.closing.store(true, SeqCst);
+        self.staging.stop_warming();
         self.end_all(Reason::ShutDown);
         self.revoke_uncollected();
         let mut reminder = Moment::precise().after(FIRST_REMINDER_MS);
@@ -160,7 +161,6 @@ impl Server {
             reminder = Moment::precise().after(REMINDER_MS);
         }
         self.tokens.close_idle();
-        self.staging.stop_warming();
         self.staging.empty();
     }
 }
@@ -205,7 +205,7 @@ impl ServerShared {
 
     /// Keeps `count` buffers ready on each port for sessions of this `op` and about this `size`.
     pub fn warm(&self, op: Op, size: u64, count: u32) -> Result<()> {
-        prepare::check_extent(0, size)?;
+        check_buffer_len(size)?;
         let kind = if op == Op::Get { BufferKind::Private } else { BufferKind::OnePeer };
         self.staging.warm(kind, size as usize, count as usize)
     }

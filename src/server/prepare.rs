@@ -201,7 +201,7 @@ impl ServerShared {
     }
 }
 
-pub(super) fn check_extent(offset: u64, size: u64) -> Result<()> {
+fn check_extent(offset: u64, size: u64) -> Result<()> {
     if !(1..=MAX_SIZE).contains(&size) {
         bail!(Arg, "size {size} is outside 1 to {MAX_SIZE}");
     }

@@ -158,7 +158,7 @@ impl ServerShared {
             None => bail!(State, "the session was not prepared for streaming"),
         })?;
         match wait {
-            Wait::Start(on_done) => stream.add(windows, on_done),
+            Wait::Start(on_done) | Wait::StartIdle(on_done) => stream.add(windows, on_done),
             Wait::Block => {
                 let (sender, result) = std::sync::mpsc::sync_channel(1);
                 stream.add(windows, Box::new(move |result| _ = sender.send(result)))?;

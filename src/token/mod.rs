@@ -22,7 +22,7 @@ use self::stats::TokenCounters;
 pub use self::stats::{TokenEnd, TokenStats};
 pub(crate) use self::transfer::OnDone;
 use self::transfer::TransferShared;
-pub(crate) use self::transfer::{CallKind, Calls};
+pub(crate) use self::transfer::{CallKind, Calls, check_buffer_len};
 pub use self::transfer::{TokenTransfer, Wait};
 pub(crate) use self::windows::{Coverage, LentBuffer, LentBuffers, Piece, WindowPlan};
 pub use self::windows::{LocalMemory, Window};
@@ -30,7 +30,7 @@ use crate::base::{
     Deadlines, Error, Gid, Logger, Moment, Mutex, Op, Principal, RateLimit, Result, SessionId,
     Status, WaitGroup, bail,
 };
-use crate::engine::{Address, BackgroundJob, Fabric, Pool, PortChoice, Route, StagingPool};
+use crate::engine::{Address, BackgroundJob, Fabric, Pool, PortChoice, Rail, Route, StagingPool};
 use crate::memory::{Quotas, Usage};
 use crate::wire::{MemoryToken, TokenEndpoint, TokenWire};
 
@@ -170,7 +170,10 @@ impl TokenService {
         if let Some(http_peer) = request.http_peer {
             self.policy.check(&request.principal, http_peer, token.ip())?;
         }
-        let via = PortChoice { gid: via, wants_dc: token.wire() == TokenWire::Dc };
+        let serves_wire = |rail: &Arc<Rail>| {
+            token.wire() != TokenWire::Dc || self.dc_checks.refuse_if_known_bad(rail).is_ok()
+        };
+        let via = PortChoice { gid: via, can_serve: Some(&serves_wire) };
         match token.endpoint {
             TokenEndpoint::V3(address) => {
                 let gid = Gid::from(address.ip());

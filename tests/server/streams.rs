@@ -180,15 +180,30 @@ fn a_gateway_that_holds_its_lease_is_told_of_every_kind_of_end_and_gets_its_wind
 fn a_client_that_is_not_ready_for_the_first_window_can_send_ready_again() {
     let settings = &[("ack_timeout", "10"), ("retry_count", "1")];
     let rig = Setup { settings, ..Setup::default() }.open();
-    let mut get = Streamed::new(&rig, 1000, 0);
-    let written = get.start_write(&rig, 0, 1000).unwrap();
+    let mut get = Streamed::new(&rig, 12 * 1000, 0);
+    let calls = Vec::from_iter((0..12).map(|at| get.start_write(&rig, at * 1000, 1000).unwrap()));
     assert_eq!(rig.server.ready(&get.flow.ready()), Ok(Final::Busy));
-    assert!(written.try_recv().is_err());
+    assert!(calls.iter().all(|written| written.try_recv().is_err()));
     get.flow.connect().unwrap();
     let reply = std::iter::repeat_with(|| rig.server.ready(&get.flow.ready()));
     let reply = reply.take(50).find(|reply| *reply != Ok(Final::Busy)).unwrap();
-    written.recv().unwrap().unwrap();
+    calls.iter().for_each(|written| written.recv().unwrap().unwrap());
     rig.conclude(get.flow, reply).unwrap();
+}
+
+#[test]
+fn a_window_that_fails_behind_good_ones_fails_the_get_and_every_later_window() {
+    let rig = Rig::new();
+    let mut get = Streamed::new(&rig, 12 * 1000, 0);
+    let calls = Vec::from_iter((0..12).map(|at| get.start_write(&rig, at * 1000, 1000).unwrap()));
+    get.flow.connect().unwrap();
+    // The client's region ends inside the fourth window.
+    let mut ready = get.flow.ready();
+    ready.buffer.addr += (rig.region.area().size() - get.flow.offset - 3500) as u64;
+    refused(rig.server.ready(&ready), Status::Wire, "ended with");
+    let results = Vec::from_iter(calls.iter().map(|written| written.recv().unwrap()));
+    assert!(results[3..].iter().all(Result::is_err) && results.is_sorted_by_key(Result::is_err));
+    get.object.deregister().unwrap();
 }
 
 #[test]

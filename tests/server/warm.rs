@@ -62,9 +62,62 @@ fn a_request_evicts_warm_buffers_and_they_come_back() {
     rig.server.warm(Get, SIZE as u64, 3).unwrap();
     let large = prepare_get(&rig, ALICE, 4 << 20);
     assert_eq!(pinned(&rig), 4 << 20);
-    refused(rig.server.warm(Get, 4096, 1), Status::Limit, "other buffers hold");
+    refused(rig.server.warm(Get, 4096, 1), Status::Limit, "buffers in use hold");
     rig.server.cancel(Some(large), ALICE).unwrap();
     eventually("they are made again", || pinned(&rig) == 3 * SIZE);
+}
+
+#[test]
+fn a_tenant_that_churns_other_sizes_evicts_no_warm_buffer() {
+    for (total, each) in [(8 << 20, 8 << 20), (256 << 20, 4 << 20)] {
+        let mut options = Options::default();
+        (options.quotas.total.bytes, options.quotas.each.bytes) = (total, each);
+        let rig = Setup { options, ..Setup::default() }.open();
+        rig.server.warm(Get, SIZE as u64, 2).unwrap();
+        for size in [SIZE, 2 << 20, 3 << 20, 4 << 20, 5 << 19] {
+            mark_a_buffer(&rig, prepare_get(&rig, ALICE, size), 1);
+        }
+        let (misses, warm) = (rig.server.stats().buffer_pool[1], [ALICE, BOB]);
+        let ids = warm.map(|who| prepare_get(&rig, who, SIZE));
+        assert_eq!(rig.server.stats().buffer_pool[1], misses);
+        assert_eq!(ids.map(|id| mark_a_buffer(&rig, id, 2)), [1, 0]);
+    }
+}
+
+#[test]
+fn a_call_takes_the_room_of_idle_buffers_and_a_lower_count_frees_its_own() {
+    let rig = with_limit(8 << 20, &[]);
+    mark_a_buffer(&rig, prepare_get(&rig, ALICE, 7 << 20), 1);
+    rig.server.warm(Get, SIZE as u64, 7).unwrap();
+    let held = [(); 3].map(|()| prepare_get(&rig, ALICE, SIZE));
+    rig.server.warm(Get, SIZE as u64, 1).unwrap();
+    assert_eq!(pinned(&rig), held.len() * SIZE);
+}
+
+#[test]
+fn a_call_that_the_device_refuses_keeps_nothing_of_its_own() {
+    let rig = Rig::new();
+    rig.server.warm(Get, SIZE as u64, 1).unwrap();
+    let mut registrations = 0;
+    rig.faults.fail(move |verb| {
+        registrations += usize::from(verb == Verb::Create(Kind::Mr));
+        verb == Verb::Create(Kind::Mr) && registrations % 4 == 0
+    });
+    refused(rig.server.warm(Get, SIZE as u64, 10), Status::Internal, "made to fail");
+    assert_eq!(pinned(&rig), SIZE);
+}
+
+#[test]
+fn calls_at_once_leave_the_count_of_one_that_succeeded() {
+    let rig = with_limit(8 << 20, &[]);
+    for _ in 0..10 {
+        rig.server.warm(Get, SIZE as u64, 0).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| rig.server.warm(Get, SIZE as u64, 3).unwrap());
+            refused(rig.server.warm(Get, SIZE as u64, 8), Status::Limit, "15/16");
+        });
+        assert_eq!(pinned(&rig), 3 * SIZE);
+    }
 }
 
 #[test]
@@ -74,7 +127,7 @@ fn a_count_that_cannot_be_kept_is_refused_and_the_earlier_one_stands() {
     refused(rig.server.warm(Get, SIZE as u64, 4), Status::Limit, "max_staging_bytes");
     refused(rig.server.warm(Get, i32::MAX as u64, u32::MAX), Status::Limit, "max_staging_bytes");
     refused(rig.server.warm(Put, 4096, 9), Status::Limit, "pool_size");
-    refused(rig.server.warm(Get, 0, 1), Status::Arg, "size 0");
+    refused(rig.server.warm(Get, 0, 1), Status::Arg, "not 0");
     mark_a_buffer(&rig, prepare_get(&rig, ALICE, 4096), 1);
     eventually("the idle buffer is returned", || pinned(&rig) == 2 * SIZE);
 }

@@ -118,6 +118,18 @@ fn among_mixed_cards_a_dc_token_takes_one_that_has_dc() {
 }
 
 #[test]
+fn a_port_that_has_failed_the_dc_check_is_passed_over() {
+    let (settings, client_settings) =
+        (&[("devices", "soft, soft@127.0.0.2")], &[("devices", "soft")]);
+    let rig = Setup { settings, client_settings, ..Setup::default() }.open();
+    let exchange = Exchange::new(&rig, (TokenWire::Dc, Get), 10);
+    rig.faults.script().drops_dc_writes = true;
+    refused(exchange.serve(&rig), Status::Declined, "loopback check failed");
+    rig.faults.script().drops_dc_writes = false;
+    exchange.serve(&rig).unwrap();
+}
+
+#[test]
 fn both_ends_need_the_same_dc_key() {
     let device: &[_] = if wires().contains(&TokenWire::Dc) { &[] } else { &[("devices", "soft")] };
     let ours = [device, &[("dc_key", "0x1122334455667788"), ("retry_count", "2")]].concat();

@@ -35,12 +35,14 @@ impl Address {
 
 /// What a transfer asks of our port.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct PortChoice {
+pub(crate) struct PortChoice<'a> {
     /// If one of our ports has this GID, no other is taken.
     pub gid: Option<Gid>,
-    /// Ports whose driver has DC come first.
-    pub wants_dc: bool,
+    /// Ports for which this does not hold come last.
+    pub can_serve: Option<RailTest<'a>>,
 }
+
+type RailTest<'a> = &'a dyn Fn(&Arc<Rail>) -> bool;
 
 /// A way from one of our ports to a peer's. It counts toward the port's load while it exists.
 pub struct Route {
@@ -98,6 +100,7 @@ impl Fabric {
         let (open, now) = (self.open.read(), Moment::now());
         let named = via.gid.and_then(|gid| open.iter().find(|open| open.rail.info().has_gid(gid)));
         let allowed = named.map_or(&open[..], std::slice::from_ref);
+        let can_serve = via.can_serve.filter(|_| allowed.len() > 1);
         let usable = allowed.iter().filter(|open| open.rail.is_up());
         let pairs = usable.flat_map(|open| (0..peers.len()).map(move |place| (open, place)));
         let candidates = pairs
@@ -106,8 +109,8 @@ impl Fabric {
             candidates.min_by_key(|(open, place, GidChoice { reach, .. })| {
                 // If all have failed lately, the one that failed longest ago is tried.
                 let backoff_since = open.rail.backoffs.backoff_since(peers[*place], now);
-                let lacks_dc = via.wants_dc && !open.rail.adapter.traits.has_dc;
-                let cannot_serve = (*reach == Reach::NoRoute, lacks_dc);
+                let is_unfit = can_serve.is_some_and(|can_serve| !can_serve(&open.rail));
+                let cannot_serve = (*reach == Reach::NoRoute, is_unfit);
                 (cannot_serve, backoff_since, Reverse(*reach), open.rail.load())
             })?;
         open.rail.backoffs.note_chosen(peers[place], now);

@@ -102,6 +102,11 @@ impl<E> Queue<E> {
         self.update(|inner| inner.entries.push_back(Entry::Event(event)));
     }
 
+    /// Whether nothing waits to be collected.
+    pub fn is_empty(&self) -> bool {
+        self.inner.lock().entries.is_empty()
+    }
+
     /// Ends the present wait, or else the next, even with no event.
     pub fn wake(&self) {
         self.update(|inner| inner.is_woken = true);

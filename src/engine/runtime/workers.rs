@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
@@ -82,6 +83,8 @@ pub(crate) struct Workers {
     eager_threads: usize,
     max_threads: usize,
     state: Mutex<State>,
+    /// Whether `state` has jobs, for a worker that is spinning and should not hold up submitters.
+    has_jobs: AtomicBool,
     wake: Condvar,
     pace_check: Timer,
 }
@@ -106,6 +109,7 @@ impl Workers {
                 eager_threads,
                 max_threads,
                 state: Mutex::default(),
+                has_jobs: AtomicBool::new(false),
                 wake: Condvar::new(),
                 pace_check,
             }
@@ -124,11 +128,12 @@ impl Workers {
             return drop(state);
         }
         state.jobs.push_back(job);
+        self.has_jobs.store(true, Relaxed);
         self.wake_if_eager(state);
     }
 
     pub(crate) fn has_backlog(&self) -> bool {
-        !self.state.lock().jobs.is_empty()
+        self.has_jobs.load(Relaxed)
     }
 
     pub(super) fn stop(&self) {
@@ -217,6 +222,7 @@ impl Workers {
         state.is_waking = false;
         loop {
             if let Some(job) = state.jobs.pop_front() {
+                self.has_jobs.store(!state.jobs.is_empty(), Relaxed);
                 state = self.run_or_defer(state, job);
             } else if state.stopping {
                 return;

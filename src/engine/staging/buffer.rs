@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::warm::WarmMark;
 use super::{BufferClass, BufferKind};
 use crate::base::{Moment, Principal, Psn, Result};
 use crate::device::{Access, Mr, Pd};
@@ -23,6 +24,8 @@ pub(super) struct Buffer {
     /// The principal that used it last, or that it was made for. It stays after clearing, to tell
     /// whether clearing was needed. A warm buffer that is waiting for its first request has none.
     user: Option<UserCharge>,
+    /// A warm buffer is the gateway's: it is never too old, and counts against no user while idle.
+    pub warm: Option<WarmMark>,
     /// How many bytes from the start may hold that principal's data.
     pub dirty: usize,
     /// How many bytes from the start its last peer could have left unwritten, and whether those
@@ -57,6 +60,7 @@ impl Buffer {
             region: None,
             area,
             user,
+            warm: None,
             dirty: 0,
             head: 0,
             is_head_clear: true,
@@ -72,11 +76,21 @@ impl Buffer {
         self.tenant().map(|tenant| tenant.principal)
     }
 
+    pub(super) fn is_warm(&self) -> bool {
+        self.warm.is_some()
+    }
+
+    /// Whether it counts against `principal`'s quota.
+    pub(super) fn is_charged_to(&self, principal: Principal) -> bool {
+        self.user() == Some(principal) && !self.is_warm()
+    }
+
     /// Makes it `tenant`'s, for `size` bytes.
     pub(crate) fn hand_to(&mut self, tenant: &Tenant, size: usize, budget: &Budget) -> Result<()> {
         if self.user() != Some(tenant.principal) {
             self.clear()?;
-            self.user = Some(budget.charge_user(tenant, self.area.size() as u64));
+            let charged = if self.is_warm() { 0 } else { self.area.size() as u64 };
+            self.user = Some(budget.charge_user(tenant, charged));
         }
         if self.remote.is_none() {
             self.dirty = self.dirty.max(size);

@@ -116,13 +116,12 @@ impl FreeList {
         self.ready.push_back(buffer);
     }
 
-    /// The next thing to do now, or else when there will be one. `warm` buffers are never too old.
+    /// The next thing to do now, or else when there will be one.
     pub(crate) fn next_step(
         &mut self,
         now: Moment,
         idle_ms: u64,
         may_grow: bool,
-        warm: usize,
     ) -> Result<RecycleStep, Moment> {
         let renew_by = self.waiting.front().map_or(Moment::NEVER, |(due, _)| *due);
         let short = self.ready.len() < self.reserve && !self.waiting.is_empty();
@@ -138,39 +137,28 @@ impl FreeList {
         {
             return Ok(RecycleStep::Renew { clear: self.should_clear(&buffer), buffer });
         }
-        let is_surplus = self.len() > warm;
-        let oldest = self.ready.iter().position(|buffer| is_surplus || buffer.user().is_some());
+        let oldest =
+            self.ready.iter().position(|buffer| !buffer.is_warm() || buffer.user().is_some());
         let aged = oldest.map_or(Moment::NEVER, |place| self.ready[place].since.after(idle_ms));
         match oldest.filter(|_| aged <= now).and_then(|place| self.ready.remove(place)) {
-            Some(buffer) if is_surplus => Ok(RecycleStep::Discard(buffer)),
-            Some(buffer) => Ok(RecycleStep::Disown(buffer)),
+            Some(buffer) if buffer.is_warm() => Ok(RecycleStep::Disown(buffer)),
+            Some(buffer) => Ok(RecycleStep::Discard(buffer)),
             None => Err(aged.min(renew_by)),
         }
     }
 
-    /// When the buffer that [`Self::evict`] would give was last used.
-    pub(super) fn oldest(&self) -> Option<Moment> {
-        self.ready
-            .front()
-            .or(self.waiting.front().map(|(_, buffer)| buffer))
-            .map(|buffer| buffer.since)
-    }
-
-    pub(crate) fn evict(&mut self) -> Option<Buffer> {
-        self.ready.pop_front().or_else(|| self.waiting.pop_front().map(|(_, buffer)| buffer))
-    }
-
-    pub(crate) fn has_one_of(&self, principal: Principal) -> bool {
+    /// The buffer that [`Self::evict`] would give.
+    pub(super) fn first(&self, is_wanted: impl Fn(&Buffer) -> bool) -> Option<&Buffer> {
         let waiting = self.waiting.iter().map(|(_, buffer)| buffer);
-        self.ready.iter().chain(waiting).any(|buffer| buffer.user() == Some(principal))
+        self.ready.iter().chain(waiting).find(|buffer| is_wanted(buffer))
     }
 
-    pub(crate) fn evict_one_of(&mut self, principal: Principal) -> Option<Buffer> {
-        let is_theirs = |buffer: &Buffer| buffer.user() == Some(principal);
-        if let Some(place) = self.ready.iter().position(is_theirs) {
+    /// Takes the oldest that `is_wanted`, and one that is ready before one that is not.
+    pub(super) fn evict(&mut self, is_wanted: impl Fn(&Buffer) -> bool) -> Option<Buffer> {
+        if let Some(place) = self.ready.iter().position(&is_wanted) {
             return self.ready.remove(place);
         }
-        let place = self.waiting.iter().position(|(_, buffer)| is_theirs(buffer))?;
+        let place = self.waiting.iter().position(|(_, buffer)| is_wanted(buffer))?;
         self.waiting.remove(place).map(|(_, buffer)| buffer)
     }
 

@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use super::BufferKind;
 use super::buffer::Buffer;
 use super::free_list::{FreeList, RecycleStep};
+use super::warm::WarmCounts;
 use crate::base::{Moment, Principal};
 use crate::engine::Rail;
 
@@ -25,10 +26,6 @@ pub(crate) struct BufferClass {
 impl BufferClass {
     pub(super) fn new(rail: &Arc<Rail>, kind: BufferKind, size: usize) -> Self {
         Self { rail: rail.clone(), kind, size }
-    }
-
-    fn count_in(&self, counts: &HashMap<(BufferKind, usize), usize>) -> usize {
-        counts.get(&(self.kind, self.size)).copied().unwrap_or(0)
     }
 
     /// A rail that is opened again is another rail.
@@ -56,24 +53,12 @@ pub(crate) struct IdleBuffers {
     lists: HashMap<BufferClass, FreeList>,
     /// The last user of each idle buffer that is off its list, being made, renewed or unmapped.
     pub in_work: Vec<Option<Principal>>,
-    /// How many buffers of a kind and size each port keeps, however long they are idle.
-    pub warm: HashMap<(BufferKind, usize), usize>,
+    pub warm: WarmCounts,
 }
 
 impl IdleBuffers {
     pub(super) fn list(&mut self, class: &BufferClass) -> &mut FreeList {
         self.lists.entry_ref(class).or_insert_with(|| FreeList::new(class.size))
-    }
-
-    /// Gives the count that it replaces.
-    pub(super) fn set_warm(&mut self, kind: BufferKind, size: usize, count: usize) -> usize {
-        let key = (kind, size);
-        if count == 0 { self.warm.remove(&key) } else { self.warm.insert(key, count) }.unwrap_or(0)
-    }
-
-    /// How many more buffers `class` needs to be warm.
-    pub(super) fn missing(&mut self, class: &BufferClass) -> usize {
-        class.count_in(&self.warm).saturating_sub(self.list(class).len())
     }
 
     pub(crate) fn take_all(&mut self) -> HashMap<BufferClass, FreeList> {
@@ -86,17 +71,35 @@ impl IdleBuffers {
     }
 
     /// The buffer that has been idle longest, unless that would take long to unmap for the sake of
-    /// one of `size` bytes.
+    /// one of `size` bytes. Warm ones go last.
     pub(crate) fn evict_for(&mut self, size: usize) -> Option<Buffer> {
-        let non_empty = self.lists.iter_mut().filter(|(_, list)| list.len() > 0);
-        let is_slow = |class: &BufferClass| class.size > size.max(QUICK_TO_EVICT);
-        non_empty.min_by_key(|(class, list)| (is_slow(class), list.oldest()))?.1.evict()
+        self.evict_oldest(size, is_ordinary).or_else(|| self.evict_oldest(size, Buffer::is_warm))
     }
 
-    /// The largest buffer that `principal` used last.
+    /// The buffer that has been idle longest, of those that are not warm.
+    pub(super) fn evict_ordinary(&mut self) -> Option<Buffer> {
+        self.evict_oldest(usize::MAX, is_ordinary)
+    }
+
+    fn evict_oldest(&mut self, size: usize, is_wanted: fn(&Buffer) -> bool) -> Option<Buffer> {
+        let ranked = self.lists.iter_mut().filter_map(|(class, list)| {
+            let is_slow = class.size > size.max(QUICK_TO_EVICT);
+            Some(((is_slow, list.first(is_wanted)?.since), list))
+        });
+        ranked.min_by_key(|(rank, _)| *rank)?.1.evict(is_wanted)
+    }
+
+    /// The largest buffer that counts against `principal`.
     pub(crate) fn evict_own(&mut self, principal: Principal) -> Option<Buffer> {
-        let with_own = self.lists.iter_mut().filter(|(_, list)| list.has_one_of(principal));
-        with_own.max_by_key(|(class, _)| class.size)?.1.evict_one_of(principal)
+        let is_own = |buffer: &Buffer| buffer.is_charged_to(principal);
+        let with_own = self.lists.iter_mut().filter(|(_, list)| list.first(is_own).is_some());
+        with_own.max_by_key(|(class, _)| class.size)?.1.evict(is_own)
+    }
+
+    /// A warm buffer of a class that has more than are wanted.
+    pub(super) fn take_surplus_warm(&mut self) -> Option<(BufferClass, Buffer)> {
+        let mut over = self.lists.iter_mut().filter(|(class, _)| self.warm.has_surplus(class));
+        over.find_map(|(class, list)| Some((class.clone(), list.evict(Buffer::is_warm)?)))
     }
 
     /// What the recycler should do now, or else when it should come again.
@@ -107,24 +110,29 @@ impl IdleBuffers {
         may_grow: bool,
         max_exposed: usize,
     ) -> Result<(BufferClass, RecycleStep), Moment> {
+        if let Some((class, buffer)) = self.take_surplus_warm() {
+            return Ok((class, RecycleStep::Discard(buffer)));
+        }
         let is_exposed = |class: &BufferClass| class.kind == BufferKind::OnePeer;
         let exposed_lists = self.lists.iter().filter(|(class, _)| is_exposed(class));
         let exposed: usize = exposed_lists.map(|(_, list)| list.len()).sum();
         let mut later = Moment::NEVER;
         for (class, list) in &mut self.lists {
-            let warm = class.count_in(&self.warm);
             if exposed > max_exposed
                 && is_exposed(class)
-                && list.len() > warm
-                && let Some(buffer) = list.evict()
+                && let Some(buffer) = list.evict(is_ordinary)
             {
                 return Ok((class.clone(), RecycleStep::Discard(buffer)));
             }
-            match list.next_step(now, idle_ms, may_grow && exposed < max_exposed, warm) {
+            match list.next_step(now, idle_ms, may_grow && exposed < max_exposed) {
                 Ok(step) => return Ok((class.clone(), step)),
                 Err(due) => later = later.min(due),
             }
         }
         Err(later)
     }
+}
+
+fn is_ordinary(buffer: &Buffer) -> bool {
+    !buffer.is_warm()
 }

@@ -49,7 +49,9 @@ pub struct StagingPool {
     /// Signalled when slow work on an idle buffer ends.
     work_done: Condvar,
     recycler: BackgroundJob,
-    refiller: BackgroundJob,
+    /// Held, before `idle`, by whoever is making warm buffers.
+    warming: Mutex<()>,
+    refiller: Arc<BackgroundJob>,
 }
 
 impl StagingPool {
@@ -67,7 +69,8 @@ impl StagingPool {
             idle: Mutex::default(),
             work_done: Condvar::new(),
             recycler: fabric.runtime.background_job(pool, Self::recycle),
-            refiller: fabric.runtime.background_job(pool, Self::refill),
+            warming: Mutex::default(),
+            refiller: Arc::new(fabric.runtime.background_job(pool, Self::refill)),
         });
         fabric.add_pool(Arc::downgrade(&pool) as Weak<dyn Pool>);
         pool

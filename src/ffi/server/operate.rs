@@ -97,14 +97,15 @@ pub unsafe extern "C" fn rc_server_size_limit(
     })
 }
 
-/// Keeps `count` buffers ready on each port for sessions of this `op` and `size`, so that the first
-/// ones wait for no registration. It blocks while it makes them. `RC_OP_GET`'s buffers also serve
-/// streamed GETs and `rc_token_borrow`, in either direction.
+/// Keeps `count` staging buffers on each port for sessions of this `op` and `size`, so that the
+/// first ones wait for no registration. It blocks while it makes them. For `rc_token_borrow` and
+/// streamed GETs, pass `RC_OP_GET` and the size that you borrow, even for a token's PUT.
 ///
-/// Sizes are rounded up to one of four for each doubling, and a later call for the same rounded
-/// size replaces the count; 0 ends it. The buffers count against max_staging_bytes, but no
-/// principal's quota. A request that needs their room evicts them, and they are made again later.
-/// RC_E_LIMIT, if they do not fit, or any other failure leaves the earlier count.
+/// A size is rounded up to whole pages and to 1, 1.25, 1.5 or 1.75 times a power of two, and serves
+/// only requests that round to the same. A later call for it replaces the count; 0 frees them. The
+/// buffers count against max_staging_bytes. They are the last to be evicted, and are made again
+/// when there is room. RC_E_LIMIT means that they would take over 15/16 of that limit, or that
+/// there would be over pool_size for PUTs. After any failure the earlier count stands.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_server_warm(
     server: *mut rc_server,

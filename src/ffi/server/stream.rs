@@ -13,7 +13,8 @@ use crate::token::Wait;
 /// Hands over windows of a GET that was prepared with RC_PREPARE_STREAM, and waits until the client
 /// has them and their memory is free. The session's READY writes them, so that must run on another
 /// thread or be a started call; it ends when windows have covered every byte. They may come in any
-/// order, and before READY does. The transfer's timer stops while READY waits for one.
+/// order, and before READY does, but must not overlap. The transfer's timer stops while READY waits
+/// for one.
 ///
 /// Refusals, which leave the session as it was: RC_E_NO_SESSION; RC_E_STATE if it is not streamed
 /// or has all its bytes; RC_E_ARG for a window outside the GET or your memory, or for too many

@@ -30,6 +30,8 @@ pub const RC_MAX_WINDOWS: usize = 65536;
 ///
 /// Each call has a form that blocks, and a `_start` form that never does. The `_start` form returns
 /// a refusal at once, with no event; after RC_OK, one RC_EVENT_TOKEN with `tag` arrives on `queue`.
+/// One that finishes a transfer of up to 64 KiB may poll for 50 us, if the queue is empty and the
+/// port has no other transfer.
 ///
 /// RC_E_WIRE means that the client could not be reached, failed a window or kept one waiting too
 /// long, and RC_E_STALE that the transfer was cancelled or drained. Either comes only when it has
@@ -127,7 +129,8 @@ unsafe fn reporter(
 /// `kept` lasts until the call has ended.
 unsafe fn started(queue: *mut rc_queue, tag: u64, kept: impl Send + 'static) -> Result<Wait> {
     let report = reporter(queue, tag)?;
-    Ok(Wait::Start(Box::new(move |result| {
+    let wait = if input(queue, "queue")?.is_empty() { Wait::StartIdle } else { Wait::Start };
+    Ok(wait(Box::new(move |result| {
         drop(kept);
         report(result.map(|()| 0));
     })))

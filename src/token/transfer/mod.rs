@@ -22,12 +22,23 @@ use crate::memory::{Grant, Tenant, Usage};
 /// versitygw's v3 module stages up to this much at once.
 const MAX_BUFFER: u64 = 1 << 32;
 
+/// Refuses a length that no pooled buffer can have.
+pub(crate) fn check_buffer_len(len: u64) -> Result<()> {
+    if !(1..=MAX_BUFFER).contains(&len) {
+        bail!(Arg, "a buffer takes 1 to {MAX_BUFFER} bytes, not {len}");
+    }
+    Ok(())
+}
+
 /// How a call's caller learns of its end.
 pub enum Wait {
     /// The call returns then.
     Block,
     /// The call returns at once. Unless it is refused, this gets the result, with no lock held.
     Start(OnDone),
+    /// As `Start`, for a caller that has nothing else to do. If the call finishes a small transfer
+    /// that has its port to itself, it first polls briefly.
+    StartIdle(OnDone),
 }
 
 /// Why a transfer has ended, or is ending.
@@ -276,9 +287,7 @@ impl TransferShared {
     }
 
     fn admit_buffer(&self, len: u64) -> Result<Grant<SessionId>> {
-        if !(1..=MAX_BUFFER).contains(&len) {
-            bail!(Arg, "a buffer takes 1 to {MAX_BUFFER} bytes, not {len}");
-        }
+        check_buffer_len(len)?;
         self.state.lock().check_not_ended()?;
         let usage = Usage { bytes: len, ..Usage::default() };
         self.service.quotas.admit(self.tenant.principal, usage, self.id)

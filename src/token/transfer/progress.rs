@@ -58,14 +58,17 @@ impl TransferShared {
         }
         plan.pieces.iter().for_each(|piece| state.coverage.add(piece));
         match wait {
-            Wait::Start(on_done) => {
+            // A small object arrives sooner than the reactor could report it.
+            Wait::StartIdle(on_done) if kind == CallKind::Finish && self.is_small_and_alone() => {
                 let call = state.calls.push(kind, plan, Some(on_done));
-                // A small object arrives sooner than the reactor could report it.
-                if kind != CallKind::Finish || !self.route.suits_inline(self.request.size) {
-                    self.drive_and_unlock(state);
-                } else if self.spin(state, call, WaitMode::Inline).is_none() {
+                if self.spin(state, call, WaitMode::Inline).is_none() {
                     self.drive_and_unlock(self.state.lock());
                 }
+                Ok(())
+            }
+            Wait::Start(on_done) | Wait::StartIdle(on_done) => {
+                state.calls.push(kind, plan, Some(on_done));
+                self.drive_and_unlock(state);
                 Ok(())
             }
             Wait::Block => {
@@ -75,6 +78,11 @@ impl TransferShared {
                 })
             }
         }
+    }
+
+    /// Among other transfers, waiting for each in turn would lose their overlap.
+    fn is_small_and_alone(&self) -> bool {
+        self.route.suits_inline(self.request.size) && self.route.rail.load() == 1
     }
 
     /// Polls for as long as `mode` allows, and gives the call's result if it has come.
