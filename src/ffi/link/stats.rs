@@ -47,7 +47,7 @@ pub struct rc_link_stats {
 
 // SAFETY: it starts with its size, and zeros are valid in every field.
 unsafe impl Growable for rc_link_stats {
-    const FIRST_SIZE: usize = 112;
+    const FIRST_SIZE: usize = 128;
 }
 
 /// Gives a link's counters, open or not. Set `stats->struct_size` first.
