@@ -51,7 +51,7 @@ pub struct Plan {
 
 /// The regions that a plan uses, held so that they stay registered.
 #[derive(Default)]
-pub struct Regions(SmallVec<[Arc<Region>; 1]>);
+pub struct Regions(SmallVec<[(Arc<Region>, LocalKey); 1]>);
 
 /// What a link needs of the memory in a plan.
 pub(crate) struct PlanScope {
@@ -114,10 +114,12 @@ impl PlanScope {
         if direction == Direction::Read && !region.area().is_writable() {
             bail!(Arg, "cannot read into a region that was registered as read-only");
         }
-        if regions.0.last().is_none_or(|last| !Arc::ptr_eq(last, region)) {
-            regions.0.push(region.clone());
+        if let Some((last, key)) = regions.0.last()
+            && Arc::ptr_eq(last, region)
+        {
+            return Ok(*key);
         }
-        self.key_of(region)
+        self.key_of(region).inspect(|&key| regions.0.push((region.clone(), key)))
     }
 
     /// Refuses what the peer's device would, since its refusal ends the link.
