@@ -285,6 +285,9 @@ pub trait Backend: Send + Sync {
     /// Makes a completion queue whose events carry `tag`.
     fn create_cq(&self, depth: u32, tag: u64) -> Result<Raw>;
 
+    /// A hint, for a new `cq`: one thread will poll all the queues that have this `poller`.
+    unsafe fn set_poller(&self, _cq: Raw, _poller: usize) {}
+
     /// Makes a reliable-connection queue pair in RESET, with both queues completing on `cq`.
     unsafe fn create_qp(&self, pd: Raw, cq: Raw, shape: QpShape) -> Result<(Raw, Qpn)>;
 

@@ -29,6 +29,12 @@ impl Cq {
         self.owned.device()
     }
 
+    /// A hint, before it has a queue pair: one thread will poll all those that have this `poller`.
+    pub fn set_poller(&self, poller: usize) {
+        // SAFETY: `raw` lives as long as `self`.
+        unsafe { self.device().backend().set_poller(self.raw, poller) }
+    }
+
     /// Appends as many waiting completions as fit.
     #[inline]
     pub fn poll(&self, out: &mut Completions) -> Result<()> {

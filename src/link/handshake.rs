@@ -147,7 +147,7 @@ impl LinkShared {
 
     fn offer(&self, route: Route) -> Result<Offer> {
         let exposures = self.options.group.as_ref().map(|group| &*group.exposures);
-        Offer::new(&self.fabric, route, &self.options, exposures)
+        Offer::new(&self.fabric, route, &self.options, exposures, Some(self.events.queue_id()))
     }
 
     /// One for each port that is up, starting with the best for `hint`. A port that fails is left

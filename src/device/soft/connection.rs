@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::inbox::Inbox;
+use super::network::ShardAddress;
 use super::outbox::{BorrowedSpan, Outbox};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,8 +31,8 @@ pub(super) struct Connection {
     pub socket: TcpStream,
     /// The socket's other end.
     pub remote: SocketAddr,
-    /// Where the peer listens: what we dialled, or what its hello claims.
-    pub peer: Option<SocketAddr>,
+    /// What we dialled, or what the peer's hello claims.
+    pub peer: Option<ShardAddress>,
     pub dialled: bool,
     /// Whether it was accepted and no QP has used it yet.
     pub unclaimed: bool,
@@ -80,13 +81,13 @@ impl Connection {
     }
 
     /// Does not block. Writes give `WouldBlock` until it is connected.
-    pub(super) fn dial(from: IpAddr, peer: SocketAddr, now: Instant) -> io::Result<Self> {
+    pub(super) fn dial(from: IpAddr, peer: ShardAddress, now: Instant) -> io::Result<Self> {
         let socket = bound_socket(from)?;
-        match net::connect(&socket, &peer) {
+        match net::connect(&socket, &peer.device) {
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {}
             Err(cause) => return Err(cause.into()),
         }
-        let blank = Self::accepted(socket.into(), peer, now)?;
+        let blank = Self::accepted(socket.into(), peer.device, now)?;
         Ok(Self { peer: Some(peer), dialled: true, unclaimed: false, ..blank })
     }
 

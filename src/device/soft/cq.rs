@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::{io, mem};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+use super::frame::ShardId;
 use crate::base::{Mutex, Result, bail};
 use crate::device::{Completion, Completions, Event, WorkStatus};
 
@@ -50,6 +51,8 @@ impl CompletionChannel {
 }
 
 pub(crate) struct SoftCq {
+    /// Where its QPs are, from its first use. Queues with one poller share it.
+    pub shard: OnceLock<Arc<ShardId>>,
     depth: usize,
     tag: u64,
     channel: Arc<CompletionChannel>,
@@ -61,12 +64,22 @@ struct Entries {
     waiting: VecDeque<Completion>,
     armed: bool,
     overrun: bool,
+    /// It has been armed or has fired since it was last found empty.
+    is_awaited: bool,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Taken {
+    Some,
+    None,
+    /// The caller works by events, and is only making sure before it sleeps.
+    NoneAndAwaited,
 }
 
 impl SoftCq {
     pub(super) fn new(channel: &Arc<CompletionChannel>, depth: u32, tag: u64) -> Arc<Self> {
         let (depth, channel) = (depth as usize, channel.clone());
-        Arc::new(Self { depth, tag, channel, entries: Mutex::default() })
+        Arc::new(Self { shard: OnceLock::new(), depth, tag, channel, entries: Mutex::default() })
     }
 
     pub(super) fn push(self: &Arc<Self>, completion: Completion) {
@@ -76,6 +89,7 @@ impl SoftCq {
             entries.waiting.push_back(completion);
         }
         if mem::take(&mut entries.armed) {
+            entries.is_awaited = true;
             drop(entries);
             self.channel.notify(self);
         }
@@ -85,18 +99,22 @@ impl SoftCq {
         self.push(Completion::new(qp_number, id, status));
     }
 
-    /// Whether there was anything to take.
-    pub(super) fn take(&self, out: &mut Completions) -> Result<bool> {
+    pub(super) fn take(&self, out: &mut Completions) -> Result<Taken> {
         let mut entries = self.entries.lock();
         let waiting = entries.waiting.len();
         if entries.overrun && waiting == 0 {
             bail!(Internal, "a completion queue of {} entries overran on soft", self.depth);
         }
         out.extend(entries.waiting.drain(..waiting.min(out.remaining_capacity())));
-        Ok(waiting > 0)
+        Ok(match waiting {
+            0 if mem::take(&mut entries.is_awaited) => Taken::NoneAndAwaited,
+            0 => Taken::None,
+            _ => Taken::Some,
+        })
     }
 
     pub(super) fn arm(&self) {
-        self.entries.lock().armed = true;
+        let mut entries = self.entries.lock();
+        (entries.armed, entries.is_awaited) = (true, true);
     }
 }

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use super::connection::ConnectionId;
 use super::frame::Request;
 use super::qp::{Peer, QpState, SoftQp, check_reach};
-use super::state::DeviceState;
+use super::state::ShardState;
 use super::{LIMITS, SoftDevice};
 use crate::base::{Psn, Qpn, Result, bail};
 use crate::device::{
@@ -53,10 +53,10 @@ impl SoftQp {
     }
 }
 
-impl DeviceState {
+impl ShardState {
     /// The hidden QP that serves a DC request, or `None` if a NIC would drop the request.
     pub(crate) fn dc_responder(&mut self, id: ConnectionId, request: &Request) -> Option<u32> {
-        let (address, sender) = (self.context.network.get(id)?.peer?, request.request_id);
+        let (address, sender) = (self.context.network.get(id)?.peer?.device, request.request_id);
         let qp = self.qps.get_mut(request.to)?;
         let (pd, cq, Some(DcRole::Target(target))) = (qp.pd, qp.cq.clone(), &mut qp.dc) else {
             return None;
@@ -147,7 +147,7 @@ impl DcBackend for SoftDevice {
     }
 
     unsafe fn create_ah(&self, _pd: Raw, path: &Path) -> Result<Raw> {
-        check_reach(self.address.ip(), path.peer_gid.ip())?;
+        check_reach(self.shards.address.ip(), path.peer_gid.ip())?;
         let address = SocketAddr::new(path.peer_gid.ip(), path.peer_lid);
         Ok(Raw(Box::into_raw(Box::new(address)) as usize))
     }
@@ -169,6 +169,6 @@ impl DcBackend for SoftDevice {
             }
             qp.post_send(context, work)
         };
-        self.progress.count_as_polling(|_| self.with_qp(qp, post))
+        self.shard_of(qp).count_as_polling(|_| self.with_qp(qp, post))
     }
 }

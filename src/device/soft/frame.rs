@@ -3,7 +3,7 @@
 use crate::base::Rkey;
 use crate::device::{Mtu, Remote, SendOp, WorkStatus};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// Bytes in a message.
 pub(crate) const MAX_MESSAGE: u32 = 1 << 30;
@@ -11,11 +11,29 @@ pub(crate) const MAX_MESSAGE: u32 = 1 << 30;
 /// A longer message is cut into frames of this many bytes, so that QPs can take turns.
 pub(crate) const SEGMENT: u32 = 1 << 20;
 
+/// How many shards a device has.
+pub const SHARDS: u32 = 4;
+
+/// One of a device's shards. A connection joins one shard of each device, and serves their QPs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShardId(u8);
+
+impl ShardId {
+    /// The shard that has the QP with this number.
+    pub fn of(qp: u32) -> Self {
+        Self((qp % SHARDS) as u8)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
 /// A frame's header. [`Frame::payload`] bytes follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frame {
     /// The dialler's first frame, with the port on which it listens.
-    Hello(u16),
+    Hello { port: u16, from: ShardId, to: ShardId },
     /// Asks the receiver to send its requests on the connection that the sender dialled from this
     /// port.
     Reuse(u16),
@@ -132,6 +150,7 @@ mod kind {
 mod at {
     /// A port, an MTU, a timer or a status.
     pub(crate) const DETAIL: usize = 2;
+    /// In a hello, this and `TO` are shards.
     pub(super) const QP: usize = 4;
     pub(crate) const SEQUENCE: usize = 8;
     pub(crate) const ATTEMPT: usize = 16;
@@ -154,7 +173,9 @@ struct Header([u8; Frame::BYTES]);
 
 impl Header {
     fn get<const N: usize>(&self, at: usize) -> [u8; N] {
-        std::array::from_fn(|index| self.0[at + index])
+        let mut bytes = [0; N];
+        bytes.copy_from_slice(&self.0[at..at + N]);
+        bytes
     }
 
     fn word(&self, at: usize) -> u32 {
@@ -215,6 +236,10 @@ impl Header {
         }
     }
 
+    fn shard(&self, at: usize) -> Option<ShardId> {
+        (self.word(at) < SHARDS).then(|| ShardId::of(self.word(at)))
+    }
+
     fn segment(&self) -> Option<Segment> {
         let (total, offset) = (self.word(at::TOTAL), self.word(at::OFFSET));
         let sound = total <= MAX_MESSAGE && offset % SEGMENT == 0 && offset < total.max(1);
@@ -236,10 +261,15 @@ impl Frame {
     }
 
     /// The header as it is sent.
+    #[inline]
     pub fn encode(&self) -> [u8; Self::BYTES] {
         let mut header = Header([0; Self::BYTES]);
         let (kind, detail) = match self {
-            Self::Hello(port) => (kind::HELLO, *port),
+            Self::Hello { port, from, to } => {
+                header.put(at::QP, [from.0]);
+                header.put(at::TO, [to.0]);
+                (kind::HELLO, *port)
+            }
             Self::Reuse(port) => (kind::REUSE, *port),
             Self::Keepalive => (kind::KEEPALIVE, 0),
             Self::Request(request) => header.put_request(request),
@@ -251,6 +281,7 @@ impl Frame {
     }
 
     /// `None` for another version, an unknown kind or a field out of range.
+    #[inline]
     pub fn parse(bytes: &[u8; Self::BYTES]) -> Option<Self> {
         let header = Header(*bytes);
         let [VERSION, kind] = header.get(0) else { return None };
@@ -272,7 +303,11 @@ impl Frame {
         };
         let reply = |body| Some(Self::Reply(Reply { request_id, body }));
         match kind {
-            kind::HELLO => Some(Self::Hello(detail)),
+            kind::HELLO => Some(Self::Hello {
+                port: detail,
+                from: header.shard(at::QP)?,
+                to: header.shard(at::TO)?,
+            }),
             kind::REUSE => Some(Self::Reuse(detail)),
             kind::KEEPALIVE => Some(Self::Keepalive),
             kind::SEND => request(SendOp::Send { immediate }),

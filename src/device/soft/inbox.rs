@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use super::connection::{ConnectionId, is_transient};
 use super::frame::{Frame, ReplyBody, Request, SEGMENT};
+use super::network::ShardAddress;
 use super::regions::Spans;
-use super::state::DeviceState;
+use super::state::ShardState;
 
 /// The most that is read without knowing where it belongs.
 pub(crate) const SCRATCH_BYTES: usize = 64 << 10;
@@ -25,6 +26,24 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) struct Inbox {
     header: ArrayVec<u8, { Frame::BYTES }>,
     partial: Option<PartialFrame>,
+}
+
+impl Inbox {
+    /// Takes the next header, or the part of it that there is, from the front of `bytes`.
+    #[inline]
+    fn take_header(&mut self, bytes: &mut &[u8]) -> Result<Option<Frame>, Closed> {
+        let part;
+        (part, *bytes) = bytes.split_at(bytes.len().min(self.header.remaining_capacity()));
+        let parse = |header| Frame::parse(header).map(Some).ok_or(Closed);
+        if let Ok(whole) = part.try_into() {
+            return parse(whole);
+        }
+        self.header.try_extend_from_slice(part).map_err(|_| Closed)?;
+        let Ok(whole) = self.header[..].try_into() else { return Ok(None) };
+        let frame = parse(whole);
+        self.header.clear();
+        frame
+    }
 }
 
 struct PartialFrame {
@@ -44,10 +63,16 @@ impl PartialFrame {
 /// The connection has ended, or broken the protocol.
 struct Closed;
 
-impl DeviceState {
+impl ShardState {
     /// Reads what has arrived, up to about a segment, and says how many bytes that was.
     pub(super) fn receive(&mut self, id: ConnectionId) -> usize {
         let Some(connection) = self.context.network.get(id) else { return 0 };
+        if connection.peer.is_none() {
+            if self.read_hello(id).is_err() {
+                self.context.network.close(id);
+            }
+            return 0;
+        }
         let (mut inbox, mut scratch) =
             (mem::take(&mut connection.inbox), mem::take(&mut self.scratch));
         let outcome = self.read_frames(id, &mut inbox, &mut scratch);
@@ -72,6 +97,20 @@ impl DeviceState {
         received
     }
 
+    /// Reads nothing past the hello, since the rest may be for another shard.
+    fn read_hello(&mut self, id: ConnectionId) -> Result<(), Closed> {
+        let network = &mut self.context.network;
+        let connection = network.get(id).ok_or(Closed)?;
+        let room = &mut self.scratch[..connection.inbox.header.remaining_capacity()];
+        let count = read(&connection.socket, &Spans::new(), room)?;
+        let Some(frame) = connection.inbox.take_header(&mut &room[..count])? else { return Ok(()) };
+        let Frame::Hello { port, from, to } = frame else { return Err(Closed) };
+        let device = SocketAddr::new(connection.remote.ip(), port);
+        connection.peer = Some(ShardAddress { device, shard: from });
+        network.hand_over(id, to);
+        Ok(())
+    }
+
     fn read_frames(
         &mut self,
         id: ConnectionId,
@@ -90,11 +129,10 @@ impl DeviceState {
             let scratch = if after_large { &mut scratch[..Frame::BYTES] } else { &mut *scratch };
 
             let socket = &self.context.network.get(id).ok_or(Closed)?.socket;
-            let count = match read(socket, &spans, scratch) {
-                Err(cause) if is_transient(&cause) => break,
-                Ok(0) | Err(_) => return Err(Closed),
-                Ok(count) => count,
-            };
+            let count = read(socket, &spans, scratch)?;
+            if count == 0 {
+                break;
+            }
             received += count;
             self.advance_payload(id, inbox, count.min(direct));
             self.consume(id, inbox, &scratch[..count.saturating_sub(direct)])?;
@@ -113,19 +151,13 @@ impl DeviceState {
     ) -> Result<(), Closed> {
         while !bytes.is_empty() {
             if inbox.partial.is_none() {
-                let (part, rest) =
-                    bytes.split_at(bytes.len().min(inbox.header.remaining_capacity()));
-                inbox.header.try_extend_from_slice(part).map_err(|_| Closed)?;
-                let Ok(header) = inbox.header[..].try_into() else { break };
-                let mut frame = Frame::parse(header).ok_or(Closed)?;
+                let Some(mut frame) = inbox.take_header(&mut bytes)? else { break };
                 if let Frame::Request(request @ Request { dc_key: Some(_), .. }) = &mut frame {
                     // No QP has the number 0.
                     request.to = self.dc_responder(id, request).unwrap_or(0);
                 }
-                inbox.header.clear();
                 inbox.partial =
                     Some(PartialFrame { frame, done: 0, wanted: self.begin(id, &frame)? });
-                bytes = rest;
             }
             let Some(partial) = &mut inbox.partial else { break };
             let (part, rest) = bytes.split_at(bytes.len().min(partial.left()));
@@ -141,16 +173,12 @@ impl DeviceState {
     /// Whether a QP may want the frame.
     fn begin(&mut self, id: ConnectionId, frame: &Frame) -> Result<bool, Closed> {
         let network = &mut self.context.network;
-        let connection = network.get(id).ok_or(Closed)?;
-        match (frame, connection.peer) {
-            (&Frame::Hello(port), None) => {
-                connection.peer = Some(SocketAddr::new(connection.remote.ip(), port));
-            }
-            (Frame::Hello(_), Some(_)) | (_, None) => return Err(Closed),
-            (&Frame::Reuse(port), _) => network.accept_reuse(id, port),
-            (Frame::Keepalive, _) => {}
-            (Frame::Reply(_), _) => return Ok(true),
-            (Frame::Request(request), _) => match self.qps.get_mut(request.to) {
+        match frame {
+            Frame::Hello { .. } => return Err(Closed),
+            &Frame::Reuse(port) => network.accept_reuse(id, port),
+            Frame::Keepalive => {}
+            Frame::Reply(_) => return Ok(true),
+            Frame::Request(request) => match self.qps.get_mut(request.to) {
                 Some(qp) => return Ok(qp.admit(&mut self.context, id, request)),
                 None => network.reply(id, request.reply(ReplyBody::Dropped)),
             },
@@ -185,25 +213,28 @@ impl DeviceState {
     fn advance_payload(&mut self, id: ConnectionId, inbox: &mut Inbox, count: usize) {
         let Some(partial) = &mut inbox.partial else { return };
         partial.done += count as u32;
-        let finished = inbox.partial.take_if(|partial| partial.left() == 0);
-        match finished.filter(|partial| partial.wanted).map(|partial| partial.frame) {
-            Some(Frame::Request(request)) => {
+        if partial.left() > 0 {
+            return;
+        }
+        match &partial.frame {
+            Frame::Request(request) if partial.wanted => {
                 if let Some(qp) = self.qps.get_mut(request.to) {
-                    qp.finish_request(&mut self.context, &request);
+                    qp.finish_request(&mut self.context, request);
                 }
             }
-            Some(Frame::Reply(reply)) => {
+            Frame::Reply(reply) if partial.wanted => {
                 if let Some(qp) = self.qps.get_mut(reply.request_id.qp) {
-                    qp.finish_reply(&mut self.context, id, &reply);
+                    qp.finish_reply(&mut self.context, id, reply);
                 }
             }
             _ => {}
         }
+        inbox.partial = None;
     }
 }
 
-/// Fills `spans`, then `scratch`.
-fn read(socket: &impl AsRawFd, spans: &Spans, scratch: &mut [u8]) -> io::Result<usize> {
+/// Fills `spans`, then `scratch`. Gives 0 if nothing has arrived.
+fn read(socket: &impl AsRawFd, spans: &Spans, scratch: &mut [u8]) -> Result<usize, Closed> {
     let last = libc::iovec { iov_base: scratch.as_mut_ptr().cast(), iov_len: scratch.len() };
     let list: SmallVec<[_; 4]> = spans.iter().map(|span| span.iovec()).chain([last]).collect();
     // SAFETY: the spans were checked as writable under the lock that is still held.
@@ -214,7 +245,11 @@ fn read(socket: &impl AsRawFd, spans: &Spans, scratch: &mut [u8]) -> io::Result<
             libc::readv(socket.as_raw_fd(), list.as_ptr(), list.len() as _)
         }
     };
-    usize::try_from(count).map_err(|_| io::Error::last_os_error())
+    match usize::try_from(count) {
+        Err(_) if is_transient(&io::Error::last_os_error()) => Ok(0),
+        Ok(0) | Err(_) => Err(Closed),
+        Ok(count) => Ok(count),
+    }
 }
 
 fn scatter(mut bytes: &[u8], spans: &Spans) {

@@ -1,11 +1,12 @@
 //! The software device: the verbs rules, over TCP.
 //!
 //! A QP's `requester` and `responder` take turns to put frames in a connection's `outbox`, and its
-//! `inbox` hands them the peer's. `state` holds it all under one lock, and `progress` decides which
-//! thread does the work.
+//! `inbox` hands them the peer's. The QPs are divided among `shards`. For each, `state` holds all
+//! that under one lock, and `progress` decides which thread does the work.
 
 mod cm;
 mod connection;
+mod contention;
 mod cq;
 mod dc;
 #[allow(missing_docs, reason = "public only for tests and fuzzing")]
@@ -19,6 +20,7 @@ mod qp;
 mod regions;
 mod requester;
 mod responder;
+mod shards;
 mod state;
 mod timers;
 
@@ -26,12 +28,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
-use cq::{CompletionChannel, SoftCq};
+use contention::Contention;
+use cq::{CompletionChannel, SoftCq, Taken};
+use frame::ShardId;
 use progress::Progress;
 use qp::{QpContext, SoftQp, check_limit, check_shape};
 use regions::SoftMr;
+use shards::{Shards, cannot_open};
 
 use super::networks::host_networks;
 use super::{
@@ -39,7 +44,7 @@ use super::{
     Limits, LinkLayer, Memory, MrOptions, Mtu, PortInfo, PortState, QpShape, Raw, RecvWork,
     Registration, SOFT, SendWork, Transition,
 };
-use crate::base::{Gid, Lkey, Qpn, Result, Rkey, bail, error, spawn_thread};
+use crate::base::{Gid, Lkey, Qpn, Result, Rkey, bail, error};
 
 const LIMITS: Limits = Limits {
     qps: 1 << 22,
@@ -51,8 +56,8 @@ const LIMITS: Limits = Limits {
     cq_depth: 1 << 22,
     sges: 32,
     read_sges: 32,
-    reads_out: 64,
-    reads_in: 64,
+    reads_out: 128,
+    reads_in: 128,
     device_reads_in: 1 << 28,
 };
 
@@ -76,28 +81,32 @@ fn check_port(port: u8) -> Result<()> {
 /// A QP's [`Raw`] is its number, a region's its key, and a CQ's a pointer from an [`Arc`].
 struct SoftDevice {
     info: DeviceInfo,
-    address: SocketAddr,
     channel: Arc<CompletionChannel>,
-    progress: Arc<Progress>,
-    thread: Option<JoinHandle<()>>,
+    shards: Shards,
+    contention: Contention,
     last_pd: AtomicUsize,
 }
 
 impl SoftDevice {
     fn new(address: IpAddr) -> Result<Self> {
-        let failed = |cause| error!(Internal, "cannot open soft on {address}: {cause}");
-        let channel = CompletionChannel::new().map_err(failed)?;
-        let progress = Arc::new(Progress::new(address).map_err(failed)?);
+        let channel = CompletionChannel::new().map_err(|cause| cannot_open(address, cause))?;
         let name = match address {
             IpAddr::V4(Ipv4Addr::LOCALHOST) => SOFT.into(),
             _ => format!("{SOFT}@{address}"),
         };
         let (driver, limits) = (Driver::Soft, LIMITS);
         let info = DeviceInfo { name, driver, vendor_id: 0, ports: 1, numa_node: None, limits };
-        let address = progress.with(|state| state.context.network.address);
-        let shared = progress.clone();
-        let thread = spawn_thread("rcgate-soft", move || shared.run())?;
-        Ok(Self { info, address, channel, progress, thread: Some(thread), last_pd: 0.into() })
+        Ok(Self {
+            info,
+            channel,
+            shards: Shards::new(address)?,
+            contention: Contention::default(),
+            last_pd: 0.into(),
+        })
+    }
+
+    fn shard_of(&self, qp: Raw) -> &Progress {
+        self.shards.get(ShardId::of(qp.0 as u32))
     }
 
     fn with_qp(
@@ -105,20 +114,10 @@ impl SoftDevice {
         qp: Raw,
         call: impl FnOnce(&mut SoftQp, &mut QpContext) -> Result<()>,
     ) -> Result<()> {
-        self.progress.with(|state| {
+        self.shard_of(qp).with(|state| {
             let qp = state.qps.get_mut(qp.0 as u32);
             call(qp.ok_or_else(|| error!(Internal, "soft has no such QP"))?, &mut state.context)
         })
-    }
-}
-
-impl Drop for SoftDevice {
-    fn drop(&mut self) {
-        self.progress.close();
-        if let Some(thread) = self.thread.take() {
-            thread.thread().unpark();
-            let _ = thread.join();
-        }
     }
 }
 
@@ -129,8 +128,8 @@ impl Backend for SoftDevice {
 
     fn query_port(&self, port: u8) -> Result<PortInfo> {
         check_port(port)?;
-        let gid = Gid::from(self.address.ip());
-        let network_bits = match self.address.ip() {
+        let gid = Gid::from(self.shards.address.ip());
+        let network_bits = match self.shards.address.ip() {
             IpAddr::V4(address) if address.is_loopback() => 96 + 8,
             _ => host_networks().iter().find(|host| host.0 == gid).map_or(128, |host| host.1),
         };
@@ -138,7 +137,7 @@ impl Backend for SoftDevice {
             state: PortState::Active,
             link_layer: LinkLayer::Ethernet,
             mtu: Mtu::MAX,
-            lid: self.address.port(),
+            lid: self.shards.address.port(),
             max_message: frame::MAX_MESSAGE,
             needs_global_header: false,
             gids: vec![GidEntry {
@@ -161,7 +160,7 @@ impl Backend for SoftDevice {
     }
 
     fn open_cm(&self) -> Result<Box<dyn CmChannel>> {
-        cm::open(self.address)
+        cm::open(self.shards.address)
     }
 
     fn dc(&self) -> Result<&dyn DcBackend> {
@@ -174,7 +173,7 @@ impl Backend for SoftDevice {
 
     unsafe fn register(&self, pd: Raw, memory: Memory, options: MrOptions) -> Result<Registration> {
         let region = SoftMr::new(pd, memory, options)?;
-        let key = self.progress.with(|state| state.context.regions.insert(|_| region))?;
+        let key = self.shards.add_region(region)?;
         Ok(Registration { raw: Raw(key as usize), lkey: Lkey(key), rkey: Rkey(key) })
     }
 
@@ -183,7 +182,13 @@ impl Backend for SoftDevice {
         if depth == 0 {
             bail!(Internal, "a completion queue needs at least one entry on soft");
         }
-        Ok(Raw(Arc::into_raw(SoftCq::new(&self.channel, depth, tag)) as usize))
+        let cq = SoftCq::new(&self.channel, depth, tag);
+        Ok(Raw(Arc::into_raw(cq) as usize))
+    }
+
+    unsafe fn set_poller(&self, cq: Raw, poller: usize) {
+        // SAFETY: the caller vouches for `cq`.
+        unsafe { &*(cq.0 as *const SoftCq) }.shard.get_or_init(|| self.shards.of_poller(poller));
     }
 
     unsafe fn create_qp(&self, pd: Raw, cq: Raw, shape: QpShape) -> Result<(Raw, Qpn)> {
@@ -193,8 +198,9 @@ impl Backend for SoftDevice {
             Arc::increment_strong_count(cq.0 as *const SoftCq);
             Arc::from_raw(cq.0 as *const SoftCq)
         };
+        let shard = self.shards.get(self.shards.of_cq(&cq));
         let make = |number| Box::new(SoftQp::new(number, pd, cq, shape));
-        let number = self.progress.with(|state| state.qps.insert(make))?;
+        let number = shard.with(|state| state.qps.insert(make))?;
         Ok((Raw(number as usize), Qpn::new(number)?))
     }
 
@@ -206,11 +212,8 @@ impl Backend for SoftDevice {
             Kind::Ah => drop(unsafe { Box::from_raw(object.0 as *mut SocketAddr) }),
             // SAFETY: the caller vouches for it, and gives up the count that `create_cq` made.
             Kind::Cq => drop(unsafe { Arc::from_raw(object.0 as *const SoftCq) }),
-            Kind::Mr => drop(self.progress.with(|state| {
-                state.context.network.copy_borrowed(|borrowed| borrowed.span.key == number);
-                state.context.regions.remove(number)
-            })),
-            Kind::Qp => self.progress.with(|state| state.remove_qp(number)),
+            Kind::Mr => self.shards.remove_region(number),
+            Kind::Qp => self.shard_of(object).with(|state| state.remove_qp(number)),
         }
         Ok(())
     }
@@ -220,7 +223,7 @@ impl Backend for SoftDevice {
     }
 
     unsafe fn post_send(&self, qp: Raw, work: &[SendWork<'_>]) -> Result<()> {
-        self.progress
+        self.shard_of(qp)
             .count_as_polling(|_| self.with_qp(qp, |qp, context| qp.post_send(context, work)))
     }
 
@@ -231,11 +234,13 @@ impl Backend for SoftDevice {
     unsafe fn poll_cq(&self, cq: Raw, out: &mut Completions) -> Result<()> {
         // SAFETY: the caller vouches for `cq`.
         let cq = unsafe { &*(cq.0 as *const SoftCq) };
-        self.progress.count_as_polling(|now| {
-            if !cq.take(out)? {
-                let is_contended = self.progress.poll(now);
+        let shard = self.shards.get(self.shards.of_cq(cq));
+        shard.count_as_polling(|now| {
+            if cq.take(out)? == Taken::None {
+                shard.poll(now);
+                let is_contended = self.contention.note_poll(now);
                 // The thread whose completion has come may be waiting for this core.
-                if !cq.take(out)? && is_contended {
+                if cq.take(out)? != Taken::Some && is_contended {
                     thread::yield_now();
                 }
             }
@@ -245,12 +250,9 @@ impl Backend for SoftDevice {
 
     unsafe fn arm_cq(&self, cq: Raw) -> Result<()> {
         // SAFETY: the caller vouches for `cq`.
-        unsafe { &*(cq.0 as *const SoftCq) }.arm();
-        if self.progress.end_polling()
-            && let Some(thread) = &self.thread
-        {
-            thread.thread().unpark();
-        }
+        let cq = unsafe { &*(cq.0 as *const SoftCq) };
+        cq.arm();
+        self.shards.end_polling(self.shards.of_cq(cq));
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
-//! The listener and the connections: making them, finding them, and keeping them few.
+//! The listener and a shard's connections: making them, finding them, and keeping them few.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use hashbrown::{HashMap, HashSet};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::process::{Resource, getrlimit};
 
-use super::connection::{Connection, ConnectionId, QpRole, is_transient, listen};
-use super::frame::{Frame, Reply};
+use super::connection::{Connection, ConnectionId, QpRole, is_transient};
+use super::frame::{Frame, Reply, SHARDS, ShardId};
 use super::outbox::BorrowedSpan;
 use super::timers::{TimerId, Timers};
 
@@ -19,16 +19,25 @@ use super::timers::{TimerId, Timers};
 pub(crate) const LISTENER: u64 = 0;
 pub(crate) const TIMERS: u64 = 1;
 
+/// For each shard. The least is one each way with each shard of one peer.
+const MIN_CONNECTIONS: u64 = 2 * SHARDS as u64;
 const MAX_CONNECTIONS: u64 = 1024;
 const ACCEPTS_PER_TURN: usize = 16;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
+/// One end of a connection.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ShardAddress {
+    /// Where its device listens.
+    pub device: SocketAddr,
+    pub shard: ShardId,
+}
+
 pub(super) struct Network {
-    /// Where we listen.
-    pub address: SocketAddr,
+    pub address: ShardAddress,
     pub epoll: Arc<OwnedFd>,
     pub timers: Timers,
-    /// When the device's lock was taken.
+    /// When the shard's lock was taken.
     pub now: Instant,
     /// Connections with something new to write.
     pub unflushed: Vec<ConnectionId>,
@@ -36,10 +45,15 @@ pub(super) struct Network {
     pub lost: Vec<ConnectionId>,
     /// The connection that QPs are taking turns on.
     pub filling: Option<ConnectionId>,
-    listener: TcpListener,
+    /// A connection whose hello has just asked for another shard.
+    pub departing: Option<(ShardId, Box<Connection>)>,
+    /// Whether any QP has had a request posted since the last turn of work.
+    pub posted_since_turn: bool,
+    /// Only the first shard has it.
+    listener: Option<TcpListener>,
     connections: HashMap<ConnectionId, Box<Connection>>,
     /// The connection that takes new requests to each peer.
-    routes: HashMap<SocketAddr, ConnectionId>,
+    routes: HashMap<ShardAddress, ConnectionId>,
     /// The connections with unwritten bytes. Between calls, only these borrow registered memory.
     backlogged: HashSet<ConnectionId>,
     last_id: ConnectionId,
@@ -48,26 +62,31 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub(super) fn new(address: IpAddr) -> io::Result<Self> {
-        let (listener, timers) = (listen(address)?, Timers::new()?);
+    pub(super) fn new(address: ShardAddress, listener: Option<TcpListener>) -> io::Result<Self> {
+        let timers = Timers::new()?;
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
-        epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
+        if let Some(listener) = &listener {
+            epoll::add(&epoll, listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
+        }
         epoll::add(&epoll, timers.fd(), EventData::new_u64(TIMERS), EventFlags::IN)?;
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Ok(Self {
-            address: listener.local_addr()?,
+            address,
             epoll,
             timers,
             now: Instant::now(),
             unflushed: Vec::new(),
             lost: Vec::new(),
             filling: None,
+            departing: None,
+            posted_since_turn: false,
             listener,
             connections: HashMap::new(),
             routes: HashMap::new(),
             backlogged: HashSet::new(),
             last_id: TIMERS,
-            limit: (descriptors / 4).clamp(2, MAX_CONNECTIONS) as usize,
+            limit: (descriptors / 4 / u64::from(SHARDS)).clamp(MIN_CONNECTIONS, MAX_CONNECTIONS)
+                as usize,
             sweep_at: None,
         })
     }
@@ -77,13 +96,14 @@ impl Network {
     }
 
     /// The connection for requests to `peer`, dialled if need be.
-    pub(super) fn route(&mut self, peer: SocketAddr) -> Option<ConnectionId> {
+    pub(super) fn route(&mut self, peer: ShardAddress) -> Option<ConnectionId> {
         if let Some(&id) = self.routes.get(&peer) {
             return Some(id);
         }
-        let mut connection = Connection::dial(self.address.ip(), peer, self.now).ok()?;
-        connection.outbox.push_frame(&Frame::Hello(self.address.port()));
-        let id = self.add(connection)?;
+        let ShardAddress { device, shard: from } = self.address;
+        let mut connection = Connection::dial(device.ip(), peer, self.now).ok()?;
+        connection.outbox.push_frame(&Frame::Hello { port: device.port(), from, to: peer.shard });
+        let id = self.add(Box::new(connection))?;
         self.routes.insert(peer, id);
         Some(id)
     }
@@ -109,6 +129,7 @@ impl Network {
 
     /// Uncorks posted requests, since their poster is now polling and no more will follow.
     pub(crate) fn uncork_requests(&mut self) {
+        self.posted_since_turn = false;
         for id in &self.unflushed {
             if let Some(connection) = self.connections.get_mut(id).filter(|c| c.posted_since_reply)
             {
@@ -147,7 +168,7 @@ impl Network {
     }
 
     /// Asks the peer that dialled `id` to use our connection to it instead, so that one packet
-    /// can hold both a reply and a request. Of two devices, the one with the lower address asks.
+    /// can hold both a reply and a request. Of two shards, the one with the lower address asks.
     pub(crate) fn offer_reuse(&mut self, id: ConnectionId) {
         if let Some((ours, port)) = self.connection_to_offer(id)
             && let Some(theirs) = self.get(id)
@@ -179,10 +200,11 @@ impl Network {
         let Some(ours) = self.connections.get(&offered_on).filter(|ours| ours.dialled) else {
             return;
         };
-        let (peer, remote) = (ours.remote, SocketAddr::new(ours.remote.ip(), port));
-        let is_offered =
-            |it: &Connection| !it.dialled && it.remote == remote && it.peer == Some(peer);
-        if let Some((&id, theirs)) = self.connections.iter_mut().find(|(_, it)| is_offered(it)) {
+        let (peer, remote) = (ours.peer, SocketAddr::new(ours.remote.ip(), port));
+        let is_offered = |it: &Connection| !it.dialled && it.remote == remote && it.peer == peer;
+        if let Some((&id, theirs)) = self.connections.iter_mut().find(|(_, it)| is_offered(it))
+            && let Some(peer) = peer
+        {
             theirs.unclaimed = false;
             self.routes.insert(peer, id);
         }
@@ -190,10 +212,11 @@ impl Network {
 
     pub(super) fn accept(&mut self) {
         for _ in 0..ACCEPTS_PER_TURN {
-            match self.listener.accept() {
+            let Some(listener) = &self.listener else { return };
+            match listener.accept() {
                 Ok((socket, remote)) => {
                     if let Ok(connection) = Connection::accepted(socket, remote, self.now) {
-                        self.add(connection);
+                        self.add(Box::new(connection));
                     }
                 }
                 Err(cause) if is_transient(&cause) => return,
@@ -211,7 +234,16 @@ impl Network {
     }
 
     pub(crate) fn watch_listener(&self, flags: EventFlags) {
-        let _ = epoll::modify(&self.epoll, &self.listener, EventData::new_u64(LISTENER), flags);
+        if let Some(listener) = &self.listener {
+            let _ = epoll::modify(&self.epoll, listener, EventData::new_u64(LISTENER), flags);
+        }
+    }
+
+    /// Gives up a connection that has had only its hello, if that asked for another shard.
+    pub(super) fn hand_over(&mut self, id: ConnectionId, to: ShardId) {
+        if to != self.address.shard {
+            self.departing = self.remove(id).map(|connection| (to, connection));
+        }
     }
 
     /// Closes the connections that have long been unused.
@@ -228,7 +260,11 @@ impl Network {
     }
 
     pub(super) fn close(&mut self, id: ConnectionId) {
-        let Some(connection) = self.connections.remove(&id) else { return };
+        self.remove(id);
+    }
+
+    fn remove(&mut self, id: ConnectionId) -> Option<Box<Connection>> {
+        let connection = self.connections.remove(&id)?;
         // Closing is not enough if a forked child shares the socket.
         let _ = epoll::delete(&self.epoll, connection.socket.as_fd());
         self.backlogged.remove(&id);
@@ -238,10 +274,11 @@ impl Network {
         if !connection.unclaimed {
             self.lost.push(id);
         }
+        Some(connection)
     }
 
     /// At the limit, unclaimed connections are closed first, then the least recently used.
-    fn add(&mut self, connection: Connection) -> Option<ConnectionId> {
+    pub(super) fn add(&mut self, connection: Box<Connection>) -> Option<ConnectionId> {
         if self.connections.len() >= self.limit {
             let oldest = self.connections.iter().min_by_key(|(_, c)| (!c.unclaimed, c.expiry()));
             self.close(*oldest?.0);
@@ -250,7 +287,7 @@ impl Network {
         let id = self.last_id;
         epoll::add(&self.epoll, &connection.socket, EventData::new_u64(id), EventFlags::IN).ok()?;
         self.timers.fire_by(TimerId::Sweep, &mut self.sweep_at, connection.expiry());
-        self.connections.insert(id, Box::new(connection));
+        self.connections.insert(id, connection);
         Some(id)
     }
 

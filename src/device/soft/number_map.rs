@@ -9,6 +9,7 @@ pub(crate) struct NumberMap<T> {
     last: u32,
     /// All ones, in as many bits as a number has.
     mask: u32,
+    step: u32,
     limit: u32,
     plural: &'static str,
 }
@@ -17,7 +18,12 @@ impl<T> NumberMap<T> {
     /// Starts at a random number, so that one device's numbers mean nothing on another.
     pub(super) fn new(plural: &'static str, bits: u32, limit: u32) -> Self {
         let (last, mask) = (getrandom::u32().unwrap_or(0), u32::MAX >> (32 - bits));
-        Self { entries: HashMap::new(), last, mask, limit, plural }
+        Self { entries: HashMap::new(), last, mask, step: 1, limit, plural }
+    }
+
+    /// Keeps to the numbers that leave `remainder` when divided by `step`, a power of two.
+    pub(super) fn stepping(self, step: u32, remainder: u32) -> Self {
+        Self { last: self.last / step * step + remainder, step, ..self }
     }
 
     /// Numbers 0 and 1 are never used: InfiniBand reserves those QPs.
@@ -27,7 +33,7 @@ impl<T> NumberMap<T> {
             bail!(Internal, "soft has no room for more than {count} {}", self.plural);
         }
         loop {
-            self.last = self.last.wrapping_add(1) & self.mask;
+            self.last = self.last.wrapping_add(self.step) & self.mask;
             if self.last > 1 && !self.entries.contains_key(&self.last) {
                 self.entries.insert(self.last, make(self.last));
                 return Ok(self.last);

@@ -1,23 +1,22 @@
-//! Who does the device's work: a thread that polls, or else the device's own.
+//! Who does a shard's work: a thread that polls, or else the shard's own.
 //!
-//! The device's thread sleeps in epoll, so every packet wakes it. That is a waste while the
+//! The shard's thread sleeps in epoll, so every packet wakes it. That is a waste while the
 //! application polls without a break, and so it parks instead. It parks for a fraction of the time
 //! that the polling has lasted, which bounds the delay when the polling stops without notice.
 
-use std::io;
 use std::mem::MaybeUninit;
-use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{Timespec, epoll};
 
+use super::contention::this_thread;
 use super::network::TIMERS;
-use super::state::DeviceState;
+use super::state::ShardState;
 use crate::base::{FairMutex, Mutex, MutexGuard};
 
 const EVENTS_PER_TURN: usize = 64;
@@ -28,48 +27,44 @@ const MAX_GAP_NS: u64 = 50_000;
 const RUN_TO_PARK_RATIO: u64 = 4;
 const MIN_PARK_NS: u64 = 50_000;
 const MAX_PARK_NS: u64 = 1_000_000;
-/// Longer than a time slice, for which one of several pollers may run alone.
-const CONTENDED_NS: u64 = 10_000_000;
-
-#[derive(Default)]
-struct Poller {
-    thread: Option<ThreadId>,
-    contended_until: u64,
-    turns: u32,
-}
 
 pub(crate) struct Progress {
-    state: FairMutex<DeviceState>,
+    state: FairMutex<ShardState>,
     epoll: Arc<OwnedFd>,
+    /// For the first shard, which accepts connections, all the rest.
+    others: Vec<Arc<Self>>,
     /// Held by the one poller that does the work, so that other pollers leave the lock to posters.
-    poller: Mutex<Poller>,
+    polled_turns: Mutex<u32>,
     opened: Instant,
     /// Nanoseconds since `opened`.
     run_began: AtomicU64,
     last_call: AtomicU64,
     last_turn: AtomicU64,
+    /// The thread that took that turn.
+    last_poller: AtomicUsize,
     parked: AtomicBool,
     closing: AtomicBool,
 }
 
 impl Progress {
-    pub(super) fn new(address: IpAddr) -> io::Result<Self> {
-        let state = DeviceState::new(address)?;
-        Ok(Self {
+    pub(super) fn new(state: ShardState, opened: Instant, others: Vec<Arc<Self>>) -> Self {
+        Self {
+            others,
             epoll: state.context.network.epoll.clone(),
             state: FairMutex::new(state),
-            poller: Mutex::default(),
-            opened: Instant::now(),
+            polled_turns: Mutex::default(),
+            opened,
             run_began: AtomicU64::new(0),
             last_call: AtomicU64::new(0),
             last_turn: AtomicU64::new(0),
+            last_poller: AtomicUsize::new(0),
             parked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
-        })
+        }
     }
 
     /// Runs `call` under the lock, and writes what it queued.
-    pub(super) fn with<T>(&self, call: impl FnOnce(&mut DeviceState) -> T) -> T {
+    pub(super) fn with<T>(&self, call: impl FnOnce(&mut ShardState) -> T) -> T {
         let mut state = self.lock();
         let outcome = call(&mut state);
         state.flush();
@@ -88,25 +83,24 @@ impl Progress {
         outcome
     }
 
-    /// Does whatever is waiting, on the caller's thread, and says whether others are polling too.
-    pub(super) fn poll(&self, now: u64) -> bool {
-        let Some(mut poller) = self.poller.try_lock() else { return true };
-        let thread = thread::current().id();
-        if poller.thread.replace(thread).is_some_and(|last| last != thread) {
-            poller.contended_until = now + CONTENDED_NS;
-        }
+    /// Does whatever is waiting, on the caller's thread, unless another poller is doing it.
+    pub(super) fn poll(&self, now: u64) {
+        let Some(mut turns) = self.polled_turns.try_lock() else { return };
         self.last_turn.store(now, Relaxed);
-        poller.turns = poller.turns.wrapping_add(1);
-        if !poller.turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed) {
+        self.last_poller.store(this_thread(), Relaxed);
+        *turns = turns.wrapping_add(1);
+        if !turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed) {
             self.lock().turn_on_last_read();
         } else {
             self.turn(Some(&Timespec::default()));
         }
-        now < poller.contended_until
     }
 
-    /// Ends the run of polling, and says whether the device's thread must be woken.
+    /// Ends the run of polling if it is the caller's, and says whether the shard's thread must be woken.
     pub(crate) fn end_polling(&self) -> bool {
+        if self.last_poller.load(Relaxed) != this_thread() {
+            return false;
+        }
         self.run_began.store(self.now(), SeqCst);
         self.parked.load(SeqCst)
     }
@@ -120,7 +114,7 @@ impl Progress {
         state.context.network.timers.arm(Some(self.opened));
     }
 
-    /// The body of the device's thread.
+    /// The body of the shard's thread.
     pub(super) fn run(&self) {
         while !self.closing.load(SeqCst) {
             self.turn(None);
@@ -141,7 +135,12 @@ impl Progress {
         // Timers go last, so that nobody gives up on a reply that has arrived.
         events.sort_unstable_by_key(|event| event.data.u64() == TIMERS);
         for index in 0..events.len().max(1) {
-            self.lock().turn(events.get(index));
+            let mut state = self.lock();
+            state.turn(events.get(index));
+            if let Some((shard, connection)) = state.context.network.departing.take() {
+                drop(state);
+                self.others[shard.index() - 1].with(|state| state.context.network.add(connection));
+            }
         }
     }
 
@@ -154,7 +153,7 @@ impl Progress {
             .then(|| Duration::from_nanos(park_time))
     }
 
-    fn lock(&self) -> MutexGuard<'_, DeviceState> {
+    fn lock(&self) -> MutexGuard<'_, ShardState> {
         let mut state = self.state.lock();
         state.context.network.now = Instant::now();
         state.may_cork = self.parked.load(SeqCst);

@@ -6,17 +6,16 @@ use std::sync::Arc;
 use super::cq::SoftCq;
 use super::dc::DcRole;
 use super::network::Network;
-use super::number_map::NumberMap;
-use super::regions::SoftMr;
+use super::regions::RegionCache;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{LIMITS, MAX_INLINE, check_port};
 use crate::base::{Result, bail};
 use crate::device::{Access, Mtu, QpShape, Raw, Transition};
 
-/// What all of a device's QPs share.
+/// What all of a shard's QPs share.
 pub(crate) struct QpContext {
-    pub regions: NumberMap<SoftMr>,
+    pub regions: RegionCache,
     pub network: Network,
     pub last_attempt: u32,
 }
@@ -97,7 +96,7 @@ impl SoftQp {
                 check_limit("the RNR timer", rnr_timer, 31)?;
                 check_port(path.port)?;
                 check_limit("the GID index", path.gid_index, 0)?;
-                check_reach(context.network.address.ip(), path.peer_gid.ip())?;
+                check_reach(context.network.address.device.ip(), path.peer_gid.ip())?;
                 let address = SocketAddr::new(path.peer_gid.ip(), path.peer_lid);
                 self.peer = Some(Peer { address, qp: peer.get(), mtu: path.mtu });
                 self.responder.start(psn, reads_in, rnr_timer);

@@ -1,15 +1,20 @@
 //! Registered memory, and the checks on every access to it.
 
 use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::{io, ptr};
 
+use arrayvec::ArrayVec;
+use hashbrown::HashMap;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::mm::{self, Advice, MapFlags, MsyncFlags, ProtFlags};
 use rustix::param::page_size;
 use smallvec::SmallVec;
 
+use super::LIMITS;
+use super::frame::{SHARDS, ShardId};
 use super::number_map::NumberMap;
-use crate::base::{Result, bail, error};
+use crate::base::{Mutex, Result, bail, error};
 use crate::device::{Access, Memory, MrOptions, Raw, Sge};
 
 /// Checked bytes of a region. They may be touched until that region is removed.
@@ -49,6 +54,15 @@ impl AccessKind {
 }
 
 pub(crate) struct SoftMr {
+    extent: Extent,
+    /// The shards that have cached it.
+    pub users: ArrayVec<ShardId, { SHARDS as usize }>,
+    _mapping: Option<Mapping>,
+}
+
+/// Where a region is, and who may reach it.
+#[derive(Clone, Copy)]
+struct Extent {
     pd: Raw,
     access: Access,
     /// The address by which work requests name the first byte.
@@ -56,7 +70,6 @@ pub(crate) struct SoftMr {
     /// Where that byte is in this process.
     start: usize,
     len: usize,
-    _mapping: Option<Mapping>,
 }
 
 impl SoftMr {
@@ -83,7 +96,11 @@ impl SoftMr {
                  writable unless it is registered as read-only"
             )
         })?;
-        Ok(Self { pd, access, base, start, len, _mapping })
+        Ok(Self {
+            extent: Extent { pd, access, base, start, len },
+            users: ArrayVec::new(),
+            _mapping,
+        })
     }
 }
 
@@ -140,10 +157,57 @@ impl Drop for Mapping {
     }
 }
 
-impl NumberMap<SoftMr> {
+/// A device's regions, by key.
+pub(crate) struct RegionTable(Mutex<NumberMap<SoftMr>>);
+
+impl RegionTable {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::new(NumberMap::new("regions", 32, LIMITS.mrs))))
+    }
+
+    pub(super) fn insert(&self, region: SoftMr) -> Result<u32> {
+        self.0.lock().insert(|_| region)
+    }
+
+    /// Keep the region until each of its [`SoftMr::users`] has forgotten it.
+    pub(super) fn remove(&self, key: u32) -> Option<SoftMr> {
+        self.0.lock().remove(key)
+    }
+}
+
+/// The regions that one shard has used, so that it checks an access under no lock but its own.
+pub(crate) struct RegionCache {
+    table: Arc<RegionTable>,
+    shard: ShardId,
+    extents: HashMap<u32, Extent>,
+}
+
+impl RegionCache {
+    pub(super) fn new(table: &Arc<RegionTable>, shard: ShardId) -> Self {
+        Self { table: table.clone(), shard, extents: HashMap::new() }
+    }
+
+    pub(super) fn forget(&mut self, key: u32) {
+        self.extents.remove(&key);
+    }
+
+    fn get(&mut self, key: u32) -> Option<Extent> {
+        self.extents.get(&key).copied().or_else(|| self.fetch(key))
+    }
+
+    #[cold]
+    fn fetch(&mut self, key: u32) -> Option<Extent> {
+        let mut table = self.table.0.lock();
+        let region = table.get_mut(key)?;
+        region.users.push(self.shard);
+        self.extents.insert(key, region.extent);
+        Some(region.extent)
+    }
+
     /// `None` unless all `len` bytes lie in a region of `pd` that allows the access.
+    #[inline]
     pub(crate) fn span(
-        &self,
+        &mut self,
         pd: Raw,
         key: u32,
         addr: u64,
@@ -162,7 +226,7 @@ impl NumberMap<SoftMr> {
 
     /// The `len` bytes that start `skip` bytes into a list, which must be that long.
     pub(crate) fn spans(
-        &self,
+        &mut self,
         pd: Raw,
         list: &[Sge],
         skip: u32,

@@ -1,22 +1,23 @@
-//! Everything behind the device's lock, and one turn of its work.
+//! Everything behind a shard's lock, and one turn of its work.
 //!
 //! Memory is touched only under this lock, and only in steps of about a segment. So a call that
 //! takes memory away waits for one step at most, whatever a peer does.
 
-use std::net::IpAddr;
-use std::{io, mem};
+use std::mem;
 
 use rustix::event::epoll::{Event, EventData, EventFlags};
 
 use super::LIMITS;
 use super::connection::{ConnectionId, QpRole};
+use super::frame::SHARDS;
 use super::inbox::SCRATCH_BYTES;
 use super::network::{LISTENER, Network, TIMERS};
 use super::number_map::NumberMap;
 use super::qp::{QpContext, SoftQp};
+use super::regions::RegionCache;
 use super::timers::TimerId;
 
-pub(crate) struct DeviceState {
+pub(crate) struct ShardState {
     pub qps: NumberMap<Box<SoftQp>>,
     pub context: QpContext,
     pub scratch: Vec<u8>,
@@ -25,16 +26,16 @@ pub(crate) struct DeviceState {
     last_read: ConnectionId,
 }
 
-impl DeviceState {
-    pub(super) fn new(address: IpAddr) -> io::Result<Self> {
-        let regions = NumberMap::new("regions", 32, LIMITS.mrs);
-        Ok(Self {
-            qps: NumberMap::new("queue pairs", 24, LIMITS.qps),
-            context: QpContext { regions, network: Network::new(address)?, last_attempt: 0 },
+impl ShardState {
+    pub(super) fn new(network: Network, regions: RegionCache) -> Self {
+        let qps = NumberMap::new("queue pairs in one shard", 24, LIMITS.qps / SHARDS);
+        Self {
+            qps: qps.stepping(SHARDS, network.address.shard.index() as u32),
+            context: QpContext { regions, network, last_attempt: 0 },
             scratch: vec![0; SCRATCH_BYTES],
             may_cork: false,
             last_read: ConnectionId::MAX,
-        })
+        }
     }
 
     /// Serves one thing that epoll reported, if it reported any.

@@ -38,6 +38,11 @@ impl<T> Sink<T> {
         }
     }
 
+    /// The same for every sink of one queue.
+    pub(crate) fn queue_id(&self) -> usize {
+        self.0.as_ptr().addr()
+    }
+
     /// Says whether a thread that waits on the queue will poll `source` from now on.
     pub fn add_source(&self, source: Weak<dyn Source>) -> bool {
         self.0.upgrade().is_some_and(|queue| queue.take_source(source))

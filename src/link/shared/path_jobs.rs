@@ -133,7 +133,7 @@ impl LinkShared {
         if self.options.may_expose() {
             self.expose_on(&rail)?;
         }
-        Offer::new(&self.fabric, route, &self.options, Some(&self.exposures))
+        Offer::new(&self.fabric, route, &self.options, Some(&self.exposures), None)
     }
 
     /// A refusal empties no pool, since the link can do without the path, and tries it for ever.

@@ -39,12 +39,20 @@ pub(crate) struct Offer {
 }
 
 impl Queues {
-    fn new(rail: &Rail, options: &LinkOptions, exposures: Option<&Exposures>) -> Result<Self> {
+    fn new(
+        rail: &Rail,
+        options: &LinkOptions,
+        exposures: Option<&Exposures>,
+        poller: Option<usize>,
+    ) -> Result<Self> {
         let (adapter, info) = (&rail.adapter, rail.adapter.device.info());
         let shapes = shapes(&info.limits, info.driver);
         let [requester_shape, responder_shape, rendezvous_shape] = shapes;
         let depth = shapes.iter().map(|it| it.send_depth + it.recv_depth).sum();
         let cq = WatchedCq::new(adapter, depth)?;
+        if let Some(poller) = poller {
+            cq.cq().set_poller(poller);
+        }
         let exposes = options.may_expose();
         let make_domain =
             || exposures.map_or_else(|| Domain::new(0, adapter), |it| it.domain(adapter));
@@ -78,14 +86,16 @@ impl Queues {
 }
 
 impl Offer {
-    /// Its responder goes in a domain of `exposures`, or else in a new one.
+    /// Its responder goes in a domain of `exposures`, or else in a new one. A link's first path
+    /// names its event queue as the `poller`; later ones are meant to run beside it.
     pub(crate) fn new(
         fabric: &Fabric,
         route: Route,
         options: &LinkOptions,
         exposures: Option<&Exposures>,
+        poller: Option<usize>,
     ) -> Result<Self> {
-        let queues = fabric.with_room(|| Queues::new(&route.rail, options, exposures))?;
+        let queues = fabric.with_room(|| Queues::new(&route.rail, options, exposures, poller))?;
         let (depths, random) = (route.rail.adapter.read_depths(), &fabric.runtime.random);
         let qps = [&queues.requester_qp, &queues.responder_qp, &queues.rendezvous_qp];
         let ours = Endpoint {

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use rcgate::base::Qpn;
-use rcgate::device::soft_frame::{Frame, Request, RequestId, Segment};
+use rcgate::device::soft_frame::{Frame, Request, RequestId, Segment, ShardId};
 use rcgate::device::*;
 
 use crate::rig::*;
@@ -26,13 +26,18 @@ impl MockPeer {
     /// The device's next connection, past its hello.
     pub fn accept(&self) -> MockConnection {
         let mut connection = MockConnection::new(self.listener.accept().unwrap().0);
-        assert!(matches!(connection.next(), Some((Frame::Hello(_), _))));
+        assert!(matches!(connection.next(), Some((Frame::Hello { .. }, _))));
         connection
+    }
+
+    pub fn hello(&self, to: QpAddress) -> Frame {
+        let (from, to) = (ShardId::of(self.address.qp.get()), ShardId::of(to.qp.get()));
+        Frame::Hello { port: self.address.lid, from, to }
     }
 
     pub fn greet(&self, device: QpAddress) -> MockConnection {
         let mut connection = MockConnection::to(device);
-        connection.send(Frame::Hello(self.address.lid));
+        connection.send(self.hello(device));
         connection
     }
 

@@ -5,6 +5,7 @@ mod midway;
 mod mock;
 mod peers;
 mod process;
+mod shards;
 
 use std::sync::Arc;
 

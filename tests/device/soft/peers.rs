@@ -80,7 +80,7 @@ fn claiming_a_peer_s_port_does_not_draw_its_traffic() {
 #[test]
 fn garbage_closes_only_its_own_connection() {
     let (mock, end) = (MockPeer::new(), soft_end());
-    let hello = Frame::Hello(mock.address.lid).encode();
+    let hello = mock.hello(end.address).encode();
     let mut other_version = hello;
     other_version[0] += 1;
     let request = |total| Frame::Request(mock.request(end.address, SEND, total)).encode();

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs, thread};
 
 use rcgate::base::Qpn;
+use rcgate::device::soft_frame::SHARDS;
 use rcgate::device::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -65,7 +66,7 @@ fn a_killed_peer_fails_the_work_that_waits_on_it() {
 }
 
 #[test]
-fn queue_pairs_share_a_connection_and_closing_leaves_nothing() {
+fn queue_pairs_share_connections_and_closing_leaves_nothing() {
     in_own_process(|| {
         let before = (count("fd"), count("task"));
         let (near, far) = (open(SOFT), open(SOFT));
@@ -79,7 +80,9 @@ fn queue_pairs_share_a_connection_and_closing_leaves_nothing() {
                 (client, server)
             })
             .collect();
-        assert_eq!((count("fd"), count("task")), (opened + 2, before.1 + 2));
+        // Each connection joins a shard of each device, and has a descriptor at both ends.
+        let each = 2 * SHARDS as usize;
+        assert_eq!((count("fd"), count("task")), (opened + each, before.1 + each));
         drop((ends, near, far));
         assert_eq!(count("fd"), before.0);
         // A thread is listed for a moment after it has been joined.

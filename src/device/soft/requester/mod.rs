@@ -11,7 +11,10 @@ use smallvec::SmallVec;
 
 use crate::base::{Psn, Result, bail};
 use crate::device::soft::connection::{ConnectionId, QpRole};
-use crate::device::soft::frame::{Frame, MAX_MESSAGE, Request, RequestId, SEGMENT, Segment};
+use crate::device::soft::frame::{
+    Frame, MAX_MESSAGE, Request, RequestId, SEGMENT, Segment, ShardId,
+};
+use crate::device::soft::network::ShardAddress;
 use crate::device::soft::outbox::BorrowedSpan;
 use crate::device::soft::qp::{QpContext, QpState, SoftQp, check_limit};
 use crate::device::soft::regions::{AccessKind, total};
@@ -103,9 +106,10 @@ impl SoftQp {
         }
         self.advance(context);
         let now = context.network.now;
+        let is_in_burst = mem::replace(&mut context.network.posted_since_turn, true);
         if let Some(connection) = self.requester.connection.and_then(|id| context.network.get(id)) {
             connection.posted_since_reply = true;
-            connection.set_corked(!was_idle, now);
+            connection.set_corked(!was_idle || is_in_burst, now);
         }
         outcome
     }
@@ -156,7 +160,9 @@ impl SoftQp {
         (requester.sent, requester.has_turn) = (requester.acked, false);
         context.last_attempt = context.last_attempt.wrapping_add(1);
         requester.attempt = context.last_attempt;
-        requester.connection = context.network.route(peer.address);
+        requester.connection = context
+            .network
+            .route(ShardAddress { device: peer.address, shard: ShardId::of(peer.qp) });
         self.await_reply(context);
     }
 

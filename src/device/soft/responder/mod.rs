@@ -109,7 +109,7 @@ impl SoftQp {
         }
         // A read is carried out again, since its bytes may be what was lost.
         if is_duplicate && !request.is_read() {
-            self.queue_reply(context, request.reply(ReplyBody::Ack), None);
+            self.acknowledge(context, request);
             return false;
         }
         if self.responder.receives.is_empty() && needs_receive(request) {
@@ -129,7 +129,7 @@ impl SoftQp {
         let (Some(peer), Some(connection)) = (self.peer, context.network.get(id)) else {
             return false;
         };
-        let from_peer = connection.peer == Some(peer.address);
+        let from_peer = connection.peer.is_some_and(|from| from.device == peer.address);
         connection.unclaimed &= !from_peer;
         let fits_any_mtu = request.segment.total <= peer.mtu.min(request.mtu).bytes();
         from_peer && (peer.mtu == request.mtu || fits_any_mtu)
@@ -159,7 +159,7 @@ impl SoftQp {
 
     fn check(
         &mut self,
-        context: &QpContext,
+        context: &mut QpContext,
         request: &Request,
         done: u32,
     ) -> Result<Spans, WorkStatus> {
@@ -204,7 +204,7 @@ impl SoftQp {
     /// A segment's bytes, if the peer may reach the whole message. An empty one needs no key.
     fn remote_span(
         &self,
-        context: &QpContext,
+        context: &mut QpContext,
         at: Remote,
         segment: Segment,
         kind: AccessKind,
@@ -258,8 +258,10 @@ impl SoftQp {
         if self.peer.is_none_or(|peer| peer.qp != request.request_id.qp) {
             return self.queue_reply(context, request.reply(ReplyBody::Dropped), None);
         }
-        let body = if source.is_some() { ReplyBody::Data(segment) } else { ReplyBody::Ack };
-        self.queue_reply(context, request.reply(body), source);
+        match source {
+            Some(_) => self.queue_reply(context, request.reply(ReplyBody::Data(segment)), source),
+            None => self.acknowledge(context, request),
+        }
     }
 
     pub(crate) fn stop_responder(&mut self, context: &mut QpContext) {

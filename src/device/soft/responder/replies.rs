@@ -5,15 +5,25 @@ use std::mem;
 use super::PendingReply;
 use crate::device::Remote;
 use crate::device::soft::connection::{ConnectionId, QpRole};
-use crate::device::soft::frame::{Frame, Reply, ReplyBody};
+use crate::device::soft::frame::{Frame, Reply, ReplyBody, Request};
 use crate::device::soft::outbox::BorrowedSpan;
 use crate::device::soft::qp::{QpContext, QpState, SoftQp};
 use crate::device::soft::regions::AccessKind;
 
 /// Far more than a requester that keeps to its read depth can cause.
-const MAX_PENDING_REPLIES: usize = 256;
+const MAX_PENDING_REPLIES: usize = 512;
 
 impl SoftQp {
+    /// An acknowledgement covers all that came before, so it replaces one that is still waiting.
+    #[inline]
+    pub(super) fn acknowledge(&mut self, context: &mut QpContext, request: &Request) {
+        let reply = request.reply(ReplyBody::Ack);
+        match self.responder.pending.back_mut() {
+            Some(last) if last.reply.body == ReplyBody::Ack => last.reply = reply,
+            _ => self.queue_reply(context, reply, None),
+        }
+    }
+
     pub(super) fn queue_reply(
         &mut self,
         context: &mut QpContext,
@@ -22,12 +32,12 @@ impl SoftQp {
     ) {
         let responder = &mut self.responder;
         let Some((id, _)) = responder.attempt else { return };
-        match (responder.last_pending(), reply.body) {
-            (Some(ReplyBody::Ack), ReplyBody::Ack) => drop(responder.pending.pop_back()),
-            // The requester acts on the first refusal, and ignores what follows.
-            (Some(ReplyBody::Fault(_)), _)
-            | (Some(ReplyBody::Dropped | ReplyBody::NoReceive(_)), ReplyBody::Dropped) => return,
-            _ => {}
+        // The requester acts on the first refusal, and ignores what follows.
+        if let (Some(ReplyBody::Fault(_)), _)
+        | (Some(ReplyBody::Dropped | ReplyBody::NoReceive(_)), ReplyBody::Dropped) =
+            (responder.last_pending(), reply.body)
+        {
+            return;
         }
         responder.reads += u8::from(source.is_some());
         responder.pending.push_back(PendingReply { reply, source });
