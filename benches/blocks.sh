@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Blocks through the C API, between two processes: on Soft-RoCE beside perftest and a session for
-# each object, and on soft for the cost of a key as batches grow.
+# each object, on soft beside TCP streams, and for a key's cost as batches and links grow.
 set -euo pipefail
 # shellcheck source=benches/link/compare.bash
 . benches/link/compare.bash
@@ -20,9 +20,21 @@ if [ "${1:-}" = guest ]; then
     exit
 fi
 
+if [ "${1:-}" = connectx ]; then
+    among_links ConnectX get 4099 7 10000
+    exit
+fi
+
+for op in block-get block-put; do
+    beside_tcp $op $((4 * KIB)) 256
+    beside_tcp $op 1000003 16
+done
+among_links soft get 4099 7 10000
+
 # The blocks are small, so that both batches fit in the CPU's caches. Flat allows a quarter more.
 for verb in has get put; do
     compare "soft: $verb, for each of 10,000 keys" us "ours $verb 256 10000 20" \
         "100: ours $verb 256 100 2000" 0.8
 done
+scripts/connectx bash benches/blocks.sh connectx
 scripts/softroce bash benches/blocks.sh guest

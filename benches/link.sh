@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Links through the C API, between two processes: on soft beside a raw TCP stream and UCX over TCP,
-# and on Soft-RoCE beside perftest.
+# and on Soft-RoCE and the simulated ConnectX beside perftest.
 set -euo pipefail
 # shellcheck source=benches/link/compare.bash
 . benches/link/compare.bash
+# shellcheck source=benches/link/ucx.bash
+. benches/link/ucx.bash
 
 if [ "${1:-}" = guest ]; then
     for verb in write read; do
@@ -13,18 +15,27 @@ if [ "${1:-}" = guest ]; then
     compare "Soft-RoCE: 4 KiB writes in batches" k/s "ours write $((4 * KIB)) 256 40 2" \
         "ib_write_bw: perftest ib_write_bw $((4 * KIB)) 10240" 0.9 \
         "its lists of 64: perftest ib_write_bw $((4 * KIB)) 10240 -l 64" 0
-    latency="ib_send_lat: perftest ib_send_lat 8 5000"
-    compare "Soft-RoCE: 8 bytes by rc_link_tell" us "ours tell 8 1 5000" "$latency" 0.77
-    compare "Soft-RoCE: 8 bytes by rc_link_send" us "ours ping 8 1 5000" "$latency" 0.77
     exit
 fi
 
-tcp_stream() {
-    timeout 60 rcgate bench --device soft --seconds 0.25 --json --ops tcp-stream --sizes 1M |
-        jq '1e6 / .rows[0].objects_per_second'
-}
+if [ "${1:-}" = connectx ]; then
+    GID_INDEX=3 latency="ib_send_lat: perftest ib_send_lat 8 20000"
+    # At most 1.2 times as long.
+    compare "ConnectX: 8 bytes by rc_link_tell" us "ours tell 8 1 20000" "$latency" 0.834
+    compare "ConnectX: 8 bytes by rc_link_send" us "ours ping 8 1 20000" "$latency" 0.834
+    among_links ConnectX tell 8 1 30000
+    exit
+fi
 
-tcp="raw TCP: tcp_stream"
+find_ucx
+for op in write read; do
+    beside_tcp $op $((4 * KIB)) 256
+    beside_tcp $op 1000003 16
+done
+beside_tcp message 1000003 1
+among_links soft tell 8 1 30000
+
+tcp="raw TCP: on_soft tcp-stream $MIB 1 1"
 compare "soft: 1 MiB writes" $MIB "ours write $MIB 1 1000 8" "$tcp" 0.8 \
     "ucp_put_bw: ucx ucp_put_bw $MIB 500" 0
 compare "soft: 1 MiB reads" $MIB "ours read $MIB 1 1000 8" "$tcp" 0.8 \
@@ -39,4 +50,5 @@ for kib in 4 64 1024; do
     compare "soft: $kib KiB messages" $size "ours send $size 1 $count 128" \
         "ucp_am_bw: ucx ucp_am_bw $size $count" 1
 done
+scripts/connectx bash benches/link.sh connectx
 scripts/softroce bash benches/link.sh guest

@@ -3,7 +3,7 @@
 
 export KIB=1024 MIB=1048576
 
-# ours LOAD SIZE BATCH ROUNDS [IN_FLIGHT]
+# ours LOAD SIZE BATCH ROUNDS [IN_FLIGHT [LINKS [BUSY]]]
 ours() { timeout 120 bench-link "$@"; }
 
 # Starts a server, and runs its client as soon as that is listening on $port.
@@ -18,19 +18,16 @@ client_of() {
 # perftest PROGRAM SIZE COUNT [OPTION...]
 perftest() {
     local port=$((20000 + RANDOM % 10000)) size=$2
-    local run="$1 -x 1 -F -p $port -s $size -n $3 ${*:4}"
+    local run="$1 -x ${GID_INDEX:-1} -F -p $port -s $size -n $3 ${*:4}"
     client_of "$run -d $TEST_SERVER_DEVICE" "$run -d $TEST_CLIENT_DEVICE 127.0.0.1" 2>/dev/null |
         awk -v size="$size" -v program="$1" '
             $1 == size { print program ~ /_lat$/ ? $6 : size / ($4 * 1.048576) }'
 }
 
-# ucx TEST SIZE COUNT
-ucx() {
-    local port=$((20000 + RANDOM % 10000))
-    local -x UCX_TLS=tcp UCX_NET_DEVICES=lo
-    client_of "ucx_perftest -p $port" \
-        "ucx_perftest 127.0.0.1 -p $port -t $1 -s $2 -n $3 -w $(($3 / 10)) -f -v" |
-        tail -n 1 | cut -d , -f 4
+# on_soft OP SIZE BATCH THREADS, where the item is a whole batch
+on_soft() {
+    timeout 60 rcgate bench --device soft --seconds 0.2 --json --ops "$1" --sizes "$2" \
+        --batch "$3" --threads "$4" | jq '.rows[0] | 1e6 * .batch / .objects_per_second'
 }
 
 # compare FIGURE UNIT OURS BASELINE TARGET [BASELINE TARGET]...
@@ -53,4 +50,25 @@ compare() {
             }'
         done
     done
+}
+
+# beside_tcp OP SIZE BATCH
+#
+# With one link and with two, each on its own thread. A TCP stream's object is as large as a batch,
+# so that both pass over as much memory.
+beside_tcp() {
+    local bytes=$(($2 * $3)) links
+    for links in 1 2; do
+        compare "soft: $1, $3 x $2 B, $links at once" $bytes "on_soft $1 $2 $3 $links" \
+            "TCP: on_soft tcp-stream $bytes 1 $links" 0.7
+    done
+}
+
+# among_links DEVICE LOAD SIZE BATCH ROUNDS
+#
+# Each busy link has one round in flight. Flat allows a quarter more.
+among_links() {
+    local figure="$1: $2, $4 x $3 B" load="ours ${*:2}" TURNS=3
+    compare "$figure, 999 links idle" us "$load 1 1000 1" "none: $load 1" 0.8
+    compare "$figure, 1,000 links busy" us "$load 1000 1000" "100: $load 100 100" 0.8
 }

@@ -33,21 +33,21 @@ const rc_event *next_event(struct end *end) {
     return &events[next++];
 }
 
-void send_bytes(struct end *end, enum message_id id, size_t size) {
+void send_bytes(struct end *end, rc_link *link, enum message_id id, size_t size) {
     rc_buffer data = {.region = end->region, .len = size};
     rc_outgoing message = {.struct_size = sizeof message, .id = id, .data = &data, .data_count = 1};
-    OK(rc_link_send(end->link, &message, id));
+    OK(rc_link_send(link, &message, id));
 }
 
-static void offer_region(struct end *end) {
+static void offer_region(struct end *end, rc_link *link) {
     rc_descriptor descriptor;
-    OK(rc_link_expose(end->link, end->region, RC_ACCESS_READ | RC_ACCESS_WRITE, &descriptor));
-    OK(rc_link_tell(end->link, DESCRIPTOR, (rc_bytes){&descriptor, sizeof descriptor}));
+    OK(rc_link_expose(link, end->region, RC_ACCESS_READ | RC_ACCESS_WRITE, &descriptor));
+    OK(rc_link_tell(link, DESCRIPTOR, (rc_bytes){&descriptor, sizeof descriptor}));
 }
 
-static void take_message(struct end *end, const rc_message_info *message) {
+static void take_message(struct end *end, rc_link *link, const rc_message_info *message) {
     if (message->id == TOLD) {
-        OK(rc_link_tell(end->link, TOLD, message->header));
+        OK(rc_link_tell(link, TOLD, message->header));
     } else if (message->data) {
         memcpy(end->memory, message->data, message->len);
     } else {
@@ -55,7 +55,7 @@ static void take_message(struct end *end, const rc_message_info *message) {
         OK(rc_message_receive(message->message, &into, 1, 0, 0));
     }
     if (message->id == PING) {
-        send_bytes(end, PING, message->len);
+        send_bytes(end, link, PING, message->len);
     }
     rc_message_destroy(message->message);
 }
@@ -94,17 +94,22 @@ void serve(struct end *end, int pipe) {
     OK(rc_listener_create(end->device, end->queue, NULL, NULL, 0, &listener));
     OK(rc_listener_address(listener, &address));
     CHECK(write(pipe, address, strlen(address)) > 0);
-    for (const rc_event *event; (event = next_event(end))->kind != RC_EVENT_LINK_CLOSED;) {
+    for (size_t accepted = 0, closed = 0; accepted == 0 || closed < accepted;) {
+        const rc_event *event = next_event(end);
         const rc_event_detail detail = event->detail;
         if (event->kind == RC_EVENT_MESSAGE) {
-            take_message(end, detail.message);
+            take_message(end, end->links[event->tag], detail.message);
         } else if (event->kind == RC_EVENT_BATCH) {
             (detail.batch->verb == RC_BLOCKS_PUT ? fetch : answer)(end, detail.batch);
         } else if (event->kind == RC_EVENT_APPLICANT) {
-            OK(rc_applicant_accept(detail.applicant->applicant, end->queue, &opts, 0, &end->link));
-            rc_applicant_destroy(detail.applicant->applicant);
+            rc_applicant *applicant = detail.applicant->applicant;
+            OK(rc_applicant_accept(applicant, end->queue, &opts, accepted, &end->links[accepted]));
+            rc_applicant_destroy(applicant);
+            accepted++;
+        } else if (event->kind == RC_EVENT_LINK_CLOSED) {
+            closed++;
         } else if (event->kind == RC_EVENT_LINK_OPENED) {
-            offer_region(end);
+            offer_region(end, end->links[event->tag]);
         } else if (detail.completion->operation == RC_OPERATION_FETCH) {
             answer(end, (const rc_batch_info *)(uintptr_t)event->tag);
         }
