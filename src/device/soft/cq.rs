@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 use std::{io, mem};
 
@@ -53,6 +54,8 @@ impl CompletionChannel {
 pub(crate) struct SoftCq {
     /// Where its QPs are, from its first use. Queues with one poller share it.
     pub shard: OnceLock<Arc<ShardId>>,
+    /// When its shard had last been served by a poll, as of its own last poll.
+    pub seen_turn: AtomicU64,
     depth: usize,
     tag: u64,
     channel: Arc<CompletionChannel>,
@@ -79,7 +82,14 @@ pub(super) enum Taken {
 impl SoftCq {
     pub(super) fn new(channel: &Arc<CompletionChannel>, depth: u32, tag: u64) -> Arc<Self> {
         let (depth, channel) = (depth as usize, channel.clone());
-        Arc::new(Self { shard: OnceLock::new(), depth, tag, channel, entries: Mutex::default() })
+        Arc::new(Self {
+            shard: OnceLock::new(),
+            seen_turn: 0.into(),
+            depth,
+            tag,
+            channel,
+            entries: Mutex::default(),
+        })
     }
 
     pub(super) fn push(self: &Arc<Self>, completion: Completion) {

@@ -236,8 +236,8 @@ impl Backend for SoftDevice {
         let cq = unsafe { &*(cq.0 as *const SoftCq) };
         let shard = self.shards.get(self.shards.of_cq(cq));
         shard.count_as_polling(|now| {
-            if cq.take(out)? == Taken::None {
-                shard.poll(now);
+            if cq.take(out)? == Taken::None && shard.is_turn_of(cq) {
+                shard.poll(cq, now);
                 let is_contended = self.contention.note_poll(now);
                 // The thread whose completion has come may be waiting for this core.
                 if cq.take(out)? != Taken::Some && is_contended {

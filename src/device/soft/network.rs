@@ -246,9 +246,10 @@ impl Network {
         }
     }
 
-    /// Closes the connections that have long been unused.
+    /// Closes the connections that have long been unused, and trims the rest.
     pub(super) fn sweep(&mut self) {
         self.sweep_at = None;
+        self.connections.values_mut().for_each(|connection| connection.outbox.trim());
         let expiries: Vec<_> = self.connections.iter().map(|(&id, c)| (id, c.expiry())).collect();
         for (id, expiry) in expiries {
             if expiry <= self.now {

@@ -12,8 +12,8 @@ use super::regions::Span;
 /// Up to this many bytes, a copy costs less than another entry in the system call.
 const COPY_LIMIT: usize = 1024;
 const PIECES_PER_WRITE: usize = 256;
-/// An empty outbox keeps no more memory than this.
-const KEPT_BYTES: usize = 64 << 10;
+/// An empty outbox keeps enough memory for its next write, until it is trimmed.
+const KEPT_BYTES: usize = 2 * SEGMENT as usize;
 
 /// Registered memory that is waiting to be written.
 #[derive(Clone, Copy)]
@@ -107,6 +107,11 @@ impl Outbox {
         };
         self.advance(usize::try_from(written).map_err(|_| io::Error::last_os_error())?);
         Ok(())
+    }
+
+    /// Frees the memory that it is not using.
+    pub(super) fn trim(&mut self) {
+        self.own.shrink_to_fit();
     }
 
     fn count_own(&mut self, len: usize) {

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{Timespec, epoll};
 
 use super::contention::this_thread;
+use super::cq::SoftCq;
 use super::network::TIMERS;
 use super::state::ShardState;
 use crate::base::{FairMutex, Mutex, MutexGuard};
@@ -83,10 +84,18 @@ impl Progress {
         outcome
     }
 
+    /// Whether a poll of `cq` should do the shard's work. It need not if a poll of another queue
+    /// has done so since its last, so that a loop over many queues makes one system call.
+    pub(super) fn is_turn_of(&self, cq: &SoftCq) -> bool {
+        let last_turn = self.last_turn.load(Relaxed);
+        cq.seen_turn.swap(last_turn, Relaxed) == last_turn
+    }
+
     /// Does whatever is waiting, on the caller's thread, unless another poller is doing it.
-    pub(super) fn poll(&self, now: u64) {
+    pub(super) fn poll(&self, cq: &SoftCq, now: u64) {
         let Some(mut turns) = self.polled_turns.try_lock() else { return };
         self.last_turn.store(now, Relaxed);
+        cq.seen_turn.store(now, Relaxed);
         self.last_poller.store(this_thread(), Relaxed);
         *turns = turns.wrapping_add(1);
         if !turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed) {
