@@ -288,6 +288,11 @@ pub trait Backend: Send + Sync {
     /// A hint, for a new `cq`: one thread will poll all the queues that have this `poller`.
     unsafe fn set_poller(&self, _cq: Raw, _poller: usize) {}
 
+    /// Whether a poll of `cq` has moved bytes since this was last asked. On a NIC, none does.
+    unsafe fn take_progress(&self, _cq: Raw) -> bool {
+        false
+    }
+
     /// Makes a reliable-connection queue pair in RESET, with both queues completing on `cq`.
     unsafe fn create_qp(&self, pd: Raw, cq: Raw, shape: QpShape) -> Result<(Raw, Qpn)>;
 

@@ -45,6 +45,13 @@ impl Cq {
         polled
     }
 
+    /// Whether a poll has moved bytes since this was last asked, and so is worth repeating.
+    #[inline]
+    pub fn take_progress(&self) -> bool {
+        // SAFETY: `raw` lives as long as `self`.
+        unsafe { self.device().backend().take_progress(self.raw) }
+    }
+
     /// Asks for an event when the next entry is added. Poll again afterwards.
     pub fn arm(&self) -> Result<()> {
         // SAFETY: `raw` lives as long as `self`.

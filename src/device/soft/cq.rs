@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::{io, mem};
 
@@ -56,6 +56,8 @@ pub(crate) struct SoftCq {
     pub shard: OnceLock<Arc<ShardId>>,
     /// When its shard had last been served by a poll, as of its own last poll.
     pub seen_turn: AtomicU64,
+    /// A poll of it has moved bytes.
+    pub made_progress: AtomicBool,
     depth: usize,
     tag: u64,
     channel: Arc<CompletionChannel>,
@@ -85,6 +87,7 @@ impl SoftCq {
         Arc::new(Self {
             shard: OnceLock::new(),
             seen_turn: 0.into(),
+            made_progress: false.into(),
             depth,
             tag,
             channel,

@@ -248,6 +248,11 @@ impl Backend for SoftDevice {
         })
     }
 
+    unsafe fn take_progress(&self, cq: Raw) -> bool {
+        // SAFETY: the caller vouches for `cq`.
+        unsafe { &*(cq.0 as *const SoftCq) }.made_progress.swap(false, Relaxed)
+    }
+
     unsafe fn arm_cq(&self, cq: Raw) -> Result<()> {
         // SAFETY: the caller vouches for `cq`.
         let cq = unsafe { &*(cq.0 as *const SoftCq) };

@@ -98,10 +98,13 @@ impl Progress {
         cq.seen_turn.store(now, Relaxed);
         self.last_poller.store(this_thread(), Relaxed);
         *turns = turns.wrapping_add(1);
-        if !turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed) {
-            self.lock().turn_on_last_read();
+        let moved = if !turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed) {
+            self.lock().turn_on_last_read()
         } else {
-            self.turn(Some(&Timespec::default()));
+            self.turn(Some(&Timespec::default()))
+        };
+        if moved {
+            cq.made_progress.store(true, Relaxed);
         }
     }
 
@@ -138,19 +141,22 @@ impl Progress {
         }
     }
 
-    fn turn(&self, timeout: Option<&Timespec>) {
+    /// Says whether bytes moved.
+    fn turn(&self, timeout: Option<&Timespec>) -> bool {
         let mut room = [MaybeUninit::uninit(); EVENTS_PER_TURN];
-        let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, timeout) else { return };
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, timeout) else { return false };
         // Timers go last, so that nobody gives up on a reply that has arrived.
         events.sort_unstable_by_key(|event| event.data.u64() == TIMERS);
+        let mut moved = false;
         for index in 0..events.len().max(1) {
             let mut state = self.lock();
-            state.turn(events.get(index));
+            moved |= state.turn(events.get(index));
             if let Some((shard, connection)) = state.context.network.departing.take() {
                 drop(state);
                 self.others[shard.index() - 1].with(|state| state.context.network.add(connection));
             }
         }
+        moved
     }
 
     fn park_time(&self) -> Option<Duration> {

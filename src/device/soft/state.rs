@@ -38,8 +38,9 @@ impl ShardState {
         }
     }
 
-    /// Serves one thing that epoll reported, if it reported any.
-    pub(super) fn turn(&mut self, event: Option<&Event>) {
+    /// Serves one thing that epoll reported, if it reported any. Says whether bytes moved.
+    pub(super) fn turn(&mut self, event: Option<&Event>) -> bool {
+        let mut moved = false;
         self.context.network.uncork_requests();
         match event.map(|event| (event.data.u64(), event.flags)) {
             None => {}
@@ -47,19 +48,21 @@ impl ShardState {
             Some((TIMERS, _)) => self.fire_timers(),
             Some((id, flags)) => {
                 if flags != EventFlags::OUT {
-                    self.serve(id);
+                    moved = self.serve(id);
                 }
                 if flags.contains(EventFlags::OUT) {
                     self.transmit(id);
+                    moved = true;
                 }
             }
         }
         self.flush();
+        moved
     }
 
     /// Serves the connection that was last read, which saves asking epoll first.
-    pub(crate) fn turn_on_last_read(&mut self) {
-        self.turn(Some(&Event { flags: EventFlags::IN, data: EventData::new_u64(self.last_read) }));
+    pub(crate) fn turn_on_last_read(&mut self) -> bool {
+        self.turn(Some(&Event { flags: EventFlags::IN, data: EventData::new_u64(self.last_read) }))
     }
 
     /// Writes what the current call has queued. With nothing queued, it makes no system call.
@@ -82,15 +85,17 @@ impl ShardState {
         }
     }
 
-    fn serve(&mut self, id: ConnectionId) {
+    /// Says whether anything had arrived.
+    fn serve(&mut self, id: ConnectionId) -> bool {
         let received = self.receive(id);
         if received == 0 {
-            return;
+            return false;
         }
         self.last_read = id;
         let now = self.context.network.now;
-        let Some(connection) = self.context.network.get(id) else { return };
-        if !connection.turns.is_empty() {
+        if let Some(connection) = self.context.network.get(id)
+            && !connection.turns.is_empty()
+        {
             let is_brief =
                 mem::take(&mut connection.posted_since_reply) && received < SCRATCH_BYTES;
             let only_acks = connection.turns.iter().all(|&(number, role)| {
@@ -99,6 +104,7 @@ impl ShardState {
             });
             connection.set_corked(is_brief && only_acks, now);
         }
+        true
     }
 
     /// Gives QPs their turns until there is enough for one write, and makes it.

@@ -71,11 +71,13 @@ impl Source for LinkShared {
             self.timer.fire_by(polling.check_at);
         }
         let made_progress = state.poll_once(now) || state.gathered > 0;
-        if made_progress {
-            state.transmit(now);
-            self.finish_step(state);
+        if !made_progress {
+            // Where the poll itself moves the bytes, sleeping would hand that to another thread.
+            return Some(state.transport.as_ref().is_some_and(|it| it.cq().cq().take_progress()));
         }
-        Some(made_progress)
+        state.transmit(now);
+        self.finish_step(state);
+        Some(true)
     }
 
     fn spinner(&self) -> Spinner {
