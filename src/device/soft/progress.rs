@@ -21,7 +21,7 @@ use super::state::ShardState;
 use crate::base::{FairMutex, Mutex, MutexGuard};
 
 const EVENTS_PER_TURN: usize = 64;
-/// The other turns of a run of polling go straight to the connection that was last read.
+/// The other turns of a run of polling may go straight to the connection that was last read.
 const TURNS_PER_EPOLL: u32 = 8;
 /// A longer gap between two calls ends a run of polling.
 const MAX_GAP_NS: u64 = 50_000;
@@ -98,17 +98,14 @@ impl Progress {
         cq.seen_turn.store(now, Relaxed);
         self.last_poller.store(this_thread(), Relaxed);
         *turns = turns.wrapping_add(1);
-        let moved = if !turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed) {
-            self.lock().turn_on_last_read()
-        } else {
-            self.turn(Some(&Timespec::default()))
-        };
-        if moved {
+        let may_guess = !turns.is_multiple_of(TURNS_PER_EPOLL) && self.parked.load(Relaxed);
+        let guessed = may_guess.then(|| self.lock().turn_on_last_read()).flatten();
+        if guessed.unwrap_or_else(|| self.turn(Some(&Timespec::default()))) {
             cq.made_progress.store(true, Relaxed);
         }
     }
 
-    /// Ends the run of polling if it is the caller's, and says whether the shard's thread must be woken.
+    /// Ends the run of polling if it is the caller's. Says whether to wake the shard's thread.
     pub(crate) fn end_polling(&self) -> bool {
         if self.last_poller.load(Relaxed) != this_thread() {
             return false;

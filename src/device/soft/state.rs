@@ -24,6 +24,7 @@ pub(crate) struct ShardState {
     /// Whether frames may stay corked: a thread is polling, and will soon flush them.
     pub may_cork: bool,
     last_read: ConnectionId,
+    was_read_twice: bool,
 }
 
 impl ShardState {
@@ -35,6 +36,7 @@ impl ShardState {
             scratch: vec![0; SCRATCH_BYTES],
             may_cork: false,
             last_read: ConnectionId::MAX,
+            was_read_twice: false,
         }
     }
 
@@ -60,9 +62,11 @@ impl ShardState {
         moved
     }
 
-    /// Serves the connection that was last read, which saves asking epoll first.
-    pub(crate) fn turn_on_last_read(&mut self) -> bool {
-        self.turn(Some(&Event { flags: EventFlags::IN, data: EventData::new_u64(self.last_read) }))
+    /// Serves the connection that was last read, which saves asking epoll first. `None` if
+    /// connections are taking turns, so that it would be the wrong one.
+    pub(crate) fn turn_on_last_read(&mut self) -> Option<bool> {
+        let event = Event { flags: EventFlags::IN, data: EventData::new_u64(self.last_read) };
+        self.was_read_twice.then(|| self.turn(Some(&event)))
     }
 
     /// Writes what the current call has queued. With nothing queued, it makes no system call.
@@ -91,7 +95,7 @@ impl ShardState {
         if received == 0 {
             return false;
         }
-        self.last_read = id;
+        self.was_read_twice = mem::replace(&mut self.last_read, id) == id;
         let now = self.context.network.now;
         if let Some(connection) = self.context.network.get(id)
             && !connection.turns.is_empty()
