@@ -102,11 +102,11 @@ impl ShardState {
         {
             let is_brief =
                 mem::take(&mut connection.posted_since_reply) && received < SCRATCH_BYTES;
-            let only_acks = connection.turns.iter().all(|&(number, role)| {
+            let may_delay = connection.turns.iter().all(|&(number, role)| {
                 matches!(role, QpRole::Responder)
-                    && self.qps.get(number).is_some_and(|qp| qp.responder.has_only_an_ack_pending())
+                    && self.qps.get(number).is_some_and(|qp| qp.responder.may_delay_reply())
             });
-            connection.set_corked(is_brief && only_acks, now);
+            connection.set_corked(is_brief && may_delay, now);
         }
         true
     }

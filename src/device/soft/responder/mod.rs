@@ -39,6 +39,7 @@ pub(crate) struct Responder {
     attempt: Option<(ConnectionId, u32)>,
     /// The reply to send once a receive is posted, if a request found none.
     resume: Option<Reply>,
+    last_took_receive: bool,
     has_turn: bool,
 }
 
@@ -52,8 +53,12 @@ impl Responder {
         Psn::wrapping(self.expected.wrapping_sub(request.request_id.sequence as u32)).get()
     }
 
-    pub(crate) fn has_only_an_ack_pending(&self) -> bool {
-        self.pending.len() == 1 && self.last_pending() == Some(ReplyBody::Ack)
+    /// Whether all that it has to write is an acknowledgement, of a request that the application
+    /// has been told of and so may soon answer.
+    pub(crate) fn may_delay_reply(&self) -> bool {
+        self.last_took_receive
+            && self.pending.len() == 1
+            && self.last_pending() == Some(ReplyBody::Ack)
     }
 
     fn last_pending(&self) -> Option<ReplyBody> {
@@ -242,8 +247,8 @@ impl SoftQp {
             SendOp::Write { immediate, .. } => (Opcode::RecvWrite, immediate, None),
             SendOp::Read { from } => (Opcode::Other, None, Some(from)),
         };
-        if rest.is_none()
-            && needs_receive(request)
+        responder.last_took_receive = rest.is_none() && needs_receive(request);
+        if responder.last_took_receive
             && let Some(PostedRecv { id, .. }) = responder.receives.pop_front()
         {
             let (status, len) = (WorkStatus::SUCCESS, segment.total);
