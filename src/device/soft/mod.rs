@@ -236,9 +236,11 @@ impl Backend for SoftDevice {
         let cq = unsafe { &*(cq.0 as *const SoftCq) };
         let shard = self.shards.get(self.shards.of_cq(cq));
         shard.count_as_polling(|now| {
-            if cq.take(out)? == Taken::None && shard.is_turn_of(cq) {
+            let taken = cq.take(out)?;
+            // The reactor counts too: if it has had to serve a sleeper, cores may be short.
+            let is_contended = taken != Taken::Some && self.contention.note_poll(now);
+            if taken == Taken::None && shard.is_turn_of(cq) {
                 shard.poll(cq, now);
-                let is_contended = self.contention.note_poll(now);
                 // The thread whose completion has come may be waiting for this core.
                 if cq.take(out)? != Taken::Some && is_contended {
                     thread::yield_now();
