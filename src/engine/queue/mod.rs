@@ -5,10 +5,10 @@ mod sink;
 mod time_limit;
 
 use std::collections::VecDeque;
-use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{mem, thread};
 
 use absence::Absences;
 use arrayvec::ArrayVec;
@@ -129,7 +129,16 @@ impl<E> Queue<E> {
         while let left = limit.left()
             && !left.is_zero()
         {
-            let polled = self.spinner().at_most(left).poll(|| self.poll(max, out)).or_else(|| {
+            // With no room for another source, the next event may need the reactor to have a core.
+            let is_crowded = self.sources.lock().is_full();
+            let poll = || {
+                let polled = self.poll(max, out);
+                if polled.is_none() && is_crowded {
+                    thread::yield_now();
+                }
+                polled
+            };
+            let polled = self.spinner().at_most(left).poll(poll).or_else(|| {
                 self.sleep(limit.left());
                 self.poll(max, out)
             });
