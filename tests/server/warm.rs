@@ -91,7 +91,9 @@ fn a_call_takes_the_room_of_idle_buffers_and_a_lower_count_frees_its_own() {
     rig.server.warm(Get, SIZE as u64, 7).unwrap();
     let held = [(); 3].map(|()| prepare_get(&rig, ALICE, SIZE));
     rig.server.warm(Get, SIZE as u64, 1).unwrap();
-    assert_eq!(pinned(&rig), held.len() * SIZE);
+    eventually("the idle ones are freed", || pinned(&rig) == held.len() * SIZE);
+    held.into_iter().for_each(|id| rig.server.cancel(Some(id), ALICE).unwrap());
+    eventually("so are those that come back", || pinned(&rig) == SIZE);
 }
 
 #[test]
@@ -104,7 +106,7 @@ fn a_call_that_the_device_refuses_keeps_nothing_of_its_own() {
         verb == Verb::Create(Kind::Mr) && registrations % 4 == 0
     });
     refused(rig.server.warm(Get, SIZE as u64, 10), Status::Internal, "made to fail");
-    assert_eq!(pinned(&rig), SIZE);
+    eventually("the earlier count stands", || pinned(&rig) == SIZE);
 }
 
 #[test]
@@ -116,7 +118,7 @@ fn calls_at_once_leave_the_count_of_one_that_succeeded() {
             scope.spawn(|| rig.server.warm(Get, SIZE as u64, 3).unwrap());
             refused(rig.server.warm(Get, SIZE as u64, 8), Status::Limit, "15/16");
         });
-        assert_eq!(pinned(&rig), 3 * SIZE);
+        eventually("three are kept", || pinned(&rig) == 3 * SIZE);
     }
 }
 

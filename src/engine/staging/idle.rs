@@ -99,7 +99,11 @@ impl IdleBuffers {
     /// A warm buffer of a class that has more than are wanted.
     pub(super) fn take_surplus_warm(&mut self) -> Option<(BufferClass, Buffer)> {
         let mut over = self.lists.iter_mut().filter(|(class, _)| self.warm.has_surplus(class));
-        over.find_map(|(class, list)| Some((class.clone(), list.evict(Buffer::is_warm)?)))
+        let (class, mut buffer) =
+            over.find_map(|(class, list)| Some((class.clone(), list.evict(Buffer::is_warm)?)))?;
+        // It stops counting now, so that no other thread frees one in its place.
+        buffer.warm = None;
+        Some((class, buffer))
     }
 
     /// What the recycler should do now, or else when it should come again.

@@ -194,9 +194,12 @@ impl StagingPool {
 
     fn give_back(&self, class: &BufferClass, buffer: Buffer) {
         let idle_ms = self.fabric.config.pool_idle_ms;
-        let due = self.idle.lock().list(class).give_back(buffer, Moment::now(), idle_ms);
+        let mut idle = self.idle.lock();
+        let is_surplus = buffer.is_warm() && idle.warm.has_surplus(class);
+        let due = idle.list(class).give_back(buffer, Moment::now(), idle_ms);
+        drop(idle);
         match due {
-            Some(due) if !class.rail.adapter.is_lost() => self.recycler.run_by(due),
+            Some(due) if !is_surplus && !class.rail.adapter.is_lost() => self.recycler.run_by(due),
             _ => self.recycler.run_soon(),
         }
     }

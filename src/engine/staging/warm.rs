@@ -70,7 +70,7 @@ impl StagingPool {
             let idle = &mut self.idle.lock();
             self.check_warm_fits(&idle.warm).and_then(|()| self.fill(idle, key, true))
         };
-        let filled = if count > before { self.fabric.with_room(fill) } else { Ok(()) };
+        let filled = if count >= before.max(1) { self.fabric.with_room(fill) } else { Ok(()) };
         let idle = &mut self.idle.lock();
         if filled.is_err() {
             idle.warm.set(key, before);
