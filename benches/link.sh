@@ -27,7 +27,8 @@ if [ "${1:-}" = connectx ]; then
     exit
 fi
 
-find_ucx
+scripts/connectx bash benches/link.sh connectx
+scripts/softroce bash benches/link.sh guest
 for op in write read; do
     beside_tcp $op $((4 * KIB)) 256
     beside_tcp $op 1000003 16
@@ -35,6 +36,8 @@ done
 beside_tcp message 1000003 1
 among_links soft tell 8 1 30000
 
+# These rows are last, so that a machine with no UCX still has the others.
+find_ucx
 tcp="raw TCP: on_soft tcp-stream $MIB 1 1"
 compare "soft: 1 MiB writes" $MIB "ours write $MIB 1 1000 8" "$tcp" 0.8 \
     "ucp_put_bw: ucx ucp_put_bw $MIB 500" 0
@@ -50,5 +53,3 @@ for kib in 4 64 1024; do
     compare "soft: $kib KiB messages" $size "ours send $size 1 $count 128" \
         "ucp_am_bw: ucx ucp_am_bw $size $count" 1
 done
-scripts/connectx bash benches/link.sh connectx
-scripts/softroce bash benches/link.sh guest

@@ -66,10 +66,10 @@ beside_tcp() {
 
 # among_links DEVICE LOAD SIZE BATCH ROUNDS
 #
-# Flat allows a quarter more. The last row has ten times the bytes in flight, and so no target.
+# Flat allows a quarter more. 
 among_links() {
     local figure="$1: $2, $4 x $3 B" load="ours ${*:2}" TURNS=3
     compare "$figure, 999 links idle" us "$load 1 1000 1" "none: $load 1" 0.8
     compare "$figure, 100 at once on 1,000 links" us "$load 100 1000" "100: $load 100 100" 0.8
-    compare "$figure, one on each of 1,000 links" us "$load 1000 1000" "100: $load 100 100" 0
+    compare "$figure, one on each of 1,000 links" us "$load 1000 1000" "100: $load 100 100" 0.8
 }
