@@ -239,7 +239,8 @@ impl Backend for SoftDevice {
             let taken = cq.take(out)?;
             // The reactor counts too: if it has had to serve a sleeper, cores may be short.
             let is_contended = taken != Taken::Some && self.contention.note_poll(now);
-            if taken == Taken::None && shard.is_turn_of(cq) {
+            let is_turn = taken == Taken::None && shard.is_turn_of(cq);
+            if is_turn || (taken != Taken::Some && shard.is_overdue(now)) {
                 shard.poll(cq, now);
                 // The thread whose completion has come may be waiting for this core.
                 if cq.take(out)? != Taken::Some && is_contended {

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
@@ -19,9 +20,10 @@ use super::timers::{TimerId, Timers};
 pub(crate) const LISTENER: u64 = 0;
 pub(crate) const TIMERS: u64 = 1;
 
-/// For each shard. The least is one each way with each shard of one peer.
-const MIN_CONNECTIONS: u64 = 2 * SHARDS as u64;
-const MAX_CONNECTIONS: u64 = 1024;
+/// A shard may always have this many: one each way with each shard of one peer.
+const MIN_CONNECTIONS: usize = 2 * SHARDS as usize;
+/// For the whole device.
+const MAX_CONNECTIONS: u64 = 4096;
 const ACCEPTS_PER_TURN: usize = 16;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -57,12 +59,18 @@ pub(super) struct Network {
     /// The connections with unwritten bytes. Between calls, only these borrow registered memory.
     backlogged: HashSet<ConnectionId>,
     last_id: ConnectionId,
+    /// The connections of all the device's shards, and the limit on them.
+    total: Arc<AtomicUsize>,
     limit: usize,
     sweep_at: Option<Instant>,
 }
 
 impl Network {
-    pub(super) fn new(address: ShardAddress, listener: Option<TcpListener>) -> io::Result<Self> {
+    pub(super) fn new(
+        address: ShardAddress,
+        listener: Option<TcpListener>,
+        total: Arc<AtomicUsize>,
+    ) -> io::Result<Self> {
         let timers = Timers::new()?;
         let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
         if let Some(listener) = &listener {
@@ -85,8 +93,8 @@ impl Network {
             routes: HashMap::new(),
             backlogged: HashSet::new(),
             last_id: TIMERS,
-            limit: (descriptors / 4 / u64::from(SHARDS)).clamp(MIN_CONNECTIONS, MAX_CONNECTIONS)
-                as usize,
+            total,
+            limit: (descriptors / 4).min(MAX_CONNECTIONS) as usize,
             sweep_at: None,
         })
     }
@@ -266,6 +274,7 @@ impl Network {
 
     fn remove(&mut self, id: ConnectionId) -> Option<Box<Connection>> {
         let connection = self.connections.remove(&id)?;
+        self.total.fetch_sub(1, Relaxed);
         // Closing is not enough if a forked child shares the socket.
         let _ = epoll::delete(&self.epoll, connection.socket.as_fd());
         self.backlogged.remove(&id);
@@ -280,7 +289,7 @@ impl Network {
 
     /// At the limit, unclaimed connections are closed first, then the least recently used.
     pub(super) fn add(&mut self, connection: Box<Connection>) -> Option<ConnectionId> {
-        if self.connections.len() >= self.limit {
+        if self.total.load(Relaxed) >= self.limit && self.connections.len() >= MIN_CONNECTIONS {
             let oldest = self.connections.iter().min_by_key(|(_, c)| (!c.unclaimed, c.expiry()));
             self.close(*oldest?.0);
         }
@@ -289,6 +298,7 @@ impl Network {
         epoll::add(&self.epoll, &connection.socket, EventData::new_u64(id), EventFlags::IN).ok()?;
         self.timers.fire_by(TimerId::Sweep, &mut self.sweep_at, connection.expiry());
         self.connections.insert(id, connection);
+        self.total.fetch_add(1, Relaxed);
         Some(id)
     }
 

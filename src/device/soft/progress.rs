@@ -91,6 +91,12 @@ impl Progress {
         cq.seen_turn.swap(last_turn, Relaxed) == last_turn
     }
 
+    /// Whether no poller has done the shard's work lately. After the process has been stopped, a
+    /// poll must see what has arrived before its caller judges a deadline.
+    pub(super) fn is_overdue(&self, now: u64) -> bool {
+        now.saturating_sub(self.last_turn.load(Relaxed)) > MAX_PARK_NS
+    }
+
     /// Does whatever is waiting, on the caller's thread, unless another poller is doing it.
     pub(super) fn poll(&self, cq: &SoftCq, now: u64) {
         let Some(mut turns) = self.polled_turns.try_lock() else { return };

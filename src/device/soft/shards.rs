@@ -41,9 +41,10 @@ impl Shards {
         let failed = |cause| cannot_open(ip, cause);
         let listener = listen(ip).map_err(failed)?;
         let (address, regions) = (listener.local_addr().map_err(failed)?, RegionTable::new());
-        let opened = Instant::now();
+        let (opened, connections) = (Instant::now(), Arc::<AtomicUsize>::default());
         let make = |shard, listener, others| {
-            let network = Network::new(ShardAddress { device: address, shard }, listener);
+            let own = ShardAddress { device: address, shard };
+            let network = Network::new(own, listener, connections.clone());
             let cache = RegionCache::new(&regions, shard);
             let state = ShardState::new(network.map_err(failed)?, cache);
             Ok(Arc::new(Progress::new(state, opened, others)))
