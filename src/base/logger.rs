@@ -173,7 +173,7 @@ mod tests {
 
     #[test]
     fn levels_are_read_as_people_type_them() {
-        let levels = ["", " WARNING ", "Warn", "debug\n", "loud"].map(parse_level);
+        let levels = ["", " WARNING ", "Warn", "debug\n", "loud"].map(parse_log_level);
         let (error, warn, debug) = (LevelFilter::Error, LevelFilter::Warn, LevelFilter::Debug);
         assert_eq!(levels, [Some(error), Some(warn), Some(warn), Some(debug), None]);
     }
