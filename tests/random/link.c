@@ -2,6 +2,7 @@
 #include "link.h"
 
 #define OPERATIONS 24
+#define MAX_PATHS 3
 #define LINK_TAG UINT64_MAX
 
 struct slot *free_slot(struct side *side) {
@@ -72,6 +73,26 @@ static void take_event(struct side *side, const rc_event *event) {
     }
 }
 
+static void revoke_memory(struct side *side) {
+    bool by_layout = one_in(&side->dice, 2);
+    if (side->group) {
+        OK(by_layout ? rc_layout_revoke_from_group(side->layout, side->group)
+                     : rc_link_group_revoke(side->group, side->region));
+    } else {
+        OK(by_layout ? rc_layout_revoke(side->layout, side->link)
+                     : rc_link_revoke(side->link, side->region));
+    }
+}
+
+static void observe(struct side *side, rc_link *link) {
+    rc_link_stats stats = {.struct_size = sizeof stats};
+    rc_block_server_stats served = {.struct_size = sizeof served};
+    OK(rc_link_get_stats(link, &stats));
+    CHECK(stats.paths_open <= MAX_PATHS);
+    OK(rc_block_server_get_stats(side->block_server, &served));
+    EXPECT(served.bad_requests, 0);
+}
+
 /* Only the accepting end destroys its link early, so it alone may call the other's. */
 static void disturb(struct side *side, bool accepted) {
     rc_link *link = accepted && one_in(&side->dice, 2) ? side->peer->link : side->link;
@@ -79,20 +100,21 @@ static void disturb(struct side *side, bool accepted) {
     switch (roll(&side->dice, 64)) {
     case 0: OK(rc_link_abort(link)); break;
     case 1: succeeded(side, rc_link_close(link, roll(&side->dice, 2) * 5)); break;
-    case 2: OK(rc_link_revoke(side->link, side->region)); break;
+    case 2: revoke_memory(side); break;
     case 3:
         if (accepted) {
             rc_link_destroy(side->link);
             side->link = NULL;
         }
         break;
+    case 4: observe(side, link); break;
     default: ALLOW(rc_link_cancel(link, tag), RC_OK, RC_E_STALE);
     }
 }
 
 static void run_side(struct side *side, bool accepted) {
     static void (*const starters[])(struct slot *) = {start_write_or_read, start_message,
-                                                      start_blocks};
+                                                      start_blocks, tell_peer};
     bool closing = false;
     for (int left = OPERATIONS; !side->closed || is_busy(side);) {
         struct slot *slot = free_slot(side);
@@ -135,12 +157,20 @@ static rc_link_opts open_side(struct side *side) {
     OK(rc_region_create(side->device, side->bytes, 2 * WINDOW_OFFSET, 0, &side->region));
     OK(rc_layout_create(&shape, &(rc_range){side->region, 0, 2 * WINDOW_OFFSET}, 1, &side->layout));
     OK(rc_block_server_create(side->device, NULL, &side->block_server));
+    uint64_t staging_bytes = 64 * MIB;
+    OK(rc_block_server_set_limit(side->block_server, owner_of(0),
+                                 one_in(&side->dice, 2) ? &staging_bytes : NULL));
+    if (one_in(&side->dice, 3)) {
+        OK(rc_link_group_create(side->device, &side->group));
+    }
     for (size_t place = 0; place < SLOTS; place++) {
         side->slots[place] = (struct slot){.side = side, .offset = place * SLOT_BYTES};
         side->slots[place].bytes = side->bytes + place * SLOT_BYTES;
     }
     return (rc_link_opts){sizeof(rc_link_opts), RC_LINK_EXPOSES, .connect_timeout_ms = 60000,
-                          .message_window = 64 * KIB, .block_server = side->block_server};
+                          .message_window = 64 * KIB, .block_server = side->block_server,
+                          .group = side->group,
+                          .qps_per_port = 1 + (uint32_t)roll(&side->dice, MAX_PATHS)};
 }
 
 /* A link that has closed holds no memory, even before its handle is destroyed. */
@@ -148,6 +178,7 @@ static void close_side(struct side *side) {
     uint64_t staged;
     rc_event event;
     size_t count;
+    rc_link_group_destroy(side->group);
     rc_layout_destroy(side->layout);
     rc_layout_destroy(side->peer_layout);
     rc_remote_destroy(side->window);
@@ -174,12 +205,26 @@ static void show_memory(struct side *side) {
     rc_descriptor descriptor;
     uint8_t metadata[256];
     rc_bytes exported = {metadata, 0}, bytes = {descriptor.bytes, sizeof descriptor.bytes};
-    OK(rc_layout_expose(side->layout, side->link, RC_ACCESS_READ | RC_ACCESS_WRITE));
-    OK(rc_link_expose(side->link, side->region, RC_ACCESS_READ | RC_ACCESS_WRITE, &descriptor));
+    uint32_t access = RC_ACCESS_READ | RC_ACCESS_WRITE;
+    if (side->group) {
+        OK(rc_layout_expose_to_group(side->layout, side->group, access));
+        OK(rc_link_group_expose(side->group, side->region, access, &descriptor));
+        OK(rc_layout_export_to_group(side->layout, side->group, metadata, sizeof metadata,
+                                     &exported.len));
+    } else {
+        OK(rc_layout_expose(side->layout, side->link, access));
+        OK(rc_link_expose(side->link, side->region, access, &descriptor));
+        OK(rc_layout_export(side->layout, side->link, metadata, sizeof metadata, &exported.len));
+    }
     EXPECT(rc_link_import(side->link, bytes, &side->window), RC_E_ARG);
     OK(rc_link_import(side->peer->link, bytes, &side->peer->window));
-    OK(rc_layout_export(side->layout, side->link, metadata, sizeof metadata, &exported.len));
     OK(rc_layout_import(exported, side->peer->layout, &side->peer->peer_layout));
+
+    uint64_t size;
+    rc_layout_shape shape = {.struct_size = sizeof shape};
+    OK(rc_remote_size(side->peer->window, &size));
+    OK(rc_layout_get_shape(side->peer->peer_layout, &shape));
+    CHECK(size == 2 * WINDOW_OFFSET && size == shape.blocks * BLOCK_BYTES);
 }
 
 /* Gives false if the link was refused. */
@@ -216,6 +261,9 @@ static bool shake_hands(struct side *caller, struct side *callee) {
         expect_event(caller, RC_EVENT_LINK_OPENED);
         expect_event(callee, RC_EVENT_LINK_OPENED);
     }
+    rc_listener_stats stats = {.struct_size = sizeof stats};
+    OK(rc_listener_get_stats(listener, &stats));
+    CHECK(stats.applicants == 1 && stats.refused == refused);
     rc_listener_destroy(listener);
     return !refused;
 }

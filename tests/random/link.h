@@ -34,6 +34,8 @@ struct side {
     rc_device *device;
     rc_queue *queue;
     rc_link *link;
+    /* If memory is exposed to a group, and not to the link itself. */
+    rc_link_group *group;
     rc_block_server *block_server;
     uint8_t *bytes;
     rc_region *region;
@@ -58,6 +60,7 @@ uint64_t roll_timeout(struct side *side);
 
 void start_write_or_read(struct slot *slot);
 void start_message(struct slot *slot);
+void tell_peer(struct slot *slot);
 void take_message(struct side *side, const rc_message_info *info);
 void start_blocks(struct slot *slot);
 void take_batch(struct side *side, const rc_batch_info *info);

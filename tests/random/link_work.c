@@ -79,6 +79,14 @@ static void send_or_reply(struct slot *slot, rc_message *request) {
 
 void start_message(struct slot *slot) { send_or_reply(slot, NULL); }
 
+/* It is no operation, so it leaves the slot free. */
+void tell_peer(struct slot *slot) {
+    struct side *side = slot->side;
+    uint64_t key = slot->key | SPURNED;
+    uint16_t id = (uint16_t)roll(&side->dice, 3);
+    succeeded(side, rc_link_tell(side->link, id, (rc_bytes){&key, sizeof key}));
+}
+
 static void receive(struct slot *slot, rc_message *message) {
     rc_buffer into = buffer_of(slot), too_short = into;
     too_short.len--;

@@ -19,7 +19,7 @@ static const struct {
 } actions[] = {
     {play_session, 70}, {meddle, 60},   {operate, 20},   {use_table, 20},
     {use_ring, 10},     {use_wire, 10}, {pass_nulls, 1}, {race_destroy, 1},
-    {play_link, 3},     {play_token, 30},
+    {play_link, 3},     {play_token, 30}, {use_handles, 5},
 };
 
 int allow(int status, const int *allowed, const char *call, const char *file, int line) {
@@ -170,6 +170,7 @@ static void play_round(uint64_t *dice, struct actor *totals) {
         munmap(actors[place].spare_bytes, LARGEST);
         totals->sessions += actors[place].sessions;
         totals->transfers += actors[place].transfers;
+        totals->streams += actors[place].streams;
         totals->token_transfers += actors[place].token_transfers;
         totals->link_operations += actors[place].link_operations;
     }
@@ -196,9 +197,10 @@ int main(int argc, char **argv) {
         EVENTUALLY(descriptors_and_threads() == before);
         EXPECT(process_bytes("VmPin:"), 0);
     }
-    printf("%u rounds, %u actions, %u sessions, %u transfers, %u by token and %u link operations "
-           "checked\n",
-           rounds, rounds * ACTORS * ACTIONS, totals.sessions, totals.transfers,
+    printf("%u rounds, %u actions, %u sessions, %u transfers (%u streamed), %u by token and "
+           "%u link operations checked\n",
+           rounds, rounds * ACTORS * ACTIONS, totals.sessions, totals.transfers, totals.streams,
            totals.token_transfers, totals.link_operations);
-    CHECK(totals.transfers > 0 && totals.token_transfers > 0 && totals.link_operations > 0);
+    CHECK(totals.transfers > totals.streams && totals.streams > 0);
+    CHECK(totals.token_transfers > 0 && totals.link_operations > 0);
 }

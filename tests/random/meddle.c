@@ -27,7 +27,7 @@ static void refuses_view(rc_server *server, rc_handle handle) {
 static void take_lease(struct actor *actor, rc_str_in id, struct object object) {
     struct world *world = actor->world;
     rc_staging_lease lease;
-    if (ALLOW(rc_borrow_staging(world->server, id, &lease), RC_OK, RC_E_DOUBLE, GONE) != RC_OK) {
+    if (ALLOW(rc_borrow_staging(world->server, id, &lease), RC_OK, RC_E_STATE, RC_E_DOUBLE, GONE)) {
         return;
     }
     refuses_lease(world->stranger, lease.handle);
@@ -59,11 +59,14 @@ static void read_session(rc_server *server, rc_str_in id, struct object object) 
         CHECK(details.info.op == object.op && details.size == object.size);
         CHECK(details.offset == object.key && details.tag == object.key);
     }
-    uint64_t found, wanted;
+    uint64_t found, wanted, of_rest;
     if (ALLOW(rc_session_checksum(server, id, &found), RC_OK, RC_E_STATE, GONE) == RC_OK) {
         uint8_t *bytes = malloc(object.size);
         write_object(bytes, object.size, object.key);
-        OK(rc_wire_checksum(bytes, object.size, &wanted));
+        size_t half = object.size / 2, rest = object.size - half;
+        OK(rc_wire_checksum(bytes, half, &wanted));
+        OK(rc_wire_checksum(bytes + half, rest, &of_rest));
+        OK(rc_checksum_combine(wanted, of_rest, rest, &wanted));
         EXPECT(found, wanted);
         free(bytes);
     }
@@ -135,6 +138,17 @@ static void observe(struct world *world) {
     CHECK(count == 1 && port.state == RC_PORT_ACTIVE);
 }
 
+/* It ends with a count of 0, so that the round can see every buffer returned. */
+static void play_warm(struct actor *actor) {
+    rc_server *server = actor->world->server;
+    struct object object = roll_object(&actor->dice, 1, LARGEST);
+    uint32_t count = 1 + (uint32_t)roll(&actor->dice, 4);
+    ALLOW(rc_server_warm(server, object.op, object.size, count), RC_OK, RC_E_LIMIT);
+    play_session(actor);
+    play_token(actor);
+    OK(rc_server_warm(server, object.op, object.size, 0));
+}
+
 void operate(struct actor *actor) {
     rc_server *server = actor->world->server;
     rc_principal_id who = {{1 + (uint8_t)roll(&actor->dice, PRINCIPALS)}};
@@ -161,6 +175,11 @@ void operate(struct actor *actor) {
         }
         break;
     case 5: EXPECT(rc_region_destroy(actor->client.region), RC_E_STATE); break;
+    case 6:
+        OK(rc_server_set_token_networks(server, who, one_in(&actor->dice, 2) ? "fd00::/8" : NULL));
+        OK(rc_server_check_token_wire(server, roll_wire(&actor->dice)));
+        break;
+    case 7: play_warm(actor); break;
     default: observe(actor->world);
     }
 }

@@ -11,6 +11,8 @@ static void on_devices(struct actor *actor, void *some) {
     rc_client *client = actor->client.handle;
     REFUSED(rc_config_create(NULL));
     REFUSED(rc_config_set(NULL, "spin_us", "1"));
+    REFUSED(rc_device_create(NULL, NULL));
+    REFUSED(rc_device_list(NULL, 0, NULL));
     REFUSED(rc_device_set_log_sink(NULL, NULL, NULL));
     REFUSED(rc_device_info(NULL, NULL, 0, some));
     REFUSED(rc_device_info(device, NULL, 1, some));
@@ -31,6 +33,8 @@ static void on_devices(struct actor *actor, void *some) {
     REFUSED(rc_client_begin(client, RC_OP_GET, UINT64_MAX, 2, some, some));
     REFUSED(rc_client_connect(NULL, some, some));
     REFUSED(rc_client_finish(NULL, some, NULL, 0));
+    REFUSED(rc_client_finish_ex(NULL, some, NULL, 0, 0, some));
+    REFUSED(rc_client_finish_start(NULL, some, NULL, 0, 0, NULL, 0));
     REFUSED(rc_queue_create(NULL));
     REFUSED(rc_queue_fd(NULL, some));
     REFUSED(rc_queue_wake(NULL));
@@ -48,6 +52,8 @@ static void on_server(rc_server *server, void *some) {
     REFUSED(rc_finish_prepare(server, name, 1));
     REFUSED(rc_ready_transfer(server, some, some));
     REFUSED(rc_ready_start(server, &(rc_ready_req){.session_id = id}, NULL, 0));
+    REFUSED(rc_session_write(server, id, some, 1));
+    REFUSED(rc_session_write_start(server, id, some, 1, NULL, 0));
     REFUSED(rc_get_put_data(server, id, some));
     REFUSED(rc_finish_final(server, name));
     REFUSED(rc_cancel(server, name, who));
@@ -55,6 +61,7 @@ static void on_server(rc_server *server, void *some) {
     REFUSED(rc_session_info_ex(server, id, who, some));
     REFUSED(rc_session_checksum(server, id, some));
     REFUSED(rc_server_sessions_snapshot(server, NULL, NULL));
+    REFUSED(rc_server_size_limit(server, who, some));
     REFUSED(rc_server_stats(server, some));
     REFUSED(rc_server_metrics(server, some, 8, some));
 }
@@ -71,6 +78,7 @@ static void on_no_server(struct world *world, void *some) {
     REFUSED(rc_try_acquire_stage(NULL));
     REFUSED(rc_cancel_principal(NULL, who, NULL));
     REFUSED(rc_server_set_limits(NULL, who, NULL));
+    REFUSED(rc_server_warm(NULL, RC_OP_GET, 1, 1));
     REFUSED(rc_server_set_accepting(NULL, 1));
     REFUSED(rc_server_drain(NULL, 0, NULL));
     rc_cancel_all(NULL);
@@ -80,7 +88,20 @@ static void on_no_server(struct world *world, void *some) {
     rc_server_set_terminal_notify(NULL, NULL, NULL);
 }
 
-/* Likewise for a table and a ring. */
+static void on_no_table(void *some) {
+    REFUSED(rc_table_create(NULL, NULL));
+    REFUSED(rc_table_expire(NULL, NULL, NULL, some));
+    REFUSED(rc_table_ring_record(NULL, 1, 2, 1));
+    REFUSED(rc_table_ring_unreserve(NULL, 1));
+    REFUSED(rc_table_ring_collect_expired(NULL, some));
+    REFUSED(rc_ring_create(NULL, NULL));
+    REFUSED(rc_ring_record(NULL, 1, 2, 1));
+    REFUSED(rc_ring_record_run(NULL, 1, 2, 1, 1));
+    REFUSED(rc_ring_unreserve(NULL, 1));
+    REFUSED(rc_ring_collect_expired(NULL, some));
+}
+
+/* As on_server, for a table and a ring. */
 static void on_table(rc_table *table, rc_ring *ring, void *some) {
     rc_str_in name = table ? broken : id;
     REFUSED(rc_table_now(table, some));
@@ -119,6 +140,7 @@ static void on_links(rc_device *device, void *some) {
     REFUSED(rc_link_abort(NULL));
     REFUSED(rc_region_set_near_ports(NULL, ""));
     REFUSED(rc_link_send(NULL, some, 0));
+    REFUSED(rc_link_tell(NULL, 0, bytes));
     REFUSED(rc_link_expose(NULL, NULL, RC_ACCESS_READ, some));
     REFUSED(rc_link_revoke(NULL, NULL));
     REFUSED(rc_link_group_create(NULL, some));
@@ -228,6 +250,7 @@ static void on_wire(void *some) {
     REFUSED(rc_wire_write_cancel(id, NULL, NULL));
     REFUSED(rc_wire_write_protocol(NULL, NULL));
     REFUSED(rc_wire_write_decline(NULL, NULL));
+    REFUSED(rc_wire_write_fallback(broken, broken, NULL, 1, NULL, NULL));
     REFUSED(rc_wire_write_target(NULL, some));
     REFUSED(rc_wire_write_token(NULL, some));
     REFUSED(rc_wire_route(broken, broken, NULL, 0, some));
@@ -252,6 +275,7 @@ void pass_nulls(struct actor *actor) {
     on_server(NULL, some);
     on_server(world->server, NULL);
     on_no_server(world, some);
+    on_no_table(some);
     on_table(NULL, NULL, some);
     on_table(world->table, world->small_ring, NULL);
     on_links(world->server_device, some);
@@ -263,7 +287,13 @@ void pass_nulls(struct actor *actor) {
     rc_device_destroy(NULL);
     rc_server_destroy(NULL);
     rc_client_destroy(NULL);
+    rc_client_transfer_destroy(NULL);
     rc_client_token_destroy(NULL);
+    rc_queue_destroy(NULL);
+    OK(rc_region_destroy(NULL));
+    rc_link_destroy(NULL);
+    rc_remote_destroy(NULL);
+    rc_layout_destroy(NULL);
     rc_token_destroy(NULL);
     rc_table_destroy(NULL);
     rc_ring_destroy(NULL);

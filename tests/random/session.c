@@ -3,7 +3,7 @@
  * A calm session may be refused or cancelled, but may not fail. A rough one is known to the other
  * threads, has short timers, takes wrong steps, and may be dropped anywhere.
  */
-#include "world.h"
+#include "stream.h"
 
 #define MOST_RANGES 40
 
@@ -12,10 +12,11 @@ struct play {
     uint64_t *dice;
     rc_server *server;
     struct object object;
-    bool rough, on_loop;
+    bool rough, on_loop, streamed;
     rc_queue *queue;
     /* If a GET is served from the gateway's own memory. */
     rc_region *source;
+    struct stream stream;
     rc_client_transfer *transfer;
     rc_prepare_req request;
     rc_prepare_resp prepared;
@@ -32,19 +33,27 @@ static struct notice notice_of(const struct play *play) {
 
 static bool strays(struct play *play) { return play->rough && one_in(play->dice, 12); }
 
+/* The notice of an abort may come before any other event. */
 static rc_event result_of(struct play *play, uint32_t kind) {
     rc_event event = next_event(play->queue);
+    if (play->streamed && event.kind == RC_EVENT_SESSION_ABORTED) {
+        event = next_event(play->queue);
+    }
     CHECK(event.kind == kind && event.tag == play->object.key);
     return event;
 }
 
-static size_t cut_source(struct play *play, rc_range *ranges) {
+static void make_source(struct play *play) {
     struct actor *actor = play->actor;
     size_t size = play->object.size;
-    size_t count = 1 + roll(play->dice, actor->world->splits_gets ? MOST_RANGES : 16);
     write_object(actor->spare_bytes, size, play->object.key);
     OK(rc_region_create(actor->world->server_device, actor->spare_bytes, size,
                         RC_REGION_READ_ONLY, &play->source));
+}
+
+static size_t cut_source(struct play *play, rc_range *ranges) {
+    size_t size = play->object.size;
+    size_t count = 1 + roll(play->dice, play->actor->world->splits_gets ? MOST_RANGES : 16);
     for (size_t place = 0; place < count; place++) {
         uint64_t start = size * place / count, end = size * (place + 1) / count;
         ranges[place] = (rc_range){play->source, start, end - start};
@@ -60,7 +69,14 @@ static bool prepare(struct play *play) {
         opts.t_prep_ms = roll_size(play->dice, 1024);
         opts.t_exec_ms = roll_size(play->dice, 64);
     }
-    if (play->queue && play->object.op == RC_OP_GET && one_in(play->dice, 2)) {
+    if (play->queue && play->object.op == RC_OP_GET && !one_in(play->dice, 3)) {
+        make_source(play);
+        play->streamed = one_in(play->dice, 2);
+    }
+    if (play->streamed) {
+        opts.flags = RC_PREPARE_STREAM | (one_in(play->dice, 2) ? RC_PREPARE_REPORT_ABORT : 0);
+        opts.stream_buffer = one_in(play->dice, 2) ? play->object.size : 0;
+    } else if (play->source) {
         opts.source = ranges;
         opts.source_count = cut_source(play, ranges);
     }
@@ -85,6 +101,9 @@ static bool prepare(struct play *play) {
     play->actor->sessions++;
     if (play->rough) {
         post_notice(play->actor, notice_of(play));
+    }
+    if (play->streamed) {
+        play->stream = open_stream(play->actor, id_of(&play->prepared), play->object, play->source);
     }
     return play->opened = true;
 }
@@ -131,6 +150,10 @@ static bool connect_client(struct play *play) {
 }
 
 static bool ready(struct play *play) {
+    bool writes_first = !play->on_loop || one_in(play->dice, 2);
+    if (play->streamed && writes_first) {
+        write_stream(&play->stream, false, strays(play));
+    }
     int status;
     if (!play->on_loop) {
         status = rc_ready_transfer(play->server, &play->ready, &play->final);
@@ -138,6 +161,9 @@ static bool ready(struct play *play) {
                                          play->object.key))) {
         if (strays(play)) {
             meddle_with(play->actor, notice_of(play));
+        }
+        if (play->streamed && !writes_first) {
+            write_stream(&play->stream, true, strays(play));
         }
         rc_event event = result_of(play, RC_EVENT_READY);
         if (event.status != RC_OK) {
@@ -173,28 +199,59 @@ static bool store(struct play *play) {
     return true;
 }
 
+static uint64_t finish_client_from_loop(struct play *play, uint32_t flags) {
+    rc_queue *queue;
+    OK(rc_queue_create(&queue));
+    OK(rc_client_finish_start(play->transfer, &play->final, NULL, 60000, flags, queue, 1));
+    bool dropped = strays(play);
+    if (dropped) {
+        rc_client_transfer_destroy(play->transfer);
+        play->transfer = NULL;
+    }
+    rc_event event = next_event(queue);
+    CHECK(event.kind == RC_EVENT_CLIENT_FINISHED && event.tag == 1);
+    CHECK(event.status == RC_OK || (dropped && event.status == RC_E_WIRE));
+    rc_queue_destroy(queue);
+    return event.status == RC_OK ? event.detail.bytes : 0;
+}
+
+static void check_client(struct play *play) {
+    struct client *client = &play->actor->client;
+    uint32_t flags = one_in(play->dice, 2) ? RC_FINISH_ALLOW_SHORT : 0;
+    uint64_t bytes = play->object.size;
+    switch (roll(play->dice, 3)) {
+    case 0: finish_transfer(client, play->object, play->transfer, &play->final); break;
+    case 1: OK(rc_client_finish_ex(play->transfer, &play->final, NULL, -1, flags, &bytes)); break;
+    default: bytes = finish_client_from_loop(play, flags);
+    }
+    if (play->transfer || bytes > 0) {
+        CHECK(bytes == play->object.size && is_object(client->bytes, bytes, play->object.key));
+        play->actor->transfers++;
+        play->actor->streams += play->streamed;
+    }
+}
+
 static bool finish_client(struct play *play) {
     if (play->transfer && strays(play)) {
         uint64_t wrong_checksum = play->object.key;
         EXPECT(rc_client_finish(play->transfer, &play->final, &wrong_checksum, -1), RC_E_WIRE);
     } else if (play->transfer) {
-        finish_transfer(&play->actor->client, play->object, play->transfer, &play->final);
-        play->actor->transfers++;
+        check_client(play);
     }
     return true;
 }
 
 static void end_on_server(struct play *play) {
     rc_str_in id = id_of(&play->prepared);
+    return_lease(&play->stream);
     if (play->served) {
         ALLOW(rc_finish_final(play->server, id), RC_OK, RC_E_NO_SESSION);
     } else if (play->queue || !strays(play)) {
         ALLOW(rc_cancel(play->server, id, play->request.principal), RC_OK, RC_E_NO_SESSION);
     }
     if (play->queue && (play->source || !strays(play))) {
-        rc_event event = next_event(play->queue);
+        rc_event event = result_of(play, RC_EVENT_SESSION_ENDED);
         size_t more;
-        CHECK(event.kind == RC_EVENT_SESSION_ENDED && event.tag == play->object.key);
         CHECK(strcmp(event.detail.ended->session_id, play->prepared.session_id) == 0);
         CHECK(!play->served || event.detail.ended->bytes == play->object.size);
         CHECK(play->served || event.detail.ended->reason != RC_END_DONE);
@@ -231,5 +288,6 @@ void play_session(struct actor *actor) {
     }
     rc_client_transfer_destroy(play.transfer);
     OK(rc_region_destroy(play.source));
+    close_stream(&play.stream, play.served);
     rc_queue_destroy(play.queue);
 }

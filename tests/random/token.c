@@ -71,11 +71,40 @@ static bool move_all(struct token_play *play, rc_window whole) {
     return status == RC_OK && play->status == RC_OK;
 }
 
+/* Its event keeps no order with the others, so it has a queue of its own. */
+static void *borrow(struct token_play *play, size_t size) {
+    void *buffer = NULL;
+    if (one_in(play->dice, 2)) {
+        ALLOW(rc_token_borrow(play->transfer, size, &buffer), RC_OK, ENDED);
+        return buffer;
+    }
+    rc_queue *queue;
+    OK(rc_queue_create(&queue));
+    if (ALLOW(rc_token_borrow_start(play->transfer, size, queue, 0), RC_OK, ENDED) == RC_OK) {
+        rc_event event = next_event(queue);
+        EXPECT(event.kind, RC_EVENT_TOKEN);
+        CHECK(event.status == RC_OK || event.status == RC_E_STALE || event.status == RC_E_LIMIT);
+        buffer = event.status == RC_OK ? event.detail.buffer : NULL;
+    }
+    rc_queue_destroy(queue);
+    return buffer;
+}
+
+static void cancel(struct token_play *play) {
+    if (one_in(play->dice, 2)) {
+        OK(rc_token_cancel(play->transfer));
+        return;
+    }
+    OK(rc_token_cancel_start(play->transfer, play->queue, play->started));
+    collect(play);
+    rc_event event = next_event(play->queue);
+    CHECK(event.kind == RC_EVENT_TOKEN && event.tag == play->started && event.status == RC_OK);
+}
+
 static bool serve_windows(struct actor *actor, struct token_play *play, rc_window whole,
                           struct object object) {
     uint8_t *bytes = actor->spare_bytes;
-    if (one_in(play->dice, 2) &&
-        ALLOW(rc_token_borrow(play->transfer, object.size, &whole.staged), RC_OK, ENDED) == RC_OK) {
+    if (one_in(play->dice, 2) && (whole.staged = borrow(play, object.size))) {
         bytes = whole.staged;
         whole.region = NULL;
         fill_lease((rc_staging_lease){.buf = bytes, .capacity = object.size},
@@ -88,15 +117,9 @@ static bool serve_windows(struct actor *actor, struct token_play *play, rc_windo
         ALLOW(rc_token_release(play->transfer, bytes), RC_E_ARG);
     }
     if (one_in(play->dice, 2)) {
-        OK(rc_token_cancel(play->transfer));
+        cancel(play);
     }
     return moved;
-}
-
-/* Soft-RoCE has no DC, and the simulated ConnectX has no RDMA CM. */
-static uint32_t roll_wire(uint64_t *dice) {
-    bool has_dc = strncmp(server_device(), "rxe", 3), has_v3 = strncmp(server_device(), "mlx5", 4);
-    return has_dc && (!has_v3 || one_in(dice, 2)) ? RC_TOKEN_DC : RC_TOKEN_V3;
 }
 
 rc_token_req expose_object(struct actor *actor, struct object object, char text[TOKEN_CHARS],
@@ -111,6 +134,23 @@ rc_token_req expose_object(struct actor *actor, struct object object, char text[
                           .http_peer = {"::1", 3},
                           .size = object.size,
                           .timeout_ms = 60000};
+}
+
+/* The gateway's reply to a token of either wire, as the client reads it. */
+static void finish_client(rc_client_token *token, const char *text, size_t size, bool moved) {
+    struct message reply = {0};
+    uint64_t bytes;
+    if (moved) {
+        uint32_t wire = strchr(text, ':') - text == 32 ? RC_TOKEN_V3 : RC_TOKEN_DC;
+        OK(rc_wire_write_token_reply(wire, 200, size, add_header, &reply));
+        OK(rc_client_token_finish(token, 200, reply.headers, reply.count, &bytes));
+        EXPECT(bytes, size);
+    } else {
+        OK(rc_wire_write_decline(add_header, &reply));
+        EXPECT(rc_client_token_finish(token, 501, reply.headers, reply.count, &bytes),
+               RC_E_DECLINED);
+    }
+    discard_message(&reply);
 }
 
 void play_token(struct actor *actor) {
@@ -148,6 +188,9 @@ void play_token(struct actor *actor) {
     /* Once the last event has come, the region is free and no more bytes move. */
     collect(&play);
     OK(rc_region_destroy(whole.region));
+    if (one_in(play.dice, 2)) {
+        finish_client(token, text, object.size, moved);
+    }
     rc_client_token_destroy(token);
     CHECK(!moved || is_object(actor->client.bytes, object.size, object.key));
     actor->token_transfers += moved;

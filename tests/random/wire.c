@@ -2,18 +2,12 @@
  * here reaches a device. */
 #include "world.h"
 
-/* Each string is allocated at its exact size, so that a sanitizer sees a read past its end. */
-struct message {
-    rc_wire_header headers[16];
-    size_t count;
-};
-
 static rc_str_in copy_of(const char *text) {
     size_t len = strlen(text);
     return (rc_str_in){memcpy(malloc(len), text, len), (uint32_t)len};
 }
 
-static void add(void *ctx, const char *name, const char *value) {
+void add_header(void *ctx, const char *name, const char *value) {
     struct message *message = ctx;
     CHECK(message->count < COUNT(message->headers));
     message->headers[message->count++] = (rc_wire_header){copy_of(name), copy_of(value)};
@@ -41,11 +35,11 @@ enum kind { PREPARE, PREPARED, READY, FINAL, CANCEL, KINDS };
 
 static int write_as(enum kind kind, const struct values *values, struct message *message) {
     switch (kind) {
-    case PREPARE: return rc_wire_write_prepare(&values->prepare, add, message);
-    case PREPARED: return rc_wire_write_prepared(&values->prepared, NULL, add, message);
-    case READY: return rc_wire_write_ready(&values->ready, add, message);
-    case FINAL: return rc_wire_write_final(&values->final, NULL, add, message);
-    default: return rc_wire_write_cancel(values->cancel, add, message);
+    case PREPARE: return rc_wire_write_prepare(&values->prepare, add_header, message);
+    case PREPARED: return rc_wire_write_prepared(&values->prepared, NULL, add_header, message);
+    case READY: return rc_wire_write_ready(&values->ready, add_header, message);
+    case FINAL: return rc_wire_write_final(&values->final, NULL, add_header, message);
+    default: return rc_wire_write_cancel(values->cancel, add_header, message);
     }
 }
 
@@ -65,7 +59,7 @@ static bool same_text(rc_str_in one, rc_str_in other) {
     return one.len == other.len && memcmp(one.ptr, other.ptr, one.len) == 0;
 }
 
-static void discard(struct message *message) {
+void discard_message(struct message *message) {
     for (size_t place = 0; place < message->count; place++) {
         free((char *)message->headers[place].name.ptr);
         free((char *)message->headers[place].value.ptr);
@@ -91,8 +85,39 @@ static void pass_message(const struct values *sent, uint64_t *dice) {
     rc_str_in method = {"POST", 4}, path = {"/.hipobj-rc/ready", 17};
     ALLOW(rc_wire_route(method, path, message.headers, message.count, &answer), RC_OK, RC_E_ARG);
     ALLOW(rc_wire_read_decline(501, message.headers, message.count, &answer), RC_OK, RC_E_ARG);
-    discard(&message);
-    discard(&again);
+    discard_message(&message);
+    discard_message(&again);
+}
+
+static void pass_offer(struct actor *actor) {
+    struct message request = {0}, reply = {0};
+    struct object object = roll_object(&actor->dice, 1, LARGEST);
+    uint32_t wire = roll_wire(&actor->dice);
+    rc_client_token *token;
+    OK(rc_client_expose(actor->client.handle, wire, object.op, 0, object.size, &token));
+    OK(rc_client_token_write(token, add_header, &request));
+    rc_client_token_destroy(token);
+
+    rc_str_in method = {object.op == RC_OP_GET ? "GET" : "PUT", 3}, path = {"/bucket/key", 11};
+    rc_wire_offer offer = {.struct_size = sizeof offer};
+    OK(rc_wire_read_offer(method, path, request.headers, request.count, &offer));
+    CHECK(offer.wire == wire && offer.op == object.op && offer.buffer_len == object.size);
+    damage(&request, &actor->dice);
+    ALLOW(rc_wire_read_offer(method, path, request.headers, request.count, &offer), RC_OK, RC_E_ARG,
+          RC_E_DECLINED);
+    ALLOW(rc_wire_write_fallback(method, path, request.headers, request.count, add_header, &reply),
+          RC_OK, RC_E_STATE, RC_E_ARG);
+    OK(rc_wire_write_protocol(add_header, &reply));
+    discard_message(&request);
+    discard_message(&reply);
+}
+
+static void name_status(int status) {
+    bool is_ok = status == RC_OK;
+    EXPECT(rc_wire_http_code(status) == 200, is_ok);
+    EXPECT(rc_wire_token_http_code(status) == 200, is_ok);
+    EXPECT(!*rc_wire_error_name(status), is_ok);
+    EXPECT(!*rc_wire_token_error_name(status), is_ok);
 }
 
 void use_wire(struct actor *actor) {
@@ -105,9 +130,11 @@ void use_wire(struct actor *actor) {
     OK(rc_wire_read_target((rc_str_in){path.text, path.len}, &target_read));
     CHECK(strcmp(target.key, target_read.key) == 0);
 
-    rc_wire_token token = {.qpn = number, .addr = roll(dice, UINT64_MAX)};
+    rc_wire_token token = {.qpn = number, .addr = roll(dice, UINT64_MAX)}, token_read;
     rc_wire_token_text digits;
     OK(rc_wire_write_token(&token, &digits));
+    OK(rc_wire_read_token((rc_str_in){digits.text, 88}, &token_read));
+    CHECK(token_read.qpn == token.qpn && token_read.addr == token.addr);
 
     rc_str_in id = {"0123456789abcdef0123456789abcdef", 32};
     struct values values = {
@@ -121,4 +148,6 @@ void use_wire(struct actor *actor) {
     memcpy(values.prepared.session_id, id.ptr, id.len);
     memcpy(values.prepared.reply_token, digits.text, 88);
     pass_message(&values, dice);
+    pass_offer(actor);
+    name_status((int)roll(dice, 32) - 4);
 }

@@ -47,12 +47,22 @@ struct actor {
     struct client client;
     /* For regions to be made of. */
     uint8_t *spare_bytes;
-    unsigned sessions, transfers, token_transfers, link_operations;
+    unsigned sessions, transfers, streams, token_transfers, link_operations;
 };
+
+/* Each string is allocated at its exact size, so that a sanitizer sees a read past its end. */
+struct message {
+    rc_wire_header headers[16];
+    size_t count;
+};
+
+static inline bool is_soft(void) { return strncmp(server_device(), "soft", 4) == 0; }
 
 int allow(int status, const int *allowed, const char *call, const char *file, int line);
 void count_id(atomic_uint_least64_t *total, const char *id);
 rc_event next_event(rc_queue *queue);
+void add_header(void *message, const char *name, const char *value);
+void discard_message(struct message *message);
 
 void play_session(struct actor *actor);
 void post_notice(struct actor *actor, struct notice notice);
@@ -66,6 +76,7 @@ rc_token_req expose_object(struct actor *actor, struct object object, char text[
                            rc_client_token **token);
 void play_token(struct actor *actor);
 void play_link(struct actor *actor);
+void use_handles(struct actor *actor);
 void use_table(struct actor *actor);
 void use_ring(struct actor *actor);
 void use_wire(struct actor *actor);

@@ -185,14 +185,24 @@ static inline struct object roll_object(uint64_t *dice, unsigned owner, size_t m
     return object;
 }
 
-static inline rc_client_transfer *begin_transfer(struct client *client, struct object object,
-                                                 rc_prepare_req *request) {
-    rc_client_transfer *transfer;
+/* Soft-RoCE has no DC, and the simulated ConnectX has no RDMA CM. */
+static inline uint32_t roll_wire(uint64_t *dice) {
+    bool has_dc = strncmp(server_device(), "rxe", 3), has_v3 = strncmp(server_device(), "mlx5", 4);
+    return has_dc && (!has_v3 || one_in(dice, 2)) ? RC_TOKEN_DC : RC_TOKEN_V3;
+}
+
+static inline void load_client(struct client *client, struct object object) {
     if (object.op == RC_OP_PUT) {
         write_object(client->bytes, object.size, object.key);
     } else {
         memset(client->bytes, 0, object.size);
     }
+}
+
+static inline rc_client_transfer *begin_transfer(struct client *client, struct object object,
+                                                 rc_prepare_req *request) {
+    rc_client_transfer *transfer;
+    load_client(client, object);
     OK(rc_client_begin(client->handle, object.op, 0, object.size, &transfer, request));
     request->principal = owner_of(object.key);
     request->offset = object.key;
