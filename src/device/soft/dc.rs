@@ -40,6 +40,8 @@ struct HiddenQp {
     /// The initiator's device and number.
     initiator: (SocketAddr, u32),
     attempt: u32,
+    /// The one that its latest request came on.
+    connection: ConnectionId,
     number: u32,
 }
 
@@ -67,9 +69,10 @@ impl ShardState {
         }
         let hidden_qps = &mut target.hidden_qps;
         let known = hidden_qps.iter().rposition(|known| known.initiator == initiator);
-        if let Some(known) = known.map(|place| &hidden_qps[place])
+        if let Some(known) = known.map(|place| &mut hidden_qps[place])
             && known.attempt == sender.attempt
         {
+            known.connection = id;
             return Some(known.number);
         }
         // Each attempt starts afresh, as a new DC connection does.
@@ -88,9 +91,25 @@ impl ShardState {
         };
         let number = self.qps.insert(make).ok()?;
         if let Some(DcRole::Target(target)) = &mut self.qps.get_mut(request.to)?.dc {
-            target.hidden_qps.push_back(HiddenQp { initiator, attempt: sender.attempt, number });
+            let attempt = sender.attempt;
+            target.hidden_qps.push_back(HiddenQp { initiator, attempt, connection: id, number });
+            self.dc_targets.insert(request.to);
         }
         Some(number)
+    }
+
+    /// An initiator does not say when it is destroyed, so its hidden QP lasts until its connection
+    /// closes. One that is still there starts afresh on the next.
+    pub(super) fn forget_initiators(&mut self, lost: ConnectionId) {
+        let mut forgotten = Vec::new();
+        for &number in &self.dc_targets {
+            let role = self.qps.get_mut(number).and_then(|qp| qp.dc.as_mut());
+            let Some(DcRole::Target(target)) = role else { continue };
+            let (gone, kept) = target.hidden_qps.drain(..).partition(|it| it.connection == lost);
+            target.hidden_qps = kept;
+            forgotten.extend(gone);
+        }
+        forgotten.iter().for_each(|hidden| self.remove_qp(hidden.number));
     }
 
     /// Destroys a QP, and if it is a target, its hidden ones.
@@ -98,6 +117,7 @@ impl ShardState {
         let Some(mut qp) = self.qps.remove(number) else { return };
         qp.stop(&mut self.context, QpState::Reset);
         if let Some(DcRole::Target(target)) = qp.dc {
+            self.dc_targets.remove(&number);
             target.hidden_qps.iter().for_each(|responder| self.remove_qp(responder.number));
         }
     }

@@ -5,6 +5,7 @@
 
 use std::mem;
 
+use hashbrown::HashSet;
 use rustix::event::epoll::{Event, EventData, EventFlags};
 
 use super::LIMITS;
@@ -21,6 +22,8 @@ pub(crate) struct ShardState {
     pub qps: NumberMap<Box<SoftQp>>,
     pub context: QpContext,
     pub scratch: Vec<u8>,
+    /// The DC targets that have served a request.
+    pub dc_targets: HashSet<u32>,
     /// Whether frames may stay corked: a thread is polling, and will soon flush them.
     pub may_cork: bool,
     last_read: ConnectionId,
@@ -34,6 +37,7 @@ impl ShardState {
             qps: qps.stepping(SHARDS, network.address.shard.index() as u32),
             context: QpContext { regions, network, last_attempt: 0 },
             scratch: vec![0; SCRATCH_BYTES],
+            dc_targets: HashSet::new(),
             may_cork: false,
             last_read: ConnectionId::MAX,
             was_read_twice: false,
@@ -76,6 +80,7 @@ impl ShardState {
             let (now, network) = (self.context.network.now, &mut self.context.network);
             if let Some(id) = network.lost.pop() {
                 self.reroute(id);
+                self.forget_initiators(id);
                 continue;
             }
             let Some(&id) = network.unflushed.get(corked) else { return };
