@@ -15,8 +15,17 @@ double heap_bytes(void) {
     return (double)(heap.uordblks + heap.hblkhd);
 }
 
+rc_event wait_for_event(rc_queue *queue) {
+    rc_event event;
+    size_t count;
+    OK(rc_queue_wait(queue, 60000, &event, 1, &count));
+    EXPECT(count, 1);
+    return event;
+}
+
 int main(int argc, char **argv) {
     be_remote_if_asked(argc, argv);
+    be_token_remote_if_asked(argc, argv);
     uint64_t sessions = argument(argc, argv, 1, 1000000), spread = argument(argc, argv, 2, 200);
     if (sessions < 1000) {
         fprintf(stderr, "soak: it takes at least 1000 sessions\n");

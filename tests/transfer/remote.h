@@ -58,12 +58,13 @@ static inline void be_remote_if_asked(int argc, char **argv) {
     exit(0);
 }
 
-static inline struct remote start_remote(void) {
+/* `role` is its one argument. */
+static inline struct remote start_remote_as(char *role) {
     int ends[2];
     EXPECT(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
     struct remote remote = {.socket = ends[0]};
     posix_spawn_file_actions_t actions;
-    char *argv[] = {"/proc/self/exe", "--remote", NULL};
+    char *argv[] = {"/proc/self/exe", role, NULL};
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
     EXPECT(posix_spawn(&remote.pid, argv[0], &actions, NULL, argv, environ), 0);
@@ -71,6 +72,8 @@ static inline struct remote start_remote(void) {
     close(ends[1]);
     return remote;
 }
+
+static inline struct remote start_remote(void) { return start_remote_as("--remote"); }
 
 /* Fails if it found a wrong byte, or died of anything but a kill of ours. */
 static inline void end_remote(struct remote remote) {
