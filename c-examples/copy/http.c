@@ -9,7 +9,7 @@
 enum { CONNECT_SECONDS = 10, SILENT_SECONDS = 300 };
 
 /* After an interruption, requests that tidy up still get this long. */
-enum { GRACE_US = 500000 };
+enum { GRACE_US = 500000, PATIENT_GRACE_US = 10000000 };
 
 atomic_bool interrupted;
 
@@ -32,12 +32,13 @@ bool ok(Http *http, int status) { return status == RC_OK || fail(http, "%s", rc_
 bool carry_on(Http *http) { return !interrupted || fail(http, "interrupted"); }
 
 /* libcurl calls it at least once a second. */
-static int should_give_up(void *curl, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+static int should_give_up(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
                           curl_off_t sent) {
     (void)to_get, (void)got, (void)to_send, (void)sent;
+    const Http *http = context;
     curl_off_t taken_us = 0;
-    curl_easy_getinfo(curl, CURLINFO_TOTAL_TIME_T, &taken_us);
-    return interrupted && taken_us > GRACE_US;
+    curl_easy_getinfo(http->curl, CURLINFO_TOTAL_TIME_T, &taken_us);
+    return interrupted && taken_us > (http->is_patient ? PATIENT_GRACE_US : GRACE_US);
 }
 
 static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
@@ -82,7 +83,7 @@ bool http_open(Http *http, const char *origin) {
     curl_easy_setopt(curl, CURLOPT_PASSWORD, secret_key);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_give_up);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, curl);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, http);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256L << 10);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);

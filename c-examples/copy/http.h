@@ -13,6 +13,8 @@ typedef struct {
     const char *origin;
     struct curl_slist *to_send;
     bool out_of_memory;
+    /* Set for a request whose loss would leave an upload on the server, for ever. */
+    bool is_patient;
 
     /* The latest reply. Its header values end in NUL. */
     long code;
@@ -26,7 +28,8 @@ typedef struct {
     char error[1024];
 } Http;
 
-/* Set it, even from a signal handler, and no request waits for much more than a second. */
+/* Set it, even from a signal handler, and no request waits for much more than a second, or ten
+ * if it is patient. */
 extern atomic_bool interrupted;
 
 /* Takes the keys from the AWS_* variables. `origin` is "http://HOST:PORT", and is not copied. */

@@ -68,7 +68,10 @@ static bool manage(Job *job, const char *method, const char *name, const char *v
     }
     snprintf(target, sizeof target, "%s?%s=%s", path.text, name, escaped);
     curl_free(escaped);
-    return http_send(&job->http, method, target, body, body ? strlen(body) : 0);
+    job->http.is_patient = true;
+    bool sent = http_send(&job->http, method, target, body, body ? strlen(body) : 0);
+    job->http.is_patient = false;
+    return sent;
 }
 
 static bool complete(Job *job, const Etag *etags) {

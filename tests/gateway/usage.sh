@@ -54,6 +54,9 @@ refuses 'needs an IP address' rcgate-copy --device soft@x 'my file' "$url/bucket
 AWS_SECRET_ACCESS_KEY=wrong refuses SignatureDoesNotMatch copy "$url/bucket/a b" back
 AWS_ACCESS_KEY_ID='' refuses 'set AWS_ACCESS_KEY_ID' copy "$url/bucket/a b" back
 
+# The gateway's threads stop some time after `kill` returns.
+stall="kill -STOP $gateway; while grep -qv ') T ' /proc/$gateway/task/*/stat; do sleep 0.01; done"
+
 # A copy that goes wrong leaves what was there, and nothing else.
 echo before >back
 SPOIL=x-amz-rdma-checksum refuses checksum faulty_copy "$url/bucket/a b" back
@@ -63,14 +66,15 @@ BEFORE=/prepare RUN="touch '$root/bucket/<a&b>'" \
 cp large "$root/bucket/shrinking"
 BEFORE=/prepare RUN="truncate -s 1 '$root/bucket/shrinking'" \
     refuses 'changed while' faulty_copy "$url/bucket/shrinking" back
-BEFORE=uploads RUN='kill -TERM $PPID' refuses interrupted faulty_copy large "$url/bucket/a b"
+BEFORE=uploads RUN="$stall; (sleep 1.5; kill -CONT $gateway) & kill -TERM \$PPID" \
+    refuses interrupted faulty_copy large "$url/bucket/a b"
 cp large changing
 for step in uploads /ready; do
     BEFORE=$step RUN='echo more >>changing' refuses 'changed while' faulty_copy changing "$url/bucket/a b"
 done
 [ "$(cat back "$root/bucket/a b")" = $'before\nhello' ]
 [ -z "$(find . -name '.rcgate-copy-*')$(ls -A "$root/.rcgate")" ]
-[ "$(metric sessions)" = 0 ]
+eventually metric_is sessions 0
 
 # A destination that is not a plain file is treated as cp treats it.
 copy "$url/bucket/<a&b>" /dev/stdout 2>/dev/null | cmp large
@@ -91,8 +95,7 @@ refuses 'No space left' copy "$url/bucket/a b" /dev/full
 BUSY=1 BEFORE=/prepare RUN='echo >>prepares' says 'over RDMA' faulty_copy "$url/bucket/a b" back
 [ "$(wc -l <prepares)" = 1 ]
 
-# SIGTERM ends a copy whose gateway has stalled. Its threads stop some time after `kill` returns.
-stall="kill -STOP $gateway; while grep -qv ') T ' /proc/$gateway/task/*/stat; do sleep 0.01; done"
+# SIGTERM ends a copy whose gateway has stalled.
 BEFORE=/ready RUN="$stall; (sleep 0.3; kill -TERM \$PPID) &" \
     refuses interrupted faulty_copy "$url/bucket/a b" back
 kill -CONT "$gateway"
