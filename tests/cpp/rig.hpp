@@ -13,6 +13,8 @@ constexpr char OBJECT[SIZE] = "sixteen bytes..";
 inline DeviceHandle open_device(const char *name) {
     auto config = make<ConfigHandle>(rc_config_create);
     check(rc_config_set(config.get(), "devices", name));
+    // About 2 s of retries, so that a crowded host does not look like a dead peer.
+    check(rc_config_set(config.get(), "ack_timeout", "16"));
     return make<DeviceHandle>(rc_device_create, config.get());
 }
 

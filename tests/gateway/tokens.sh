@@ -15,7 +15,7 @@ for wire in "${wires[@]}"; do
     cmp sent back
     rm back
 done
-[ "$(metric 'token_transfers_ended_total')" = $((4 * ${#wires[@]})) ]
+eventually metric_is token_transfers_ended_total $((4 * ${#wires[@]}))
 
 says 'over RDMA' limited rcgate-copy --device "$device" --wire "${wires[0]}" sent "$url/bucket/limited"
 says 'over RDMA' limited rcgate-copy --device "$device" --wire "${wires[0]}" "$url/bucket/limited" back
@@ -24,7 +24,8 @@ cmp sent back
 if [ "$lacking" ]; then
     refuses rcgate-copy: copy --wire "$lacking" sent "$url/bucket/never"
     PYTHONPATH=$here python3 -B "$here/tokens/cases.py" "$url" "$root" "$gateway" "${TEST_LARGEST:-$largest}"
-    [ "$(metric token_transfers) $(metric staged_bytes)" = '0 0' ]
+    eventually metric_is token_transfers 0
+    eventually metric_is staged_bytes 0
 else
     refuses 'must be v2, v3 or dc' copy --wire 'v3 x' sent "$url/bucket/never"
     STRICT=1 says 'wants larger parts' limited gateway-faulty-copy --device soft --wire v3 sent "$url/bucket/strict"

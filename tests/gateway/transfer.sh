@@ -19,7 +19,7 @@ round_trip $((large << 20)) 'große Datei.bin' 'over RDMA'
 
 printf 'past 4 GiB' | dd of="$root/bucket/sparse" bs=1 seek=5000000000 status=none
 [ "$(gateway-range "$url/bucket/sparse" 5000000000 10)" = 'past 4 GiB' ]
-[ "$(metric transferred_bytes_total)" = $((2 * (1 + (large << 20)) + 10)) ]
+eventually metric_is transferred_bytes_total $((2 * (1 + (large << 20)) + 10))
 
 head -c 9M /dev/urandom >sent
 says 'over RDMA' limited rcgate-copy --device "$device" sent "$url/bucket/limited"
@@ -43,14 +43,10 @@ if [ "$device" = soft ]; then
     done
     patience=0.3 refuses 'timed out' ready "$(open_session PUT /bucket/kept)"
 fi
-for _ in {1..100}; do
-    s3 /.rcgate/metrics >metrics
-    if grep -q '^rcgate_sessions{.* [1-9]' metrics; then sleep 0.2; else break; fi
+for name in sessions staged_bytes poisoned; do
+    eventually metric_is "$name" 0
 done
-refuses '' grep '^rcgate_sessions{.* [1-9]' metrics
-grep -q '^rcgate_sessions_ended_total{.* [1-9]' metrics
-grep -qx 'rcgate_staged_bytes 0' metrics
-grep -qx 'rcgate_poisoned 0' metrics
+[ "$(metric sessions_ended_total)" -gt 0 ]
 [ "$(cat "$root/bucket/kept")" = 'old bytes' ]
 [ ! -e never ]
 
@@ -58,10 +54,9 @@ grep -qx 'rcgate_poisoned 0' metrics
 # none may stay connected.
 if [[ $device == rxe* ]]; then
     threads=$(cd "/proc/$gateway/task" && echo * | tr ' ' '|')
-    for _ in {1..50}; do
-        rdma resource show qp | grep -E " pid ($threads) " >qps
-        if grep -q 'state RT[RS]' qps; then sleep 0.2; else break; fi
-    done
-    refuses '' grep 'state RT[RS]' qps
+    none_is_connected() {
+        rdma resource show qp | grep -E " pid ($threads) " >qps && ! grep -q 'state RT[RS]' qps
+    }
+    eventually none_is_connected
 fi
 stop_gateway

@@ -114,8 +114,9 @@ fn a_peer_that_is_welcomed_and_never_speaks_is_given_up() {
 #[test]
 fn silence_garbage_and_a_second_hello_are_turned_away_while_a_link_carries_on() {
     let (near, far) = pair();
-    let (_listener, address) =
-        far.listen(ListenerOptions { connect_timeout_ms: 500, ..ListenerOptions::default() });
+    let within = |connect_timeout_ms| ListenerOptions { connect_timeout_ms, ..Default::default() };
+    let ((_listener, address), (_hasty, hasty_address)) =
+        (far.listen(within(30_000)), far.listen(within(200)));
     let (_link, hello) = (near.connect(None, LinkOptions::default()), near.greeting());
     let visit = |bytes: &[u8]| answer_to(&mut TcpStream::connect(&address).unwrap(), bytes);
     refused(visit(b"GET / HT"), Status::Arg, "not an rcgate greeting");
@@ -125,8 +126,10 @@ fn silence_garbage_and_a_second_hello_are_turned_away_while_a_link_carries_on() 
         Status::Arg,
         "version 1, that of rcgate 0.1",
     );
-    refused(visit(&hello[..20]), Status::Wire, "connect_timeout_ms");
-    refused(visit(b""), Status::Wire, "connect_timeout_ms");
+    for start in [&hello[..20], b""] {
+        let answer = answer_to(&mut TcpStream::connect(&hasty_address).unwrap(), start);
+        refused(answer, Status::Wire, "connect_timeout_ms");
+    }
 
     let mut stream = TcpStream::connect(&address).unwrap();
     stream.write_all(&hello).unwrap();

@@ -33,7 +33,7 @@ fn connections_are_kept_by_principal_and_close_when_their_client_does() {
 
 #[test]
 fn a_kept_connection_that_has_died_silently_is_dialled_again_once() {
-    let rig = with_cm(&[("ack_timeout", "14"), ("retry_count", "2")]);
+    let rig = with_cm(&[]);
     let exchange = Exchange::new(&rig, (TokenWire::V3, Get), 5000);
     rig.client_faults.script().skips_pairing = true;
     let dead = [(); 3].map(|()| rig.server.open_token(&exchange.request).unwrap());

@@ -132,7 +132,7 @@ fn a_port_that_has_failed_the_dc_check_is_passed_over() {
 #[test]
 fn both_ends_need_the_same_dc_key() {
     let device: &[_] = if wires().contains(&TokenWire::Dc) { &[] } else { &[("devices", "soft")] };
-    let ours = [device, &[("dc_key", "0x1122334455667788"), ("retry_count", "2")]].concat();
+    let ours = [device, &[("dc_key", "0x1122334455667788")]].concat();
     for (client_settings, works) in [(&ours[..], true), (device, false)] {
         let rig = Setup { settings: &ours, client_settings, ..Setup::default() }.open();
         let served = Exchange::new(&rig, (TokenWire::Dc, Put), 10).serve(&rig);

@@ -212,10 +212,16 @@ def a_client_dies_or_restarts_between_requests():
     round_trip(CLIENT, 9, Endpoint(16, first.place))
 
 
+def is_running(thread):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return ") T " not in (thread / "stat").read_text()
+    return False
+
+
 def pause(pid):
     """Returns once every thread has stopped, which is some time after the signal is sent."""
     os.kill(pid, signal.SIGSTOP)
-    until(lambda: all(") T " in it.read_text() for it in pathlib.Path(f"/proc/{pid}/task").glob("*/stat")))
+    until(lambda: not any(map(is_running, pathlib.Path(f"/proc/{pid}/task").iterdir())))
 
 
 def a_client_dies_or_stalls_while_it_is_dialled():
