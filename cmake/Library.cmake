@@ -13,8 +13,8 @@ set(versitygw_object ${built}/rcgate-versitygw.o)
 set(licenses_dir ${PROJECT_BINARY_DIR}/licenses)
 set(rcgate_command ${PROJECT_BINARY_DIR}/bin/rcgate)
 set(with_rustc ${CMAKE_COMMAND} -E env RUSTC=${RUSTC})
-# Both steps select the whole workspace, so they agree on features and the library is compiled once.
-set(cargo_build ${with_rustc} ${CARGO} build --quiet --release --locked --workspace
+# Both steps select the same packages, so they agree on features and the library is compiled once.
+set(cargo_build ${with_rustc} ${CARGO} build --quiet --release --locked
   --target-dir ${RCGATE_CARGO_DIR})
 
 add_custom_target(rcgate_cargo ALL

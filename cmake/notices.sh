@@ -10,10 +10,10 @@ mkdir -p "$folder"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-"$CARGO" tree --quiet --locked --workspace --edges normal,no-proc-macro --prefix none \
+"$CARGO" tree --quiet --locked --edges normal,no-proc-macro --prefix none \
     --format '{p}' >"$work/tree"
 # All is built already. Unlike `cargo metadata`, this downloads no crate that only the tests use.
-"$CARGO" build --quiet --release --locked --workspace --target-dir "$1" \
+"$CARGO" build --quiet --release --locked --target-dir "$1" \
     --message-format json >"$work/built"
 sed -n 's/.*"manifest_path":"\([^"]*\)".*/\1/p' "$work/built" | sort -u >"$work/manifests"
 

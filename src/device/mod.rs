@@ -48,7 +48,9 @@ pub use qp::Qp;
 pub use receives::RECEIVE_HEAD_BYTES;
 pub use routing::has_route;
 #[doc(hidden)]
-pub use soft::frame as soft_frame;
+pub use routing::is_route_through;
+#[doc(hidden)]
+pub use soft::{cm::Hello as SoftCmHello, frame as soft_frame};
 pub use work::{
     Completion, Completions, Opcode, Payload, RecvWork, Remote, SendOp, SendWork, Sge, WorkStatus,
 };

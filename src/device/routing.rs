@@ -30,12 +30,17 @@ fn ask(from: &GidEntry, peer: IpAddr) -> io::Result<bool> {
     // The kernel has answered by the time that `send` returns.
     let mut reply = [0; 1024];
     let (len, _) = recv(&socket, &mut reply, RecvFlags::DONTWAIT)?;
-    if reply[4..6] != libc::RTM_NEWROUTE.to_ne_bytes() {
-        return Ok(false);
+    Ok(is_route_through(&reply[..len], from.interface))
+}
+
+/// Whether the kernel's reply is a route that may leave by `interface`.
+pub fn is_route_through(reply: &[u8], interface: u32) -> bool {
+    if reply.get(4..6) != Some(&libc::RTM_NEWROUTE.to_ne_bytes()) {
+        return false;
     }
     // IPv6 takes the interface as a mere preference. A route with several next hops names none.
-    let interface = attribute(reply.get(HEADER_BYTES..len).unwrap_or_default(), libc::RTA_OIF);
-    Ok(interface.is_none_or(|index| index == from.interface.to_ne_bytes()))
+    let named = attribute(reply.get(HEADER_BYTES..).unwrap_or_default(), libc::RTA_OIF);
+    named.is_none_or(|index| index == interface.to_ne_bytes())
 }
 
 fn request(from: &GidEntry, peer: IpAddr) -> Vec<u8> {

@@ -24,7 +24,7 @@ const MAGIC: [u8; 5] = *b"rcCM\x01";
 const HELLO_BYTES: usize = 16;
 
 #[derive(Clone, Copy)]
-struct Hello {
+pub struct Hello {
     reads: u8,
     lid: u16,
     qpn: Qpn,
@@ -32,12 +32,12 @@ struct Hello {
 }
 
 impl Hello {
-    fn encode(self) -> Vec<u8> {
+    pub fn encode(self) -> Vec<u8> {
         let (qpn, psn) = (self.qpn.get().to_le_bytes(), self.psn.get().to_le_bytes());
         [&MAGIC[..], &[self.reads], &self.lid.to_le_bytes(), &qpn, &psn].concat()
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (&[reads, low, high], rest) = bytes.strip_prefix(&MAGIC)?.split_first_chunk()?;
         let (qpn, psn) = rest.split_first_chunk()?;
         let qpn = Qpn::new(u32::from_le_bytes(*qpn)).ok()?;

@@ -4,7 +4,8 @@
 //! `inbox` hands them the peer's. The QPs are divided among `shards`. For each, `state` holds all
 //! that under one lock, and `progress` decides which thread does the work.
 
-mod cm;
+#[allow(missing_docs, reason = "public only for fuzzing")]
+pub(super) mod cm;
 mod connection;
 mod contention;
 mod cq;

@@ -1,8 +1,8 @@
 //! A path, then lines of `name:value`, read as a request with a token and as the reply to one.
 #![no_main]
 
-use rcgate::base::{Op, Status};
-use rcgate::wire::{MemoryToken, TokenOffer, TokenReply, TokenWire};
+use rcgate::base::{Op, Result, Status};
+use rcgate::wire::{Headers, MemoryToken, RequestKind, TokenOffer, TokenReply, TokenWire};
 
 /// One for each wire, of 4096 bytes.
 const TOKENS: [&[u8]; 2] = [
@@ -15,6 +15,12 @@ fn header(line: &[u8]) -> (&[u8], &[u8]) {
     (halves.next().unwrap_or_default(), halves.next().unwrap_or_default())
 }
 
+fn route(method: &[u8], path: &[u8], lines: &[(&[u8], &[u8])]) -> Result<RequestKind> {
+    let mut headers = Headers::default();
+    lines.iter().try_for_each(|(name, value)| headers.add(name, value))?;
+    RequestKind::of(method, path, &headers)
+}
+
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let mut lines = text.split(|&byte| byte == b'\n');
     let path = lines.next().unwrap_or_default();
@@ -22,7 +28,9 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     for (method, op) in [(b"GET", Op::Get), (b"PUT", Op::Put)] {
         match TokenOffer::read(method, path, &headers) {
             Ok(offer) => {
-                assert!(offer.op == op && MemoryToken::parse(offer.text) == Ok(offer.token))
+                assert!(offer.op == op && MemoryToken::parse(offer.text) == Ok(offer.token));
+                // Such a PUT, taken for plain HTTP, would store an empty object.
+                assert_ne!(route(method, path, &headers), Ok(RequestKind::Plain));
             }
             Err(refusal) => assert!(matches!(refusal.status, Status::Arg | Status::Declined)),
         }

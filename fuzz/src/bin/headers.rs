@@ -2,7 +2,10 @@
 #![no_main]
 
 use rcgate::base::{Result, Status};
-use rcgate::wire::{CancelHeaders, FinalHeaders, Headers, PrepareHeaders, PreparedHeaders, ReadyHeaders, RequestKind, HeaderWriter, is_declined};
+use rcgate::wire::{
+    CancelHeaders, FinalHeaders, HeaderWriter, Headers, PrepareHeaders, PreparedHeaders,
+    ReadyHeaders, RequestKind, is_declined,
+};
 
 fn headers(text: &[u8]) -> Result<Headers<'_>> {
     let mut headers = Headers::default();

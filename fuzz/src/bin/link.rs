@@ -2,15 +2,15 @@
 #![no_main]
 #![allow(dead_code, reason = "the simulation's own tests use the rest")]
 
-#[path = "../../tests/link_sim/choices.rs"]
+#[path = "../../../tests/link_sim/choices.rs"]
 mod choices;
-#[path = "../../tests/link_sim/hostile.rs"]
+#[path = "../../../tests/link_sim/hostile.rs"]
 mod hostile;
-#[path = "../../tests/link_sim/memory.rs"]
+#[path = "../../../tests/link_sim/memory.rs"]
 mod memory;
-#[path = "../../tests/link_sim/network/mod.rs"]
+#[path = "../../../tests/link_sim/network/mod.rs"]
 mod network;
-#[path = "../../tests/link_sim/world/mod.rs"]
+#[path = "../../../tests/link_sim/world/mod.rs"]
 mod world;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
