@@ -1,4 +1,4 @@
-if(TARGET rcgate_versitygw)
+if(TARGET rcgate_versitygw_shared)
   rcgate_folder(versitygw)
   foreach(program ${programs})
     set_target_properties(${program} PROPERTIES LINK_LIBRARIES "rcgate_versitygw_shared;Threads::Threads")
