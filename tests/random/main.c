@@ -64,7 +64,7 @@ static void read_line(void *ctx, int level, const char *text, const char *file, 
     /* Clients, gateways and links' peers that misbehave cause these, and no other error. */
     const char *const expected[] = {"rcgate ", "GET ", "PUT ", "PREPARE refused",
                                     "rc_server_destroy", "the link from ", "a new link ",
-                                    "a hello from "};
+                                    "a hello from ", "a server's call was refused"};
     int is_expected = 0;
     for (size_t i = 0; i < sizeof expected / sizeof *expected; i++) {
         is_expected |= strncmp(text, expected[i], strlen(expected[i])) == 0;
