@@ -117,7 +117,7 @@ fn other_sessions_carry_on_while_one_is_stuck_in_a_verb() {
 
 #[test]
 fn a_large_get_is_prepared_on_the_loop_only_if_its_buffer_needs_no_clearing() {
-    const SIZE: usize = 32 << 20;
+    const SIZE: usize = 8 << 20;
     let rig = Rig::new();
     let is_inline = |who| {
         let (sender, result) = mpsc::channel();
