@@ -5,7 +5,9 @@
 
 #include "../../tests/versitygw/abis.h"
 
-enum { TURNS = 9, PROTO = 1001, PATIENCE_MS = 60000 };
+enum { TURNS = 15, PROTO = 1001, PATIENCE_MS = 60000, IDLE_US = 10000 };
+
+typedef void Mover(const struct gateway *, uint8_t op, unsigned count);
 
 /* A channel is taken for each request, as versitygw does. */
 static void move_by_cuobj(const struct gateway *gateway, uint8_t op, unsigned count) {
@@ -47,6 +49,36 @@ static void move_by_rdial(const struct gateway *gateway, uint8_t op, unsigned co
     }
 }
 
+static void move_without_rcgate(const struct gateway *gateway, uint8_t op, unsigned count) {
+    (gateway->wire == RC_TOKEN_DC ? move_on_one_initiator : dial_for_each)(gateway->tokens[op], op,
+                                                                           gateway->bytes, count);
+}
+
+static double time_each(Mover *move, const struct gateway *gateway, uint8_t op, unsigned count) {
+    pause_us(IDLE_US);
+    double start = now_us();
+    move(gateway, op, count);
+    return (now_us() - start) / count;
+}
+
+static void compare(const struct gateway *gateway, uint8_t op, unsigned count, double target) {
+    bool is_dc = gateway->wire == RC_TOKEN_DC;
+    char figure[100];
+    snprintf(figure, sizeof figure, "%s %s of %zu B, %u in a row, against %s",
+             is_dc ? "cuobj" : "rdial", op == RC_OP_GET ? "GET" : "PUT", gateway->size, count,
+             is_dc ? "a bare loop" : "dialling");
+    for (int turn = -1; turn < TURNS; turn++) {
+        double ours = time_each(is_dc ? move_by_cuobj : move_by_rdial, gateway, op, count);
+        if (turn < 0) {
+            check_client_has(gateway, 1);
+        }
+        double baseline = time_each(move_without_rcgate, gateway, op, count);
+        if (turn >= 0) {
+            report(figure, "us", ours, baseline, LESS_IS_BETTER, target);
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     bool is_dc = !strcmp(argv[1], "dc");
@@ -55,24 +87,14 @@ int main(int argc, char **argv) {
     EXPECT(setenv("RCGATE_DEVICES", server_device(), 1), 0);
     struct gateway gateway = open_gateway(is_dc ? RC_TOKEN_DC : RC_TOKEN_V3, size);
     write_object(gateway.bytes, size, 1);
-    unsigned count = (is_dc ? 200 : 1) * (is_small ? 40 : 2);
-
     for (uint8_t op = RC_OP_GET; op <= RC_OP_PUT; op++) {
-        char figure[100];
-        snprintf(figure, sizeof figure, "%s %s of %zu B, against %s", is_dc ? "cuobj" : "rdial",
-                 op == RC_OP_GET ? "GET" : "PUT", size, is_dc ? "a bare loop" : "dialling for each");
-        for (int turn = -1; turn < TURNS; turn++) {
-            double start = now_us();
-            (is_dc ? move_by_cuobj : move_by_rdial)(&gateway, op, count);
-            double middle = now_us();
-            if (turn < 0) {
-                check_client_has(&gateway, 1);
-            }
-            (is_dc ? move_on_one_initiator : dial_for_each)(gateway.tokens[op], op, gateway.bytes, count);
-            if (turn >= 0) {
-                report(figure, "us", (middle - start) / count, (now_us() - middle) / count,
-                       LESS_IS_BETTER, is_dc ? 0 : is_small ? 12 : 1.1);
-            }
+        if (is_dc) {
+            compare(&gateway, op, is_small ? 8000 : 200, 0);
+            continue;
+        }
+        compare(&gateway, op, 1, is_small ? 12 : 1.1);
+        if (is_small) {
+            compare(&gateway, op, 20, 12);
         }
     }
     return 0;
