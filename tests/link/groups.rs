@@ -32,7 +32,7 @@ fn a_groups_region_is_closed_to_other_links_and_once_it_is_revoked() {
     };
     let assert_stopped_by_the_device = |link: &Link, remote: &Descriptor| {
         write(link, remote).unwrap();
-        refused(near.failed(1), Status::Wire, "REM_ACCESS");
+        near.assert_refused_by_the_peers_device(1);
         assert!(near.closed().is_err() && far.closed().is_err());
     };
     let hasty = LinkOptions { peer_timeout_ms: 2000, ..exposing() };
@@ -67,7 +67,7 @@ fn a_group_that_is_dropped_is_out_of_reach_and_its_links_carry_on() {
     assert_eq!(far.message().id(), 7);
     link.write(&[Transfer { local: &[whole(&source)], remote, offset: 0 }], None, 1.into())
         .unwrap();
-    refused(near.failed(1), Status::Wire, "REM_ACCESS");
+    near.assert_refused_by_the_peers_device(1);
     assert_eq!(contents(pool.area(), 0, 64), [0; 64]);
 }
 

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use rcgate::base::{Error, LogLine, Mutex, Result};
-use rcgate::device::Kind;
+use rcgate::base::{Error, LogLine, Mutex, Result, Status};
+use rcgate::device::{Kind, WorkStatus};
 use rcgate::engine::{Engine, Queue};
 use rcgate::link::*;
 use rcgate::memory::{Area, Range, Region};
 
 use crate::support::faulty::Faults;
 use crate::support::rig::{config, region};
-use crate::support::{client_device, eventually, pattern, server_device};
+use crate::support::{client_device, eventually, pattern, refused, server_device};
 
 /// A device and a queue.
 pub struct Host {
@@ -223,6 +223,16 @@ impl Host {
     #[track_caller]
     pub fn failed(&self, tag: u64) -> Result<()> {
         Err::<(), Error>(self.outcome(tag).failure.expect("it should have failed").error)
+    }
+
+    /// The peer's device must refuse the operation. That also fails the peer's queue pair, and on
+    /// verbs its word that the link has ended can overtake the refusal.
+    #[track_caller]
+    pub fn assert_refused_by_the_peers_device(&self, tag: u64) {
+        let Failure { error, work_status } = self.outcome(tag).failure.expect("it should fail");
+        let is_overtaken = work_status != WorkStatus::REMOTE_ACCESS && server_device() != "soft";
+        let naming = if is_overtaken { "the peer ended the link" } else { "REM_ACCESS_ERR" };
+        refused(Err::<(), _>(error), Status::Wire, naming);
     }
 
     /// Waits until the device holds only its shared domain and this many regions.

@@ -126,7 +126,7 @@ fn a_peer_reaches_only_what_was_exposed_to_its_own_link() {
         let remote = &Descriptor { owner, ..stolen };
         link.write(&[Transfer { local: &[whole(&ours)], remote, offset: 0 }], None, 1.into())
             .unwrap();
-        assert_eq!(stranger.outcome(1).failure.unwrap().work_status, WorkStatus::REMOTE_ACCESS);
+        stranger.assert_refused_by_the_peers_device(1);
         assert!(contents(secret.area(), 0, 4096) == pattern(4096, 4));
         near.assert_quiet();
     }
@@ -158,9 +158,8 @@ fn after_a_revoke_the_peer_cannot_touch_the_memory() {
     far.link.revoke(&target).unwrap();
     let batch = [Transfer { local: &[whole(&source)], remote, offset: 0 }];
     near.link.write(&batch, None, 1.into()).unwrap();
-    let failure = near.outcome(1).failure.unwrap();
-    assert_eq!(failure.work_status, WorkStatus::REMOTE_ACCESS);
-    refused(near.closed(), Status::Wire, "IBV_WC_REM_ACCESS_ERR");
+    near.assert_refused_by_the_peers_device(1);
+    assert_eq!(near.closed().unwrap_err().status, Status::Wire);
     assert_eq!(contents(target.area(), 0, 4096), [0; 4096]);
     target.deregister().unwrap();
 }
