@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use rcgate::base::Status;
-use rcgate::device::{Kind, Mtu, WorkStatus};
+use rcgate::device::{Kind, Mtu};
 use rcgate::link::*;
 use rcgate::memory::Area;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
