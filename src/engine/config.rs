@@ -141,6 +141,11 @@ const SETTERS: &[(&str, Setter)] = &setters! {
 };
 
 impl Config {
+    /// The MTU that transfers use on a port whose own is `active`.
+    pub fn mtu_on(&self, active: Mtu) -> Mtu {
+        self.path_mtu.map_or(active, |mtu| mtu.min(active))
+    }
+
     /// The settings' names.
     pub fn names() -> impl Iterator<Item = &'static str> {
         SETTERS.iter().map(|(name, _)| *name)

@@ -181,7 +181,7 @@ impl Route {
             peer_gid: local.gid,
             peer_lid: local.lid,
             global: !infiniband || info.needs_global_header,
-            mtu: config.path_mtu.map_or(info.mtu, |mtu| mtu.min(info.mtu)),
+            mtu: config.mtu_on(info.mtu),
             hop_limit: config.hop_limit,
             traffic_class: config.traffic_class,
             service_level: config.service_level,

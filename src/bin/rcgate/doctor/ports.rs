@@ -25,7 +25,7 @@ fn state(rail: &Rail, any_is_up: bool) -> Check {
     let (state, active) = (rail.info().state, rail.info().mtu);
     match state {
         PortState::Active => {
-            let mtu = rail.adapter.config.path_mtu.map_or(active, |mtu| mtu.min(active)).bytes();
+            let mtu = rail.adapter.config.mtu_on(active).bytes();
             Check::pass(PORT, format!("{rail} is active; clients must also use an MTU of {mtu}"))
         }
         PortState::Down => problem(
