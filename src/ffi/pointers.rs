@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 use std::{ptr, slice};
 
 use super::contract::rc_str_in;
@@ -13,6 +14,15 @@ use crate::base::{Result, bail, error};
 #[inline]
 pub unsafe fn input<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
     pointer.as_ref().ok_or_else(|| error!(Arg, "{name} is null"))
+}
+
+/// A handle for a call that can cause an event. The thread that collects the event may destroy the
+/// handle before the call has returned.
+#[inline]
+pub(super) unsafe fn held<T>(handle: *const T, name: &str) -> Result<Arc<T>> {
+    input(handle, name)?;
+    Arc::increment_strong_count(handle);
+    Ok(Arc::from_raw(handle))
 }
 
 /// An output. Take it before the work and write it after, so that it changes only on success.
@@ -172,20 +182,25 @@ pub(super) unsafe fn write_growable_array<T: Growable>(
 }
 
 /// Makes a handle that C owns until it goes to [`free_handle`].
+pub fn into_handle<T>(value: T) -> *mut T {
+    Arc::into_raw(Arc::new(value)).cast_mut()
+}
+
+/// Writes a new handle to `out`.
 pub(super) unsafe fn new_handle<T>(
     out: *mut *mut T,
     make: impl FnOnce() -> Result<T>,
 ) -> Result<()> {
     let out = output(out, "out")?;
-    out.write(Box::into_raw(Box::new(make()?)));
+    out.write(into_handle(make()?));
     Ok(())
 }
 
-/// Drops a handle that was made as a box. Null is ignored.
+/// Drops a handle, once no call has it [`held`]. Null is ignored.
 pub unsafe fn free_handle<T>(handle: *mut T) {
     guard(|| {
         if !handle.is_null() {
-            drop(Box::from_raw(handle));
+            drop(Arc::from_raw(handle));
         }
         Ok(())
     });
@@ -200,7 +215,7 @@ pub(super) struct Gift<T> {
 impl<T> Gift<T> {
     /// `own_pointer` picks the field in which the handle shows C its own address.
     pub(super) fn new(handle: T, own_pointer: fn(&mut T) -> &mut *mut T) -> Self {
-        let handle = Box::into_raw(Box::new(handle));
+        let handle = into_handle(handle);
         // SAFETY: it was just made, and nothing else points to it.
         *own_pointer(unsafe { &mut *handle }) = handle;
         Self { handle, is_given: Cell::new(false) }
@@ -224,8 +239,8 @@ impl<T> Gift<T> {
 impl<T> Drop for Gift<T> {
     fn drop(&mut self) {
         if !self.is_given.get() {
-            // SAFETY: it came from a box, and C never had it.
-            drop(unsafe { Box::from_raw(self.handle) });
+            // SAFETY: it is a handle, and C never had it.
+            drop(unsafe { Arc::from_raw(self.handle) });
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::event::{Detail, rc_event};
-use super::pointers::{free_handle, input, new_handle, output, outputs};
+use super::pointers::{free_handle, held, input, new_handle, output, outputs};
 use super::status::{RC_OK, c_string, guard};
 use crate::base::{Error, Mutex, Result, bail, error};
 use crate::engine::{Queue, Sink};
@@ -137,7 +137,7 @@ pub unsafe extern "C" fn rc_queue_wait(
 /// Until then the queue's descriptor is readable. Any thread may call it, but not a signal handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_queue_wake(queue: *mut rc_queue) -> c_int {
-    guard(|| input(queue, "queue").map(|queue| queue.queue.wake()))
+    guard(|| held(queue, "queue").map(|queue| queue.queue.wake()))
 }
 
 /// Frees a queue. Operations that were started with it go on, and their events are dropped. A

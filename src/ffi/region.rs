@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use super::device::rc_device;
-use super::pointers::{input, new_handle, output, required_text};
+use super::pointers::{free_handle, input, new_handle, output, required_text};
 use super::status::guard;
 use crate::base::{Result, RwLock, bail, error};
 use crate::engine::Engine;
@@ -128,7 +128,7 @@ pub unsafe extern "C" fn rc_region_destroy(region: *mut rc_region) -> c_int {
     guard(|| {
         if let Some(handle) = region.as_ref() {
             handle.region.write().deregister()?;
-            drop(Box::from_raw(region));
+            free_handle(region);
         }
         Ok(())
     })

@@ -107,7 +107,13 @@ impl Link {
         immediate: Option<u32>,
         options: OpOptions,
     ) -> Result<()> {
-        self.start_plan(Plan::of(self.scope()?, direction, batch)?, immediate, options)
+        self.start_plan(self.plan(direction, batch)?, immediate, options)
+    }
+
+    /// Checks a batch. The plan holds the batch's regions.
+    #[inline]
+    pub(crate) fn plan(&self, direction: Direction, batch: &[Transfer<'_>]) -> Result<Plan> {
+        Plan::of(self.scope()?, direction, batch)
     }
 
     /// Sends a message.
@@ -136,6 +142,12 @@ impl Link {
     /// Ends the link at once, unless it has ended already.
     pub fn abort(&self) {
         self.shared.with(|connection, _| connection.abort());
+    }
+
+    /// Aborts the link, and waits for its queue pairs to be destroyed.
+    pub(crate) fn stop(&self) {
+        self.abort();
+        self.shared.dismantle();
     }
 
     /// Its counters, in any state.
@@ -206,7 +218,6 @@ impl Audience for Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.abort();
-        self.shared.dismantle();
+        self.stop();
     }
 }

@@ -59,7 +59,7 @@ impl Stream {
         Ok((stream.clone(), StreamWriter(stream)))
     }
 
-    fn add(&self, windows: &[Window], on_done: OnDone) -> Result<()> {
+    fn add(&self, windows: impl AsRef<[Window]>, on_done: OnDone) -> Result<()> {
         let plan = WindowPlan::new(windows, Op::Get, self.size, &self.route, &self.lent)?;
         let packets = |piece: &Piece| self.route.path.mtu.packets(piece.local[0].len.into());
         let packets: u64 = plan.pieces.iter().map(packets).map(u64::from).sum();
@@ -149,7 +149,7 @@ impl ServerShared {
     pub fn write_windows(
         &self,
         id: Option<SessionId>,
-        windows: &[Window],
+        windows: impl AsRef<[Window]>,
         wait: Wait,
     ) -> Result<()> {
         let stream = self.update(id, |session| match session.payload.stream() {

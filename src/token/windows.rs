@@ -69,16 +69,17 @@ pub(crate) struct WindowPlan {
 }
 
 impl WindowPlan {
-    /// Checks every window of a transfer of `size` bytes.
+    /// Checks every window of a transfer of `size` bytes. It takes the windows, so that only the
+    /// plan holds their regions, which are then free when the call ends.
     pub(crate) fn new(
-        windows: &[Window],
+        windows: impl AsRef<[Window]>,
         op: Op,
         size: u64,
         route: &Route,
         lent: &LentBuffers,
     ) -> Result<Self> {
         let (mut plan, max_piece) = (Self::default(), route.max_message.clamp(1, MAX_PIECE));
-        for &Window { offset, ref local } in windows {
+        for &Window { offset, ref local } in windows.as_ref() {
             let (key, start, len) = plan.hold(local, op, route, lent)?;
             if offset > size || len > size - offset {
                 bail!(Arg, "a window of {len} bytes at {offset} does not fit a transfer of {size}");

@@ -9,7 +9,7 @@ use crate::engine::Sink;
 use crate::ffi::contract::rc_principal_id;
 use crate::ffi::link::completion::{RC_OPERATION_ANSWER, RC_OPERATION_FETCH};
 use crate::ffi::link::rc_bytes;
-use crate::ffi::pointers::{Gift, free_handle, input, inputs, output};
+use crate::ffi::pointers::{Gift, free_handle, held, input, inputs, output};
 use crate::ffi::queue::Delivery;
 use crate::ffi::region::rc_range;
 use crate::ffi::status::guard;
@@ -138,7 +138,7 @@ pub unsafe extern "C" fn rc_batch_fetch(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let batch = input(batch, "batch")?;
+        let batch = held(batch, "batch")?;
         let fetches = batch.list(fetches, count, "fetches")?.iter();
         let fetches =
             fetches.map(|it| Ok(Fetch { index: it.index, into: unless_staged(&it.into)? }));
@@ -158,7 +158,7 @@ pub unsafe extern "C" fn rc_batch_answer(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let batch = input(batch, "batch")?;
+        let batch = held(batch, "batch")?;
         let answers = batch.list(answers, count, "answers")?.iter().map(|it| {
             let unknown = || error!(Arg, "verdict {} is not an RC_KEY_* value", it.verdict);
             let verdict = Verdict::new(it.verdict).ok_or_else(unknown)?;

@@ -10,7 +10,7 @@ use crate::ffi::link::group::rc_link_group;
 use crate::ffi::link::transfer::rights;
 use crate::ffi::link::{or_default, rc_bytes, rc_link};
 use crate::ffi::pointers::{
-    Growable, free_handle, input, inputs, new_handle, output, outputs, read_growable,
+    Growable, free_handle, held, input, inputs, new_handle, output, outputs, read_growable,
     write_growable,
 };
 use crate::ffi::region::rc_range;
@@ -130,7 +130,7 @@ pub unsafe extern "C" fn rc_layout_expose(
 /// them, and the link ends if it tries. It waits for each deregistration.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_layout_revoke(layout: *const rc_layout, link: *mut rc_link) -> c_int {
-    guard(|| input(layout, "layout")?.0.revoke(&input(link, "link")?.link))
+    guard(|| input(layout, "layout")?.0.revoke(&held(link, "link")?.link))
 }
 
 /// Writes a layout's metadata, and gives its length. With a link that it is exposed to, the peer

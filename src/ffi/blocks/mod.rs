@@ -12,7 +12,7 @@ use super::device::rc_device;
 use super::event::Detail;
 use super::link::completion::RC_OPERATION_COPY;
 use super::link::{op_options, rc_bytes, rc_link};
-use super::pointers::{Growable, input, inputs, read_growable};
+use super::pointers::{Growable, held, input, inputs, read_growable};
 use super::queue::{Delivery, rc_queue};
 use super::status::guard;
 use crate::base::{Result, bail};
@@ -135,7 +135,7 @@ unsafe fn ask(
 ) -> c_int {
     guard(|| {
         let (rc_link { link, sink }, opts) =
-            (input(link, "link")?, rc_blocks_opts::without_notice(opts)?);
+            (&*held(link, "link")?, rc_blocks_opts::without_notice(opts)?);
         Request::check_count(count)?;
         let keys = inputs(keys, count, "keys")?.iter().map(|key| key.get("a key"));
         let (keys, sink) = (keys.collect::<Result<Vec<_>>>()?, sink.clone());
@@ -218,7 +218,7 @@ pub unsafe extern "C" fn rc_blocks_copy(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let (engine, sink) = (&input(device, "device")?.0, input(queue, "queue")?.sink());
+        let (engine, sink) = (&held(device, "device")?.0, input(queue, "queue")?.sink());
         let (from, to) = (blocks(from, from_ids, count)?, blocks(to, to_ids, count)?);
         let done = move |len| sink.push(Delivery::completion(tag, RC_OPERATION_COPY, len));
         blocks::copy_locally(engine, from, to, rc_blocks_opts::without_notice(opts)?.layers(), done)
@@ -240,7 +240,7 @@ pub unsafe extern "C" fn rc_blocks_copy_peer(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let (link, opts) = (&input(link, "link")?.link, read_growable(opts, "opts")?);
+        let (link, opts) = (&held(link, "link")?.link, read_growable(opts, "opts")?);
         let (from, to) = (blocks(from, from_ids, count)?, blocks(to, to_ids, count)?);
         let immediate = (opts.notify != 0).then_some(opts.immediate);
         blocks::copy_with_peer(

@@ -6,7 +6,7 @@ use super::{new_link, or_default, rc_bytes, rc_link, rc_link_opts};
 use crate::base::{bail, error};
 use crate::ffi::device::rc_device;
 use crate::ffi::pointers::{
-    Gift, Growable, c_text, free_handle, input, new_handle, output, read_growable,
+    Gift, Growable, c_text, free_handle, held, input, new_handle, output, read_growable,
 };
 use crate::ffi::queue::rc_queue;
 use crate::ffi::status::{c_string, guard};
@@ -137,7 +137,7 @@ pub unsafe extern "C" fn rc_listener_take_hello(
     hello: rc_bytes,
     tag: u64,
 ) -> c_int {
-    guard(|| input(listener, "listener")?.listener.take_hello(hello.get("hello")?, tag))
+    guard(|| held(listener, "listener")?.listener.take_hello(hello.get("hello")?, tag))
 }
 
 /// Frees a listener and its port, even if a forked child has the socket, and hangs up on peers that
@@ -158,7 +158,7 @@ pub unsafe extern "C" fn rc_applicant_accept(
     out: *mut *mut rc_link,
 ) -> c_int {
     guard(|| {
-        let applicant = &input(applicant, "applicant")?.applicant;
+        let applicant = &held(applicant, "applicant")?.applicant;
         new_link((queue, opts, tag), out, |options, events| applicant.accept(options, events, tag))
     })
 }
@@ -170,7 +170,7 @@ pub unsafe extern "C" fn rc_applicant_refuse(
     applicant: *mut rc_applicant,
     reason: *const c_char,
 ) -> c_int {
-    guard(|| input(applicant, "applicant")?.applicant.refuse(&c_text(reason)))
+    guard(|| held(applicant, "applicant")?.applicant.refuse(&c_text(reason)))
 }
 
 /// Frees an applicant, and refuses it if it has had no answer.

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::{op_options, rc_bytes, rc_link};
 use crate::base::{Result, bail};
-use crate::ffi::pointers::{Gift, Growable, free_handle, input, inputs, read_growable};
+use crate::ffi::pointers::{Gift, Growable, free_handle, held, input, inputs, read_growable};
 use crate::ffi::region::{rc_range, rc_region};
 use crate::ffi::status::guard;
 use crate::link::wire::Frame;
@@ -150,7 +150,7 @@ pub unsafe extern "C" fn rc_link_send(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        let (link, (message, options)) = (&input(link, "link")?.link, outgoing(message, tag)?);
+        let (link, (message, options)) = (&held(link, "link")?.link, outgoing(message, tag)?);
         link.send(message, options)
     })
 }
@@ -160,7 +160,7 @@ pub unsafe extern "C" fn rc_link_send(
 /// the quickest way to send a few bytes. If too many are waiting for the peer it gives RC_E_LIMIT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_tell(link: *mut rc_link, id: u16, header: rc_bytes) -> c_int {
-    guard(|| input(link, "link")?.link.tell(id, header.get("header")?))
+    guard(|| held(link, "link")?.link.tell(id, header.get("header")?))
 }
 
 /// Starts to move a message's data into buffers, in order. If they are too short it gives
@@ -182,7 +182,7 @@ pub unsafe extern "C" fn rc_message_receive(
     tag: u64,
 ) -> c_int {
     guard(|| {
-        input(message, "message")?
+        held(message, "message")?
             .message
             .receive(buffers(into, count, true)?, op_options(tag, timeout_ms))
     })
@@ -200,7 +200,7 @@ pub unsafe extern "C" fn rc_message_reply(
 ) -> c_int {
     guard(|| {
         let (message, (reply, options)) =
-            (&input(message, "message")?.message, outgoing(reply, tag)?);
+            (&held(message, "message")?.message, outgoing(reply, tag)?);
         message.reply(reply, options)
     })
 }

@@ -15,7 +15,9 @@ use group::rc_link_group;
 use super::blocks::server::rc_block_server;
 use super::contract::rc_principal_id;
 use super::device::rc_device;
-use super::pointers::{Growable, c_text, free_handle, input, inputs, new_handle, read_growable};
+use super::pointers::{
+    Growable, c_text, free_handle, held, input, inputs, new_handle, read_growable,
+};
 use super::queue::{Delivery, rc_queue};
 use super::status::guard;
 use crate::base::{Principal, Result, bail};
@@ -166,7 +168,7 @@ pub unsafe extern "C" fn rc_link_create(
 /// Takes the answer to a hello that you carried. After a failure the link still waits for it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_take_answer(link: *mut rc_link, answer: rc_bytes) -> c_int {
-    guard(|| input(link, "link")?.link.take_answer(answer.get("answer")?))
+    guard(|| held(link, "link")?.link.take_answer(answer.get("answer")?))
 }
 
 /// Asks every operation with this tag to end; RC_E_STALE if there is none. Each still completes:
@@ -174,7 +176,7 @@ pub unsafe extern "C" fn rc_link_take_answer(link: *mut rc_link, answer: rc_byte
 /// or else the link ends.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_cancel(link: *mut rc_link, tag: u64) -> c_int {
-    guard(|| input(link, "link")?.link.cancel(tag))
+    guard(|| held(link, "link")?.link.cancel(tag))
 }
 
 /// Starts to close an open link. Both ends finish what is outstanding, and may receive and reply,
@@ -182,18 +184,24 @@ pub unsafe extern "C" fn rc_link_cancel(link: *mut rc_link, tag: u64) -> c_int {
 /// After `timeout_ms` the link is ended by force: 0 is 30 s, and `RC_NEVER` is never.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_close(link: *mut rc_link, timeout_ms: u64) -> c_int {
-    guard(|| input(link, "link")?.link.close(or_default(timeout_ms, DEFAULT_TIMEOUT_MS)))
+    guard(|| held(link, "link")?.link.close(or_default(timeout_ms, DEFAULT_TIMEOUT_MS)))
 }
 
 /// Starts to end a link by force, in any state. It does nothing to one that has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_abort(link: *mut rc_link) -> c_int {
-    guard(|| input(link, "link").map(|link| link.link.abort()))
+    guard(|| held(link, "link").map(|link| link.link.abort()))
 }
 
 /// Aborts the link and frees the handle; its last events still come. Before `RC_EVENT_LINK_CLOSED`
 /// it waits for queue pairs to be destroyed, so on an event loop call it after that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_destroy(link: *mut rc_link) {
+    if let Some(link) = link.as_ref() {
+        guard(|| {
+            link.link.stop();
+            Ok(())
+        });
+    }
     free_handle(link);
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{op_options, rc_bytes, rc_link};
 use crate::base::{Result, bail, error};
 use crate::ffi::pointers::{
-    Growable, free_handle, input, inputs, new_handle, output, read_growable,
+    Growable, free_handle, held, input, inputs, new_handle, output, read_growable,
 };
 use crate::ffi::region::{rc_range, rc_region};
 use crate::ffi::status::guard;
@@ -99,7 +99,7 @@ pub(super) unsafe fn expose(
 /// if it tries. It waits for a deregistration. A region that is not exposed gives RC_OK.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rc_link_revoke(link: *mut rc_link, region: *mut rc_region) -> c_int {
-    guard(|| input(link, "link")?.link.revoke(&input(region, "region")?.shared()))
+    guard(|| held(link, "link")?.link.revoke(&input(region, "region")?.shared()))
 }
 
 /// Reads a descriptor that the peer made for this link, or for the group that its end is in. The
@@ -138,7 +138,7 @@ unsafe fn transfer(
     (opts, tag): (*const rc_transfer_opts, u64),
 ) -> Result<()> {
     let opts = read_growable(opts, "opts")?;
-    let (link, batch) = (&input(link, "link")?.link, inputs(batch, count, "transfers")?);
+    let (link, batch) = (&held(link, "link")?.link, inputs(batch, count, "transfers")?);
     let (mut ranges, mut transfers) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
     let pieces = batch.iter().fold(0usize, |sum, it| sum.saturating_add(it.local_count));
     if ranges.try_reserve(pieces).is_err() || transfers.try_reserve(count).is_err() {
@@ -155,8 +155,12 @@ unsafe fn transfer(
         let remote = &input(transfer.remote, "a transfer's remote")?.0;
         transfers.push(Transfer { local, remote, offset: transfer.remote_offset });
     }
+    let plan = link.plan(direction, &transfers)?;
+    // The completion says that the regions are free, and may come before we return.
+    drop(transfers);
+    drop(ranges);
     let immediate = (opts.notify != 0).then_some(opts.immediate);
-    link.transfer(direction, &transfers, immediate, op_options(tag, opts.timeout_ms))
+    link.start_plan(plan, immediate, op_options(tag, opts.timeout_ms))
 }
 
 /// Starts a batch of writes, of any number and size, with one completion. Its success means that

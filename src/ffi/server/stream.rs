@@ -28,7 +28,7 @@ pub unsafe extern "C" fn rc_session_write(
     count: usize,
 ) -> c_int {
     serve(server, |server| {
-        server.write_windows(session_id.session_id()?, &read_windows(windows, count)?, Wait::Block)
+        server.write_windows(session_id.session_id()?, read_windows(windows, count)?, Wait::Block)
     })
 }
 
@@ -49,6 +49,6 @@ pub unsafe extern "C" fn rc_session_write_start(
         let report = move |result: Result<(), _>| {
             queue.push(Delivery::new(tag, result.err(), Detail::Written));
         };
-        server.write_windows(session_id.session_id()?, &windows, Wait::Start(Box::new(report)))
+        server.write_windows(session_id.session_id()?, windows, Wait::Start(Box::new(report)))
     })
 }

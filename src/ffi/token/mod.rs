@@ -9,7 +9,9 @@ use smallvec::SmallVec;
 
 use super::contract::{rc_principal_id, rc_str_in};
 use super::event::Detail;
-use super::pointers::{Growable, free_handle, input, inputs, new_handle, output, read_growable};
+use super::pointers::{
+    Growable, free_handle, held, input, inputs, new_handle, output, read_growable,
+};
 use super::queue::{Delivery, rc_queue};
 use super::region::{rc_range, rc_region};
 use super::server::{rc_server, serve};
@@ -140,7 +142,7 @@ unsafe fn with(
     transfer: *mut rc_token_transfer,
     body: impl FnOnce(&TokenTransfer) -> Result<()>,
 ) -> c_int {
-    guard(|| body(&input(transfer, "transfer")?.0))
+    guard(|| body(&held(transfer, "transfer")?.0))
 }
 
 /// A whole transfer in one call: `rc_token_open`, `rc_token_finish` with these windows of your
@@ -154,7 +156,7 @@ pub unsafe extern "C" fn rc_token_serve(
 ) -> c_int {
     serve(server, |server| {
         let (request, windows) = (read_request(req)?, read_windows(windows, count)?);
-        server.open_token(&request)?.finish(&windows, Wait::Block)
+        server.open_token(&request)?.finish(windows, Wait::Block)
     })
 }
 
@@ -173,7 +175,7 @@ pub unsafe extern "C" fn rc_token_serve_start(
         let (request, windows) = (read_request(req)?, read_windows(windows, count)?);
         input(queue, "queue")?;
         let transfer = Arc::new(server.open_token(&request)?);
-        transfer.finish(&windows, started(queue, tag, transfer.clone())?)
+        transfer.finish(windows, started(queue, tag, transfer.clone())?)
     })
 }
 
@@ -264,7 +266,7 @@ pub unsafe extern "C" fn rc_token_move(
     windows: *const rc_window,
     count: usize,
 ) -> c_int {
-    with(transfer, |transfer| transfer.move_windows(&read_windows(windows, count)?, Wait::Block))
+    with(transfer, |transfer| transfer.move_windows(read_windows(windows, count)?, Wait::Block))
 }
 
 /// Starts `rc_token_move` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
@@ -278,7 +280,7 @@ pub unsafe extern "C" fn rc_token_move_start(
     tag: u64,
 ) -> c_int {
     with(transfer, |transfer| {
-        transfer.move_windows(&read_windows(windows, count)?, started(queue, tag, ())?)
+        transfer.move_windows(read_windows(windows, count)?, started(queue, tag, ())?)
     })
 }
 
@@ -291,7 +293,7 @@ pub unsafe extern "C" fn rc_token_finish(
     windows: *const rc_window,
     count: usize,
 ) -> c_int {
-    with(transfer, |transfer| transfer.finish(&read_windows(windows, count)?, Wait::Block))
+    with(transfer, |transfer| transfer.finish(read_windows(windows, count)?, Wait::Block))
 }
 
 /// Starts `rc_token_finish` without blocking. After RC_OK, one RC_EVENT_TOKEN with `tag` arrives on
@@ -305,7 +307,7 @@ pub unsafe extern "C" fn rc_token_finish_start(
     tag: u64,
 ) -> c_int {
     with(transfer, |transfer| {
-        transfer.finish(&read_windows(windows, count)?, started(queue, tag, ())?)
+        transfer.finish(read_windows(windows, count)?, started(queue, tag, ())?)
     })
 }
 

@@ -183,14 +183,14 @@ impl TokenTransfer {
 
     /// Writes windows of a GET, or reads those of a PUT. When it ends, their memory is free. Unless
     /// it is refused, a failure ends the transfer.
-    pub fn move_windows(&self, windows: &[Window], wait: Wait) -> Result<()> {
+    pub fn move_windows(&self, windows: impl AsRef<[Window]>, wait: Wait) -> Result<()> {
         let (state, plan) = self.0.plan(windows)?;
         self.0.submit(state, CallKind::Move, plan, wait)
     }
 
     /// Moves any last windows, and ends the transfer when all have moved. Success means that every
     /// byte has. It is refused if some byte is in no window.
-    pub fn finish(&self, windows: &[Window], wait: Wait) -> Result<()> {
+    pub fn finish(&self, windows: impl AsRef<[Window]>, wait: Wait) -> Result<()> {
         let (mut state, plan) = self.0.plan(windows)?;
         let mut coverage = state.coverage.clone();
         plan.pieces.iter().for_each(|piece| coverage.add(piece));
@@ -276,7 +276,7 @@ impl TransferState {
 }
 
 impl TransferShared {
-    fn plan(&self, windows: &[Window]) -> Result<(Locked<'_>, WindowPlan)> {
+    fn plan(&self, windows: impl AsRef<[Window]>) -> Result<(Locked<'_>, WindowPlan)> {
         let (state, TokenRequest { op, size, .. }) = (self.state.lock(), self.request);
         state.check_not_ended()?;
         if !state.takes_windows {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_ushort, c_void};
 use std::ptr;
 
 use rcgate::base::{Op, Result, Status};
-use rcgate::ffi::pointers::{free_handle, input};
+use rcgate::ffi::pointers::{free_handle, input, into_handle};
 use rcgate::memory::Area;
 use rcgate::wire::MemoryToken;
 
@@ -49,9 +49,9 @@ unsafe extern "C" fn cuobj_server_create_with_config(
             "{} serves cuObject for {address}",
             env!("CARGO_PKG_VERSION")
         ));
-        Ok(Box::new(server))
+        Ok(server)
     });
-    made.map_or(ptr::null_mut(), Box::into_raw)
+    made.map_or(ptr::null_mut(), into_handle)
 }
 
 #[unsafe(no_mangle)]

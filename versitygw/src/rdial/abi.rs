@@ -6,7 +6,7 @@ use std::ptr;
 
 use rcgate::base::{Result, Rkey, bail};
 use rcgate::device::Remote;
-use rcgate::ffi::pointers::{free_handle, output};
+use rcgate::ffi::pointers::{free_handle, into_handle, output};
 
 use super::dialer::{DialHandle, Dialer};
 use crate::arguments::ip_address;
@@ -32,7 +32,7 @@ unsafe extern "C" fn rdial_dial(
     if let Err(failure) = logged("rdial_dial", || handle.connect(milliseconds(timeout_ms))) {
         return -handle.errno(failure.status);
     }
-    *out = Box::into_raw(Box::new(handle));
+    *out = into_handle(handle);
     0
 }
 
