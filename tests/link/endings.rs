@@ -49,7 +49,12 @@ fn a_message_can_be_received_until_the_last_event_and_not_after() {
     near.link.close(30_000).unwrap();
     eventually("the link stops", || far.faults.live(Kind::Qp) == 0);
     let mut events = Vec::new();
-    far.queue.collect(16, None, &mut events);
+    // They are delivered one by one, and perhaps only now.
+    while events.len() < 2 {
+        let mut more = Vec::new();
+        far.queue.collect(16, None, &mut more);
+        events.append(&mut more);
+    }
     let [(_, Event::Message(first)), (_, Event::Message(second))] = &events[..] else {
         panic!("the messages should have come by themselves");
     };
