@@ -201,6 +201,16 @@ fn a_port_that_is_down_takes_no_pair_from_one_that_is_up() {
 }
 
 #[test]
+fn a_port_that_cannot_reach_the_peer_gives_its_pair_to_the_next() {
+    let near = on_rails("soft@127.1.0.1, soft@127.2.0.1, soft@127.3.0.1", &[]);
+    let far = on_rails("soft@127.1.0.2", &[("peer_networks", "127.1.0.0/16, 127.3.0.0/16")]);
+    let options = || LinkOptions { max_ports: 2, qps_per_port: 2, ..exposing() };
+    let (link, accepted) = join((&near, &far), (options(), options()));
+    await_paths([&link, &accepted], 4);
+    assert_eq!(loads(&near), [2, 0, 2]);
+}
+
+#[test]
 fn the_end_that_accepted_outlives_a_path_and_a_revoke_reaches_every_device() {
     let ((near, far), size) = (two_rails(), 5 << 20);
     let (link, accepted) = join((&near, &far), (exposing(), exposing()));

@@ -107,8 +107,11 @@ impl Multipath {
 
     /// For a path that is fenced.
     fn reopen(&mut self, index: usize, theirs: PathState) {
+        // A pair's first path finds its ports, and the others follow.
+        let pairs = self.count.pairs;
+        let has_ports = index < pairs || self.has_opened(index % pairs);
         let path = &mut self.paths[index];
-        if self.now < path.reopen_at || self.peer.number == 0 {
+        if self.now < path.reopen_at || self.peer.number == 0 || (self.leads && !has_ports) {
             return;
         }
         match theirs.stage {

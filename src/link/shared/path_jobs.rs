@@ -37,9 +37,7 @@ impl Drop for StopGuard {
     fn drop(&mut self) {
         let (Some(link), index) = (self.link.upgrade(), self.index) else { return };
         link.run(move |link| {
-            link.with_paths(|paths, connection| {
-                paths.multipath.handle_stopped(connection, Moment::now(), index)
-            });
+            link.with_paths(|paths, connection| paths.handle_stopped(connection, index));
             link.resume();
         });
     }
@@ -77,9 +75,7 @@ impl LinkShared {
                 "path {index} of {} did not open: {failure}",
                 self.name()
             );
-            self.with_paths(|paths, connection| {
-                paths.multipath.handle_stopped(connection, Moment::now(), index)
-            });
+            self.with_paths(|paths, connection| paths.handle_stopped(connection, index));
         }
         self.resume();
     }
@@ -158,18 +154,26 @@ impl LinkShared {
         };
         let rails =
             Vec::from_iter(self.fabric.rails().into_iter().map(|rail| (reach(&rail), rail)));
-        let chosen = self.with_paths(|Paths { pair_rails, count, multipath, .. }, _| {
+        let chosen = self.with_paths(|Paths { pair_rails, failed_tries, count, .. }, _| {
             let pair = index % count.pairs;
-            if multipath.has_opened(pair) {
+            if pair_rails[pair].is_some() {
                 return pair_rails[pair];
             }
-            pair_rails[pair] = None;
             let uses =
                 |rail: &Rail| pair_rails.iter().filter(|it| **it == Some(rail.index)).count();
             let reaching = rails.iter().filter(|(reach, _)| *reach != Reach::NoRoute);
-            let best =
-                reaching.min_by_key(|(reach, rail)| (Reverse(*reach), uses(rail), !rail.is_up()));
-            pair_rails[pair] = best.map(|(_, rail)| rail.index);
+            let ranked = Vec::from_iter(
+                reaching.map(|(reach, it)| ((Reverse(*reach), uses(it), !it.is_up()), it.index)),
+            );
+            let best = ranked.iter().min()?.0;
+            let equals = Vec::from_iter(ranked.iter().filter(|(rank, _)| *rank == best));
+            // An address cannot show that a port is on another network, so each try takes another.
+            // If both ends took them in turn, they could miss each other for ever.
+            let turn = match (failed_tries[pair], peer) {
+                (1.., Some(_)) => usize::from_ne_bytes(self.fabric.runtime.random.bytes()),
+                (tries, _) => tries,
+            };
+            pair_rails[pair] = Some(equals[turn % equals.len()].1);
             pair_rails[pair]
         });
         let rail = rails

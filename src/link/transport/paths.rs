@@ -38,6 +38,8 @@ pub(crate) struct Paths {
     pub first_pairing: Pairing,
     /// The index of our rail in each pair of ports, once it is chosen.
     pub pair_rails: Vec<Option<usize>>,
+    /// For each pair that has never opened, how many tries have failed.
+    pub failed_tries: Vec<usize>,
     /// The log has said that a device refused what is exposed.
     pub has_logged_refusal: bool,
     first_rail: Arc<Rail>,
@@ -94,6 +96,7 @@ impl Paths {
             count,
             first_pairing: pairing.clone(),
             pair_rails: vec![None; count.pairs],
+            failed_tries: vec![0; count.pairs],
             has_logged_refusal: false,
             first_rail: first.rail().clone(),
             memory: LinkMemory { local_keys, exposures, rails: vec![(0, false); count.paths()] },
@@ -101,6 +104,16 @@ impl Paths {
         paths.pair_rails[0] = Some(first.rail().index);
         paths.install(0, first);
         paths
+    }
+
+    /// A path's queue pairs are gone. A pair that has never opened gives up its port.
+    pub(crate) fn handle_stopped(&mut self, connection: &mut Connection, index: usize) {
+        let pair = index % self.count.pairs;
+        if !self.multipath.has_opened(pair) {
+            self.pair_rails[pair] = None;
+            self.failed_tries[pair] += 1;
+        }
+        self.multipath.handle_stopped(connection, Moment::now(), index);
     }
 
     pub(crate) fn install(&mut self, index: usize, transport: Box<Transport>) {
