@@ -26,11 +26,13 @@ Task<> WindowStream::run(rcgate::asio::Queue &queue, rc_server *server, const rc
     } catch (...) {
         failure = std::current_exception();
     }
-    co_await async_cancel(queue, stream.transfer_, use_awaitable);
-    // No window's handler may outlive the stream.
+    // No window's handler may outlive the stream, even if this coroutine has been cancelled.
+    co_await boost::asio::this_coro::throw_if_cancelled(false);
+    co_await async_cancel(queue, stream.transfer_, as_tuple(use_awaitable));
     while (stream.ended_ < stream.started_) {
         co_await stream.progress_.async_wait(as_tuple(use_awaitable));
     }
+    co_await boost::asio::this_coro::throw_if_cancelled(true);
     std::rethrow_exception(failure);
 }
 

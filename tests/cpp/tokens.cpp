@@ -1,4 +1,5 @@
 // TokenTransfer, blocking and as Asio operations.
+#include "../../c-examples/gateway/windows.h"
 #include "rig.hpp"
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/co_spawn.hpp>
@@ -134,6 +135,32 @@ static void cancelling_a_move_ends_its_transfer(bool drops_owner_first) {
     loop.expect_idle(0);
 }
 
+// The example gateway's stream, which gateways copy.
+static void a_cancelled_stream_outlives_its_windows() {
+    constexpr size_t LONG = 8 << 20;
+    Loop loop;
+    std::vector<char> theirs(LONG);
+    auto far = make<RegionHandle>(rc_region_create, loop.far_device.get(), theirs.data(), LONG, 0);
+    auto client = make<ClientHandle>(rc_client_create, loop.far_device.get(), far.get());
+    Offer get(client.get(), RC_OP_GET, LONG);
+    WindowStream::DiskStep fill = [&](uint64_t offset, uint8_t *, size_t) -> Task<> {
+        if (offset > 0) loop.signal.emit(net::cancellation_type::terminal);
+        co_return;
+    };
+    bool has_failed = false;
+    auto on_end = [&](std::exception_ptr failure) {
+        has_failed = bool(failure);
+        loop.io.stop();
+    };
+    net::co_spawn(loop.io, WindowStream::run(loop.queue, loop.server, get.request, fill),
+                  net::bind_cancellation_slot(loop.signal.slot(), on_end));
+    loop.io.run();
+    loop.io.restart();
+    size_t late_handlers = loop.io.run();
+    CHECK(has_failed && late_handlers == 0);
+    loop.expect_idle(0);
+}
+
 int main() {
     an_owner_moves_windows_and_passes_its_transfer_on();
     unwinding_waits_until_the_memory_is_free();
@@ -141,4 +168,5 @@ int main() {
     cancelling_an_open_ends_its_transfer();
     cancelling_a_move_ends_its_transfer(false);
     cancelling_a_move_ends_its_transfer(true);
+    a_cancelled_stream_outlives_its_windows();
 }
