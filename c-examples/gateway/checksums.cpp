@@ -45,7 +45,10 @@ void Checksums::take_md5(Request &request) {
 void Checksums::expect(const std::string &name, std::optional<std::string_view> value) {
     for (auto [known, algorithm] : CHECKSUM_HEADERS) {
         if (name == known) {
-            checksums_.push_back({name, std::optional<std::string>(value), Digest(algorithm)});
+            checksums_.push_back({name, std::optional<std::string>(value), algorithm});
+            if (scope_ & PARTS) {
+                checksums_.back().of_part.emplace(algorithm);
+            }
             return;
         }
     }
@@ -63,7 +66,41 @@ Checksums::Checksum *Checksums::find(std::string_view name) {
 
 void Checksums::update(std::string_view bytes) {
     for (Checksum &checksum : checksums_) {
-        checksum.digest.update(bytes);
+        if (scope_ & BYTES) {
+            checksum.of_bytes.update(bytes);
+        }
+        if (scope_ & PARTS) {
+            checksum.of_part->update(bytes);
+        }
+    }
+}
+
+void Checksums::end_part() {
+    parts_++;
+    for (Checksum &checksum : checksums_) {
+        if (scope_ & PARTS) {
+            checksum.of_parts += checksum.of_part->finish();
+            checksum.of_part.emplace(checksum.algorithm);
+        }
+    }
+}
+
+void Checksums::verify(Checksum &checksum) const {
+    std::string actual;
+    if (scope_ & PARTS) {
+        Digest joined(checksum.algorithm);
+        joined.update(checksum.of_parts);
+        actual = base64(joined.finish());
+        if (checksum.stated == actual || checksum.stated == actual + '-' + std::to_string(parts_)) {
+            return;
+        }
+    }
+    if (scope_ & BYTES) {
+        actual = base64(checksum.of_bytes.finish());
+    }
+    if (checksum.stated != actual) {
+        throw Refusal(400, "BadDigest",
+                      checksum.name + " does not match the bytes, which give " + actual);
     }
 }
 
@@ -77,16 +114,14 @@ std::vector<Header> Checksums::verify(const std::vector<Header> &trailers) {
         announced->stated = trailer.value;
     }
     std::vector<Header> confirmed;
-    for (auto &[name, stated, digest] : checksums_) {
-        if (!stated) {
-            throw Refusal(400, "MalformedTrailerError", "the trailer " + name + " did not come");
+    for (Checksum &checksum : checksums_) {
+        if (!checksum.stated) {
+            throw Refusal(400, "MalformedTrailerError",
+                          "the trailer " + checksum.name + " did not come");
         }
-        std::string actual = base64(digest.finish());
-        if (actual != *stated) {
-            throw Refusal(400, "BadDigest", name + " does not match the bytes, which give " + actual);
-        }
-        if (name != "content-md5") {
-            confirmed.push_back({name, actual});
+        verify(checksum);
+        if (checksum.name != "content-md5") {
+            confirmed.push_back({checksum.name, *checksum.stated});
         }
     }
     return confirmed;

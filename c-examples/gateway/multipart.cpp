@@ -26,7 +26,7 @@ std::vector<Part> read_parts(std::string_view xml) {
         if (numbers.size() != 1 || etags.size() != 1) {
             throw malformed;
         }
-        Part part{read_part_number(numbers[0]), etags[0], {}};
+        Part part{read_part_number(numbers[0]), etags[0], Checksums()};
         if (!parts.empty() && part.number <= parts.back().number) {
             throw Refusal(400, "InvalidPartOrder", "the parts are not in ascending order");
         }
@@ -57,15 +57,23 @@ void append_part(File &object, const File &file, Checksums &of_part, Checksums &
         object.append(buffer);
     }
     of_part.verify();
+    of_object.end_part();
 }
 
 std::string name_elements(const Target &target) {
     return xml_element("Bucket", target.bucket) + xml_element("Key", target.key);
 }
 
-// Whichever is announced, each checksum that then comes is checked.
-void take_checksum_type(Request &request) {
-    request.take_if("x-amz-checksum-type", {"composite", "full_object"});
+// The type that an upload was created with is not kept, and some SDKs do not give it again.
+Checksums::Scope take_checksum_type(Request &request) {
+    std::optional<std::string_view> type = request.take("x-amz-checksum-type");
+    if (!type) {
+        return Checksums::EITHER;
+    }
+    if (lowercase(*type) != "composite" && lowercase(*type) != "full_object") {
+        throw Refusal(400, "InvalidRequest", "x-amz-checksum-type is COMPOSITE or FULL_OBJECT");
+    }
+    return lowercase(*type) == "composite" ? Checksums::PARTS : Checksums::BYTES;
 }
 
 } // namespace
@@ -86,9 +94,8 @@ void complete_upload(const Store &store, Request &request, std::string_view body
     Target target = target_of(request);
     Conditions conditions = Conditions::for_write(request);
     auto precondition = [&](auto &existing) { conditions.check_write(existing); };
-    Checksums checksums;
+    Checksums checksums(take_checksum_type(request));
     checksums.take_stated(request);
-    take_checksum_type(request);
     std::optional<std::string_view> size = request.take("x-amz-mp-object-size");
     request.refuse_untaken();
     std::vector<Part> parts = read_parts(body);

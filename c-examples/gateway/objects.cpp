@@ -8,15 +8,19 @@ namespace {
 constexpr size_t MAX_METADATA = 3 << 10;
 constexpr std::string_view DEFAULT_TYPE = "application/octet-stream";
 
+template <size_t SIZE>
+void copy_name(const std::string &what, const std::string &name, char (&field)[SIZE]) {
+    if (name.empty() || name.size() >= SIZE || name.find('\0') != name.npos) {
+        throw Refusal(400, "InvalidArgument",
+                      what + " is empty, over " + std::to_string(SIZE - 1) + " bytes, or holds %00");
+    }
+    field[name.copy(field, name.size())] = '\0';
+}
+
 void copy_parameter(const Request &request, const std::string &name, char (&field)[1025]) {
-    if (!request.query.count(name)) {
-        return;
+    if (request.query.count(name)) {
+        copy_name(name, request.parameter(name), field);
     }
-    std::string value = request.parameter(name);
-    if (value.empty() || value.size() >= sizeof field || value.find('\0') != value.npos) {
-        throw Refusal(400, "InvalidArgument", name + " is empty, over 1024 bytes, or holds %00");
-    }
-    field[value.copy(field, value.size())] = '\0';
 }
 
 // aws-chunked describes the request, and the other codings describe the object.
@@ -40,8 +44,16 @@ Target read_target(std::string_view text) {
     return target;
 }
 
+// Not by read_target: a key can take 3,072 bytes to encode, which is more than a session allows.
 Target target_of(const Request &request) {
-    Target target = read_target(split_once(request.target, '?').first);
+    std::string_view path = split_once(request.target, '?').first;
+    if (!path.starts_with('/')) {
+        throw Refusal(400, "InvalidURI", "the target does not start with /");
+    }
+    auto [bucket, key] = split_once(path.substr(1), '/');
+    Target target{};
+    copy_name("the bucket's name", percent_decode(bucket), target.bucket);
+    copy_name("the key", percent_decode(key), target.key);
     copy_parameter(request, "versionId", target.version_id);
     copy_parameter(request, "uploadId", target.upload_id);
     if (request.query.count("partNumber")) {

@@ -100,6 +100,34 @@ says BadDigest finish '' -H 'Content-MD5: XUFAKrxLKna5cZ2REBfFkg=='
 says 'not the size' finish '' -H 'x-amz-mp-object-size: 8'
 says NoSuchKey finish '' -H 'If-Match: *'
 says 'HTTP/1.1 200' finish '<ChecksumCRC32>y/Q5Jg==</ChecksumCRC32>' -H 'If-None-Match: *'
+
+# An upload's checksum is of its bytes or of its parts' checksums, as its type says.
+complete_two_parts() {
+    local id number listed=
+    id=$(s3 '/bucket/two?uploads' -X POST | sed -n 's/.*<UploadId>\([^<]*\).*/\1/p')
+    for number in 1 2; do
+        listed+="<Part><PartNumber>$number</PartNumber><ETag>$(
+            put "two?partNumber=$number&uploadId=$id" "part $number" | sed -n 's/^ETag: //p'
+        )</ETag></Part>"
+    done
+    s3 "/bucket/two?uploadId=$id" -d "$listed" -H "x-amz-checksum-crc32: $1" \
+        ${2:+-H "x-amz-checksum-type: $2"}
+}
+of_bytes=BrmLKg== of_parts=ewHOhg==
+while read -r result sum type; do
+    says "$result" complete_two_parts "$sum" "$type"
+done <<CASES
+</ETag> $of_bytes
+</ETag> $of_bytes FULL_OBJECT
+</ETag> $of_parts
+</ETag> $of_parts-2
+</ETag> $of_parts Composite
+BadDigest $of_parts-3
+BadDigest $of_parts FULL_OBJECT
+BadDigest $of_bytes COMPOSITE
+InvalidRequest $of_bytes partial
+CASES
+
 put whole bytes -H @described >/dev/null
 for line in "${described[@]}"; do
     says "$line" s3 /bucket/joined

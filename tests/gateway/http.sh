@@ -62,6 +62,12 @@ for target in /bucket/../../outside/file /bucket/%2e%2e%2f%2e%2e%2foutside/file 
 done
 [ "$(ls outside) $(cat outside/file)" = 'file secret' ]
 
+# A key's limit is on its own bytes, however long it is once encoded.
+word=$(printf '%%E8%%AA%%9E%.0s' {1..84})
+says 'HTTP/1.1 200' s3 "/bucket/$word/$word/$word/$word/1234567890ab" -T hello
+says "$(cat hello)" s3 "/bucket/$word/$word/$word/$word/1234567890ab"
+says 'over 1024 bytes' s3 "/bucket/$word/$word/$word/$word/1234567890abc" -T hello
+
 # Other RDMA protocols are declined, and store nothing.
 dc=0102030405060708:01020304:01020304:0102:010203:1:0102030405060708090a0b0c0d0e0f10
 says 'x-amz-rdma-protocol-status: unsupported' prepare GET /bucket/hello "token:$dc"
