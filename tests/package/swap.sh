@@ -56,6 +56,7 @@ cd "$work/a \$workspace"
 build_gateway
 expect_modules "${all[@]}"
 "$swap" --check "$work/stripped"
+[ "$(timeout 120 make --silent rdmatest | xargs)" = "${all[*]}" ] || fail "rdmatest links their modules"
 
 # A clone has all of it, whatever git is told to ignore. One that has not does not link theirs.
 echo '*.a' >"$work/ignored"

@@ -6,10 +6,13 @@ DIAL_LIB=rdma/librdialwrapper.a
 VGWRDMA_RDMA_CGO_CFLAGS=-O2
 VGWRDMA_RDMA_CGO_LDFLAGS=-L/usr/local/cuda/lib
 
-.PHONY: vgwrdma cleanall
+.PHONY: vgwrdma rdmatest cleanall
 vgwrdma: $(VGWRDMA_WRAPPER_LIB) $(RCSERVER_LIB) $(DIAL_LIB)
 	CGO_ENABLED=1 CGO_CFLAGS="$(VGWRDMA_RDMA_CGO_CFLAGS)" CGO_LDFLAGS="$(VGWRDMA_RDMA_CGO_LDFLAGS)" \
 		go build -buildvcs=false -o $@ ./cmd/vgwrdma
+
+rdmatest: $(VGWRDMA_WRAPPER_LIB) $(RCSERVER_LIB) $(DIAL_LIB)
+	go run -buildvcs=false ./cmd/vgwrdma
 
 $(VGWRDMA_WRAPPER_LIB): cuwrapper/cuobj.o
 	$(AR) rcs $@ $^
