@@ -10,8 +10,9 @@
 //   Arguments  They run handle, inputs, outputs. A null pointer gives RC_E_ARG. Inputs are copied
 //              before the call returns. Outputs change only on success.
 //   Handles    Each is opaque, and is yours until you pass it to its destroy function, which
-//              ignores NULL. Start no call on a handle once it may be gone. The thread that collects
-//              a call's event may destroy its handles at once, even if the call has not returned.
+//              ignores NULL. Start no call on a handle once it may be gone. The thread that
+//              collects a call's event may use and destroy its handles at once, a new one
+//              included, even if the call has not returned.
 //   Threads    Any thread may make any call, several at once. A forked child must not use its
 //              parent's handles.
 //   Callbacks  They may run on the calling thread or on one of ours, several at once. They must

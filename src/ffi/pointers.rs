@@ -196,6 +196,14 @@ pub(super) unsafe fn new_handle<T>(
     Ok(())
 }
 
+/// Writes a new handle and keeps it [`held`], for a call that goes on to cause an event. The
+/// event's collector may look at `out`.
+pub(super) unsafe fn write_held<T>(out: *mut *mut T, value: T) -> Arc<T> {
+    let handle = Arc::new(value);
+    out.write(Arc::into_raw(handle.clone()).cast_mut());
+    handle
+}
+
 /// Drops a handle, once no call has it [`held`]. Null is ignored.
 pub unsafe fn free_handle<T>(handle: *mut T) {
     guard(|| {

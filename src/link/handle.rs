@@ -32,10 +32,23 @@ impl Link {
         events: EventSink,
         tag: u64,
     ) -> Result<Self> {
+        Self::connect_into(engine, address, options, events, tag, |link| link)
+    }
+
+    /// The same, but `store` gets the link before it starts, and so before its first event.
+    pub(crate) fn connect_into<T>(
+        engine: &Arc<Engine>,
+        address: Option<&str>,
+        options: LinkOptions,
+        events: EventSink,
+        tag: u64,
+        store: impl FnOnce(Self) -> T,
+    ) -> Result<T> {
         options.check(engine.fabric())?;
         let link = Self::new(engine, options, events, tag, None);
-        link.shared.send_hello(address.map(Into::into));
-        Ok(link)
+        let (shared, stored) = (link.shared.clone(), store(link));
+        shared.send_hello(address.map(Into::into));
+        Ok(stored)
     }
 
     pub(super) fn new(

@@ -26,6 +26,11 @@ static pthread_t start_elsewhere(void (*call)(void)) {
 
 static rc_token_transfer *transfer;
 
+static rc_server *server;
+static rc_token_req request;
+
+static void open_token(void) { OK(rc_token_open_start(server, &request, far.queue, TAG, &transfer)); }
+
 static void finish_token(void) {
     OK(rc_token_finish_start(transfer, &(rc_window){.len = SIZE, .region = region}, 1, far.queue, TAG));
 }
@@ -37,7 +42,6 @@ static void keep_token(void *token, const char *name, const char *value) {
 
 static void a_token_transfer_and_its_region(void) {
     rc_device_opts opts = default_limits();
-    rc_server *server;
     OK(rc_server_create(far.device, &opts, &server));
     struct client client = open_client(near.device, SIZE);
     for (uint64_t round = 0, dice = 0; round < ROUNDS; round++) {
@@ -45,14 +49,19 @@ static void a_token_transfer_and_its_region(void) {
         char text[256];
         OK(rc_client_expose(client.handle, roll_wire(&dice), RC_OP_GET, 0, SIZE, &token));
         OK(rc_client_token_write(token, keep_token, text));
-        rc_token_req request = {.struct_size = sizeof request, .op = RC_OP_GET, .size = SIZE};
+        request = (rc_token_req){.struct_size = sizeof request, .op = RC_OP_GET, .size = SIZE};
         request.token = (rc_str_in){text, (uint32_t)strlen(text)};
         request.http_peer = (rc_str_in){"127.0.0.1", 9};
         write_object(memory, SIZE, round);
         OK(rc_region_create(far.device, memory, SIZE, 0, &region));
-        OK(rc_token_open(server, &request, &transfer));
 
-        pthread_t caller = start_elsewhere(finish_token);
+        transfer = NULL;
+        pthread_t caller = start_elsewhere(open_token);
+        expect_event(&far, RC_EVENT_TOKEN, TAG, RC_OK);
+        CHECK(transfer);
+        join_thread(caller);
+
+        caller = start_elsewhere(finish_token);
         expect_event(&far, RC_EVENT_TOKEN, TAG, RC_OK);
         rc_token_destroy(transfer);
         OK(rc_region_destroy(region));
@@ -124,6 +133,21 @@ static void a_batch_and_its_link(void) {
     OK(rc_queue_create(&far.queue));
 }
 
+static void create_link(void) {
+    OK(rc_link_create(far.device, far.queue, NULL, NULL, FAR_TAG, &far.link));
+}
+
+static void a_new_link_and_its_queue(void) {
+    pthread_t caller = start_elsewhere(create_link);
+    expect_event(&far, RC_EVENT_GREETING, FAR_TAG, RC_OK);
+    CHECK(far.link);
+    rc_link_destroy(far.link);
+    rc_queue_destroy(far.queue);
+    join_thread(caller);
+    far.link = NULL;
+    OK(rc_queue_create(&far.queue));
+}
+
 static void wake_queue(void) { OK(rc_queue_wake(far.queue)); }
 
 static void a_queue(void) {
@@ -148,6 +172,7 @@ int main(void) {
     for (int round = 0; round < ROUNDS; round++) {
         a_link_and_its_region();
         a_batch_and_its_link();
+        a_new_link_and_its_queue();
         a_queue();
     }
     close_link_end(&near);

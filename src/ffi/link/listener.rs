@@ -159,7 +159,9 @@ pub unsafe extern "C" fn rc_applicant_accept(
 ) -> c_int {
     guard(|| {
         let applicant = &held(applicant, "applicant")?.applicant;
-        new_link((queue, opts, tag), out, |options, events| applicant.accept(options, events, tag))
+        new_link((queue, opts, tag), out, |options, events, store| {
+            applicant.accept_into(options, events, tag, store)
+        })
     })
 }
 

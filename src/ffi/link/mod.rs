@@ -9,6 +9,7 @@ pub mod transfer;
 pub mod work_status;
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::Arc;
 
 use group::rc_link_group;
 
@@ -16,7 +17,7 @@ use super::blocks::server::rc_block_server;
 use super::contract::rc_principal_id;
 use super::device::rc_device;
 use super::pointers::{
-    Growable, c_text, free_handle, held, input, inputs, new_handle, read_growable,
+    Growable, c_text, free_handle, held, input, inputs, output, read_growable, write_held,
 };
 use super::queue::{Delivery, rc_queue};
 use super::status::guard;
@@ -111,11 +112,11 @@ pub(super) fn op_options(tag: u64, timeout_ms: u64) -> OpOptions {
     OpOptions { tag, timeout_ms: or_default(timeout_ms, DEFAULT_TIMEOUT_MS) }
 }
 
-/// Makes a handle on the link that `start` gives.
+/// Makes a handle on the link that `start` stores.
 unsafe fn new_link(
     (queue, opts, tag): (*mut rc_queue, *const rc_link_opts, u64),
     out: *mut *mut rc_link,
-    start: impl FnOnce(LinkOptions, EventSink) -> Result<Link>,
+    start: impl FnOnce(LinkOptions, EventSink, &dyn Fn(Link) -> Arc<rc_link>) -> Result<Arc<rc_link>>,
 ) -> Result<()> {
     let (queue, opts, default) =
         (input(queue, "queue")?, read_growable(opts, "opts")?, LinkOptions::default());
@@ -138,7 +139,9 @@ unsafe fn new_link(
         qps_per_port: or_default(opts.qps_per_port, default.qps_per_port),
         service: opts.block_server.as_ref().map(|it| it.service(principal, queue.sink(), tag)),
     };
-    new_handle(out, || Ok(rc_link { link: start(options, queue.sink())?, sink: queue.sink() }))
+    output(out, "out")?;
+    let store = |link| write_held(out, rc_link { link, sink: queue.sink() });
+    start(options, queue.sink(), &store).map(drop)
 }
 
 /// Starts to connect to the listener at `address`: "HOST:PORT", or "PORT" for loopback.
@@ -158,9 +161,9 @@ pub unsafe extern "C" fn rc_link_create(
 ) -> c_int {
     guard(|| {
         let (engine, address) =
-            (&input(device, "device")?.0, address.as_ref().map(|_| c_text(address)));
-        new_link((queue, opts, tag), out, |options, events| {
-            Link::connect(engine, address.as_deref(), options, events, tag)
+            (&held(device, "device")?.0, address.as_ref().map(|_| c_text(address)));
+        new_link((queue, opts, tag), out, |options, events, store| {
+            Link::connect_into(engine, address.as_deref(), options, events, tag, store)
         })
     })
 }

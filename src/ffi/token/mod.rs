@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::contract::{rc_principal_id, rc_str_in};
 use super::event::Detail;
 use super::pointers::{
-    Growable, free_handle, held, input, inputs, new_handle, output, read_growable,
+    Growable, free_handle, held, input, inputs, new_handle, output, read_growable, write_held,
 };
 use super::queue::{Delivery, rc_queue};
 use super::region::{rc_range, rc_region};
@@ -209,11 +209,10 @@ pub unsafe extern "C" fn rc_token_open_start(
     out: *mut *mut rc_token_transfer,
 ) -> c_int {
     serve(server, |server| {
-        new_handle(out, || {
-            let wait = started(queue, tag, ())?;
-            let transfer = server.open_token(&read_request(req)?)?;
-            transfer.connected(wait).map(|()| rc_token_transfer(transfer))
-        })
+        output(out, "out")?;
+        let wait = started(queue, tag, ())?;
+        let transfer = server.open_token(&read_request(req)?)?;
+        write_held(out, rc_token_transfer(transfer)).0.connected(wait)
     })
 }
 

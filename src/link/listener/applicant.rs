@@ -136,6 +136,17 @@ impl Applicant {
 
     /// Starts to open the link. After an error it is still pending.
     pub fn accept(&self, options: LinkOptions, events: EventSink, tag: u64) -> Result<Link> {
+        self.accept_into(options, events, tag, |link| link)
+    }
+
+    /// The same, but `store` gets the link before it starts, and so before its first event.
+    pub(crate) fn accept_into<T>(
+        &self,
+        options: LinkOptions,
+        events: EventSink,
+        tag: u64,
+        store: impl FnOnce(Link) -> T,
+    ) -> Result<T> {
         let mut pending = self.pending.lock();
         let (permit, reply_path, _) = pending.as_mut().ok_or_else(answered_already)?;
         options.check(&permit.listener.fabric)?;
@@ -147,8 +158,9 @@ impl Applicant {
         permit.make_link()?;
         let (permit, reply_path, route) = pending.take().ok_or_else(answered_already)?;
         let link = Link::new(&engine, options, events, tag, Some(permit));
-        link.shared.send_welcome(*self.from, route, reply_path);
-        Ok(link)
+        let (shared, stored) = (link.shared.clone(), store(link));
+        shared.send_welcome(*self.from, route, reply_path);
+        Ok(stored)
     }
 
     /// Refuses it. The peer is shown the start of `reason`.
