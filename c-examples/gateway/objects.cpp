@@ -51,6 +51,14 @@ Target target_of(const Request &request) {
         throw Refusal(400, "InvalidURI", "the target does not start with /");
     }
     auto [bucket, key] = split_once(path.substr(1), '/');
+    if (percent_decode(bucket).find('/') != std::string::npos) {
+        throw Refusal(400, "InvalidURI", "the bucket's name holds a /");
+    }
+    for (size_t at = 0; (at = path.find('%', at)) != path.npos; at++) {
+        if (percent_decode(path.substr(at, 3)).size() != 1 || at + 1 == path.size()) {
+            throw Refusal(400, "InvalidURI", "a % is not followed by two hex digits; write it as %25");
+        }
+    }
     Target target{};
     copy_name("the bucket's name", percent_decode(bucket), target.bucket);
     copy_name("the key", percent_decode(key), target.key);

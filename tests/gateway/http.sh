@@ -67,6 +67,9 @@ word=$(printf '%%E8%%AA%%9E%.0s' {1..84})
 says 'HTTP/1.1 200' s3 "/bucket/$word/$word/$word/$word/1234567890ab" -T hello
 says "$(cat hello)" s3 "/bucket/$word/$word/$word/$word/1234567890ab"
 says 'over 1024 bytes' s3 "/bucket/$word/$word/$word/$word/1234567890abc" -T hello
+for target in /bucket/100% /bucket/a%zz /bucket/a%2 /bucket%2Fa/b; do
+    says InvalidURI s3 "$target" -T hello
+done
 
 # Other RDMA protocols are declined, and store nothing.
 dc=0102030405060708:01020304:01020304:0102:010203:1:0102030405060708090a0b0c0d0e0f10
