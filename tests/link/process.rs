@@ -7,7 +7,7 @@ use rcgate::base::Status;
 use rcgate::device::Driver;
 use rcgate::engine::LinkQp;
 use rcgate::link::*;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use crate::rig::*;
 use crate::support::faulty::Faults;
@@ -43,7 +43,9 @@ impl Peer {
 
     fn signal(&self, signal: Signal) {
         let pid = Pid::from_child(&self.0);
-        kill_process(pid, signal).unwrap();
+        // Through libc, where the simulated card sees it.
+        let through_libc = nix::sys::signal::Signal::try_from(signal.as_raw()).unwrap();
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.as_raw_pid()), through_libc).unwrap();
         if signal == Signal::STOP {
             waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
         }
