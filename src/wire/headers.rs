@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::offer::offers_rdma;
+use super::offer::{is_cuobj_agent, offers_rdma};
 use crate::base::{Error, Qpn, Result, Rkey, SessionId, bail, error};
 
 pub(super) const PROTOCOL: &str = "hipobj-rc-v2";
@@ -82,6 +82,8 @@ pub struct Headers<'a> {
     values: [Option<&'a [u8]>; NAMES.len()],
     /// How many of its headers, known to us or not, offer RDMA.
     pub(super) rdma_offers: usize,
+    /// How many of those only say that the token is cuObject's.
+    pub(super) cuobj_agents: usize,
 }
 
 impl<'a> Headers<'a> {
@@ -90,6 +92,7 @@ impl<'a> Headers<'a> {
     pub fn add(&mut self, name: &[u8], value: &'a [u8]) -> Result<()> {
         let name = name.trim_ascii();
         self.rdma_offers += usize::from(offers_rdma(name, value.trim_ascii()));
+        self.cuobj_agents += usize::from(is_cuobj_agent(name, value.trim_ascii()));
         let Some((prefix, rest)) = name.split_at_checked(PREFIX.len()) else { return Ok(()) };
         let is_it = |known: &&CStr| known.to_bytes()[PREFIX.len()..].eq_ignore_ascii_case(rest);
         if prefix.eq_ignore_ascii_case(PREFIX)

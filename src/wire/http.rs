@@ -63,7 +63,8 @@ pub fn write_fallback(
     headers: &Headers<'_>,
     writer: &mut HeaderWriter<'_>,
 ) -> Result<()> {
-    let has_only_that_token = headers.rdma_offers == 1 && headers.get(Name::Token).is_some();
+    let has_only_that_token =
+        headers.rdma_offers - headers.cuobj_agents == 1 && headers.get(Name::Token).is_some();
     if method != b"GET" || path.starts_with(CONTROL_PATH) || !has_only_that_token {
         bail!(State, "only a GET whose one RDMA header is {} can go over HTTP", Name::Token);
     }

@@ -10,12 +10,26 @@ const SERVED_SHAPES: [&[usize]; 2] = [&[16, 8, 8, 4, 6, 1, 32], &[32, 4, 8, 16, 
 const V1_SHAPE: &[usize] = &[88];
 const LIBFABRIC_MARK: &[u8] = b":ofi1:";
 
+/// Their values are the user's own text, which may look like anything.
+const USER_TEXT: [&[u8]; 4] = [
+    b"x-amz-tagging",
+    b"x-amz-copy-source",
+    b"x-amz-website-redirect-location",
+    b"content-disposition",
+];
+
+/// Whether it says only that the request's token is cuObject's, as NooBaa's client and elbencho do.
+pub(super) fn is_cuobj_agent(name: &[u8], value: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(b"x-amz-rdma-agent") && value.eq_ignore_ascii_case(b"cuobj")
+}
+
 /// An empty value counts too: its client has still left the body out.
 pub(crate) fn offers_rdma(name: &[u8], value: &[u8]) -> bool {
     let parts = || name.split(|byte| b"-_".contains(byte));
     // The user names x-amz-meta-* and its like, and they are only ever stored.
     let is_metadata = parts().nth(2).is_some_and(|part| part.eq_ignore_ascii_case(b"meta"));
-    !is_metadata && (parts().any(names_rdma) || looks_like_token(value))
+    let is_user_text = || USER_TEXT.iter().any(|known| name.eq_ignore_ascii_case(known));
+    !is_metadata && (parts().any(names_rdma) || (looks_like_token(value) && !is_user_text()))
 }
 
 fn names_rdma(part: &[u8]) -> bool {

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::headers::{Name, decimal, hex};
-use super::offer::{looks_like_other_token, offers_rdma};
+use super::offer::{is_cuobj_agent, looks_like_other_token, offers_rdma};
 use super::{HeaderWriter, HttpError, MemoryToken, TokenWire};
 use crate::base::{Op, Result, Status, bail, error};
 
@@ -11,6 +11,8 @@ const V3_TOKEN: &CStr = c"x-amz-rc-rdma-token";
 const V3_REPLY: &CStr = c"x-amz-rc-rdma-reply";
 /// In which clients of Dell ObjectScale send a DC token.
 const DELL_TOKEN: &CStr = c"x-rdma-info";
+/// Where NooBaa's client and NVIDIA's fork of aws-c-s3 look for the count.
+const DC_BYTES: &CStr = c"x-amz-rdma-bytes";
 
 fn is(name: &[u8], known: &CStr) -> bool {
     name.trim_ascii().eq_ignore_ascii_case(known.to_bytes())
@@ -47,6 +49,7 @@ impl<'a> TokenOffer<'a> {
                     bail!(Arg, "the request has more than one RDMA token")
                 }
                 Some(header) => found = Some((header, value.trim_ascii())),
+                None if is_cuobj_agent(name.trim_ascii(), value.trim_ascii()) => {}
                 None if offers_rdma(name.trim_ascii(), value.trim_ascii()) => {
                     bail!(
                         Declined,
@@ -127,6 +130,7 @@ impl TokenReply {
             TokenWire::Dc => {
                 writer.put(Name::Reply, code);
                 writer.put(Name::BytesTransferred, bytes);
+                writer.put_named(DC_BYTES, bytes);
             }
         }
         Ok(())

@@ -136,7 +136,15 @@ fn only_an_objects_get_or_put_with_one_known_token_is_served() {
     ] {
         assert_eq!(read(request, &[dc]), Err(501), "{request}");
     }
-    for other in [("x-amz-copy-source", "/b/j"), ("x-scal-rdma", "1"), ("x-cuobj-rdma-descr", DC)] {
+    let agent = ("X-Amz-Rdma-Agent", " cuObj");
+    assert!(read("PUT /b/k", &[agent, dc, ("x-amz-tagging", "rc:stage=1")]).is_ok());
+    assert_eq!(read("PUT /b/k", &[agent]), Err(501));
+    for other in [
+        ("x-amz-copy-source", "/b/j"),
+        ("x-scal-rdma", "1"),
+        ("x-cuobj-rdma-descr", DC),
+        (agent.0, "other"),
+    ] {
         assert_eq!(read("PUT /b/k", &[dc, other]), Err(501), "{other:?}");
     }
     for token in [TOKEN, &format!("{TOKEN}:1:1"), "rc:1", "1:2:ofi1:3"] {
@@ -167,7 +175,10 @@ fn replies_are_written_as_each_client_reads_them() {
     );
     assert_eq!(
         written(TokenWire::Dc, 200),
-        Message::default().with("reply", "200").with("bytes-transferred", "4096")
+        Message::default()
+            .with("reply", "200")
+            .with("bytes-transferred", "4096")
+            .with("bytes", "4096")
     );
 
     let verdict = |op, token, code, headers: &[(&str, &str)]| {

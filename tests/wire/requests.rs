@@ -220,7 +220,10 @@ fn any_vendors_token_is_declined_and_only_one_kind_of_get_goes_over_http() {
     };
     let standard = with("X-Amz-RDMA-Token", DC_TOKEN);
     assert!(falls_back("GET", &standard) && !falls_back("PUT", &standard));
+    assert!(falls_back("GET", &standard.clone().plus("x-amz-rdma-agent", "cuobj")));
     for offer in [
+        with("x-amz-rdma-agent", "cuobj"),
+        standard.clone().plus("x-amz-rdma-agent", "other"),
         standard.plus("x-rdma-info", DC_TOKEN),
         with("x-amz-rc-rdma-token", v3),
         with("x-amz-rdma-token", ""),
@@ -246,6 +249,8 @@ fn any_vendors_token_is_declined_and_only_one_kind_of_get_goes_over_http() {
         with("X-Cardmarket-Id", "1"),
         with("x-goog-meta-rdma", "1"),
         with("user-agent", "rdma-client/1"),
+        with("X-Amz-Tagging", "rc:stage=1"),
+        with("x-amz-copy-source", "/b/run:ofi1:log"),
     ] {
         assert_eq!(route("PUT", &plain), RequestKind::Plain);
     }

@@ -68,13 +68,14 @@ class Client:
     header = "x-amz-rdma-token"
     query = ""
     always_sends_range = False
+    own_headers = {}
 
     def dress(self, token):
         return token
 
     def move(self, method, path, token, size, headers=()):
         """Returns the reply, which this client has taken for success."""
-        headers = {self.header: self.dress(token), **dict(headers)}
+        headers = {self.header: self.dress(token), **self.own_headers, **dict(headers)}
         if method == "GET" and self.always_sends_range:
             headers.setdefault("range", f"bytes=0-{size - 1}")
         if self.query:
@@ -132,6 +133,15 @@ class LmCache(Client):
         return reply.status in (200, 206) and reply.code == "200"
 
 
+class NooBaa(Client):
+    own_headers = {"x-amz-rdma-agent": "cuobj"}
+
+    def accepts_put(self, reply, size):
+        return reply.code in ("200", "206") and reply.getheader("x-amz-rdma-bytes") == str(size)
+
+    accepts_get = accepts_put
+
+
 class Versity(Client):
     def accepts_put(self, reply, size):
         return reply.code in ("200", "204") and reply.count == str(size)
@@ -159,7 +169,7 @@ class VersityV3(HipObject):
         return "AMD:RC:3:" + token.upper()
 
 
-DC_CLIENTS = [Versity(), Minio(), OlderMinio(), Nixl(), NixlDell(), LmCache()]
+DC_CLIENTS = [Versity(), Minio(), OlderMinio(), Nixl(), NixlDell(), LmCache(), NooBaa()]
 V3_CLIENTS = [HipObject(), HipObjectOtherHeader(), VersityV3()]
 # The first is the strictest.
 CLIENTS = DC_CLIENTS if IS_DC else V3_CLIENTS
