@@ -87,7 +87,9 @@ impl Acceptor {
         let reads_in = terms.reads_in.min(adapter.read_depths().reads_in);
         let (path, peer, psn, rnr_timer) =
             (terms.path, terms.peer, terms.receive_psn, adapter.config.rnr_timer);
-        qp.modify(&self.rail.init(Access { remote_read: true, ..Access::REMOTE_WRITE })?)?;
+        qp.modify(
+            &self.rail.init_agreed(&terms, Access { remote_read: true, ..Access::REMOTE_WRITE })?,
+        )?;
         qp.modify(&Transition::ReadyToReceive { path, peer, psn, reads_in, rnr_timer })?;
         caller.id.accept(qp.number(), reads_in)
     }

@@ -36,6 +36,8 @@ pub struct Dial {
 pub struct CmTerms {
     /// The way to the peer.
     pub path: Path,
+    /// Where the connection's partition is in our port's table.
+    pub pkey_index: u16,
     /// The peer's queue pair.
     pub peer: Qpn,
     /// The PSN of the peer's first packet.
@@ -56,7 +58,9 @@ pub enum CmEvent {
     Agreed,
     /// A listener has a caller. Dropping it refuses the call.
     Caller(Box<dyn CmId>),
-    /// It was refused, has failed or was disconnected.
+    /// The peer's host has answered a dial, and will not take it.
+    Refused(Error),
+    /// It has failed or was disconnected.
     Closed(Error),
 }
 
@@ -71,7 +75,7 @@ pub struct CmEvents {
 impl CmEvents {
     /// Adds one, and wakes whoever is watching.
     pub fn push(&self, event: CmEvent) {
-        self.is_closed.fetch_or(matches!(event, CmEvent::Closed(_)), SeqCst);
+        self.is_closed.fetch_or(matches!(event, CmEvent::Refused(_) | CmEvent::Closed(_)), SeqCst);
         self.waiting.lock().push_back(event);
         self.waker.wake();
     }
@@ -86,7 +90,7 @@ impl CmEvents {
         self.waker.register(waker);
     }
 
-    /// Whether [`CmEvent::Closed`] has come.
+    /// Whether [`CmEvent::Refused`] or [`CmEvent::Closed`] has come.
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(SeqCst)
     }

@@ -172,6 +172,7 @@ impl ChannelPools {
         let make_address = || {
             // It fails for a client that does not resolve, which is no reason to empty the pools.
             let ah = AddressHandle::new(&rail.adapter.pd, &route.path)
+                .inspect_err(|_| route.note_outcome(false))
                 .map_err(|failure| failure.with_status(Status::Wire))?;
             Ok(Box::new(PooledAh { ah, rail: rail.clone() }))
         };

@@ -1,6 +1,7 @@
 //! A port serves DC only after a write and a read to a target of its own have passed on it. Our DC
 //! code has not met every firmware, and a client that is declined can still use plain HTTP.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use super::channel::PooledInitiator;
@@ -28,6 +29,8 @@ struct CheckResult {
 pub(crate) struct DcChecks {
     verdicts: Mutex<Vec<CheckResult>>,
     running: Mutex<()>,
+    /// A worker has been asked to check a port again.
+    pub(super) is_rechecking: AtomicBool,
 }
 
 impl DcChecks {
@@ -38,6 +41,13 @@ impl DcChecks {
             bail!(Declined, "{cause}");
         }
         self.verdict(rail).unwrap_or(Ok(()))
+    }
+
+    /// Whether a port's last check failed, and if so, whether another is due.
+    pub(super) fn recheck_is_due(&self, rail: &Arc<Rail>) -> Option<bool> {
+        let verdicts = self.verdicts.lock();
+        let (_, until) = verdicts.iter().find(|known| known.is_for(rail))?.failure.as_ref()?;
+        Some(Moment::now() >= *until)
     }
 
     /// Runs the check, unless its verdict is known.

@@ -49,10 +49,18 @@ impl RcConnection {
         };
         // From here on the client can cause a failure, so none counts as a lack of room.
         let unreachable = |cause| error!(Wire, "cannot dial {to}: {cause}");
-        let mut id = cm.dial(&dial).map_err(unreachable)?;
-        agree(&mut *id, interrupt).await.map_err(unreachable)?;
-        establish(&mut qp, &mut *id, rail, dial.reads_out).map_err(unreachable)?;
-        Ok(Self { qp, cq, id, rail: rail.clone() })
+        let mut was_refused = false;
+        let connected = async {
+            let mut id = cm.dial(&dial)?;
+            agree(&mut *id, interrupt, &mut was_refused).await?;
+            establish(&mut qp, &mut *id, rail, dial.reads_out).map(|()| id)
+        };
+        let connected = connected.await;
+        // A refusal shows that the port works, and other clients on that host may depend on it.
+        if connected.is_err() && !interrupt.is_raised() {
+            route.note_outcome(was_refused);
+        }
+        Ok(Self { id: connected.map_err(unreachable)?, qp, cq, rail: rail.clone() })
     }
 
     pub(crate) fn is_dead(&self) -> bool {
@@ -60,13 +68,17 @@ impl RcConnection {
     }
 }
 
-async fn agree(id: &mut dyn CmId, interrupt: &Interrupt) -> Result<()> {
+async fn agree(id: &mut dyn CmId, interrupt: &Interrupt, was_refused: &mut bool) -> Result<()> {
     poll_fn(|context| {
         id.events().watch(context.waker());
         while let Some(event) = id.events().pop() {
             match event {
                 CmEvent::Progress => id.advance()?,
                 CmEvent::Agreed => return Poll::Ready(Ok(())),
+                CmEvent::Refused(cause) => {
+                    *was_refused = true;
+                    return Poll::Ready(Err(cause));
+                }
                 CmEvent::Closed(cause) => return Poll::Ready(Err(cause)),
                 CmEvent::Caller(_) => {}
             }
@@ -83,7 +95,7 @@ fn establish(qp: &mut LinkQp, id: &mut dyn CmId, rail: &Rail, reads_out: u8) -> 
     }
     let (path, peer, psn) = (terms.path, terms.peer, terms.receive_psn);
     let rnr_timer = rail.adapter.config.rnr_timer;
-    qp.modify(&rail.init(Access::NONE)?)?;
+    qp.modify(&rail.init_agreed(&terms, Access::NONE)?)?;
     qp.modify(&Transition::ReadyToReceive { path, peer, psn, reads_in: 0, rnr_timer })?;
     qp.modify(&rail.ready_to_send(terms.send_psn, terms.reads_out.min(reads_out), None))?;
     id.establish()

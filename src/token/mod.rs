@@ -11,6 +11,7 @@ mod transfer;
 mod windows;
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
@@ -164,15 +165,14 @@ impl TokenService {
         Ok(())
     }
 
-    fn route(&self, request: &TokenRequest, via: Option<Gid>) -> Result<Route> {
+    fn route(self: &Arc<Self>, request: &TokenRequest, via: Option<Gid>) -> Result<Route> {
         let token = &request.token;
         self.check_enabled(token.wire())?;
         if let Some(http_peer) = request.http_peer {
             self.policy.check(&request.principal, http_peer, token.ip())?;
         }
-        let serves_wire = |rail: &Arc<Rail>| {
-            token.wire() != TokenWire::Dc || self.dc_checks.refuse_if_known_bad(rail).is_ok()
-        };
+        let serves_wire =
+            |rail: &Arc<Rail>| token.wire() != TokenWire::Dc || self.may_serve_dc(rail);
         let via = PortChoice { gid: via, can_serve: Some(&serves_wire) };
         match token.endpoint {
             TokenEndpoint::V3(address) => {
@@ -192,6 +192,24 @@ impl TokenService {
                 Ok(route)
             }
         }
+    }
+
+    /// A port that has failed DC's check is tried again by a worker, so that no request is
+    /// declined for it while another port works.
+    fn may_serve_dc(self: &Arc<Self>, rail: &Arc<Rail>) -> bool {
+        let Some(is_due) = self.dc_checks.recheck_is_due(rail) else {
+            return rail.adapter.device.backend().dc().is_ok();
+        };
+        if is_due && !self.dc_checks.is_rechecking.swap(true, SeqCst) {
+            let (service, rail) = (self.clone(), rail.clone());
+            self.active.enter();
+            self.fabric.runtime.run(move || {
+                let _ = service.dc_checks.run(&service.fabric, &rail);
+                service.dc_checks.is_rechecking.store(false, SeqCst);
+                service.active.leave();
+            });
+        }
+        false
     }
 
     /// Whatever keeps us from reaching a client, it can still use plain HTTP.

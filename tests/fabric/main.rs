@@ -14,6 +14,8 @@ use rcgate::base::{Gid, Op, Status};
 use rcgate::device::Reach;
 use rcgate::engine::{Config, Engine};
 use rcgate::server::{Options, Reason};
+use rcgate::token::{TokenRequest, Wait};
+use rcgate::wire::{MemoryToken, TokenEndpoint, TokenWire};
 use support::rig::{ALICE, Rig, Setup};
 use support::{eventually, refused};
 
@@ -149,6 +151,26 @@ fn the_port_with_a_route_is_taken() {
     run("ip rule del from 192.0.2.2 table 7; ip route flush table 7
          ip route flush root 203.0.113.0/24; ip route del 2001:db8:9::/64
          ip addr del 2001:db8:0::1/64 dev roce0; ip addr del 2001:db8:1::1/64 dev roce1");
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_token_whose_address_has_no_route_is_declined() {
+    run("! ip route get 203.0.113.193");
+    let rig = Rig::new();
+    let exposed = rig.client.expose(TokenWire::V3, Op::Get, 0, 10).unwrap();
+    let endpoint = TokenEndpoint::V3("203.0.113.193:18181".parse().unwrap());
+    let token = MemoryToken { endpoint, ..*exposed.token() };
+    let request = TokenRequest {
+        principal: ALICE,
+        op: Op::Get,
+        token,
+        http_peer: None,
+        size: 10,
+        timeout_ms: 30_000,
+    };
+    let transfer = rig.server.open_token(&request).unwrap();
+    refused(transfer.connected(Wait::Block), Status::Declined, "no port has a route");
 }
 
 #[test]

@@ -127,6 +127,35 @@ fn a_port_that_has_failed_the_dc_check_is_passed_over() {
     refused(exchange.serve(&rig), Status::Declined, "loopback check failed");
     rig.faults.script().drops_dc_writes = false;
     exchange.serve(&rig).unwrap();
+
+    // Each check makes one. When the port is tried again, no request depends on it.
+    let checks = || rig.faults.count(Verb::Create(Kind::Srq));
+    assert_eq!(checks(), 2);
+    rig.faults.fail(|verb| verb == Verb::Create(Kind::Srq));
+    eventually("the port is checked again", || {
+        exchange.serve(&rig).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        checks() == 3
+    });
+}
+
+#[test]
+fn a_client_that_refuses_a_dial_does_not_rest_the_port() {
+    let (settings, client_settings) =
+        (&[("devices", "soft, soft@127.0.0.2")], &[("devices", "soft")]);
+    let rig = Setup { settings, client_settings, ..Setup::default() }.open();
+    let mut exchange = Exchange::new(&rig, (TokenWire::V3, Get), 10);
+    let ip = exchange.request.token.ip();
+    let chosen = || rig.engine.route(Some(ip.into())).unwrap().rail.index;
+    let usual = chosen();
+    // Bound, so that nothing else can have the port, but not listening.
+    let (family, kind) = (rustix::net::AddressFamily::INET, rustix::net::SocketType::STREAM);
+    let socket = rustix::net::socket(family, kind, None).unwrap();
+    rustix::net::bind(&socket, &std::net::SocketAddr::new(ip, 0)).unwrap();
+    let address = rustix::net::getsockname(&socket).unwrap().try_into().unwrap();
+    exchange.request.token.endpoint = TokenEndpoint::V3(address);
+    refused(exchange.serve(&rig), Status::Wire, "refused");
+    assert_eq!(chosen(), usual);
 }
 
 #[test]

@@ -111,7 +111,9 @@ impl CmChannel for Arc<SoftCm> {
             if let Some(endpoint) = endpoint.filter(|endpoint| !endpoint.events.is_closed())
                 && let Err(cause) = endpoint.serve()
             {
-                endpoint.events.push(CmEvent::Closed(error!(Wire, "{cause} on soft")));
+                let is_refusal = cause.kind() == ErrorKind::ConnectionRefused;
+                let event = if is_refusal { CmEvent::Refused } else { CmEvent::Closed };
+                endpoint.events.push(event(error!(Wire, "{cause} on soft")));
             }
         }
     }
@@ -228,6 +230,7 @@ impl CmId for Arc<Endpoint> {
         let Hello { reads, qpn: peer, psn: receive_psn, .. } = hello;
         Ok(CmTerms {
             path,
+            pkey_index: 0,
             peer,
             receive_psn,
             send_psn: self.psn,

@@ -110,6 +110,7 @@ impl EventChannel {
                 CmEvent::Caller(caller)
             }
             RDMA_CM_EVENT_ESTABLISHED | RDMA_CM_EVENT_TIMEWAIT_EXIT => return None,
+            kind @ RDMA_CM_EVENT_REJECTED => CmEvent::Refused(self.closed_by(kind, event.status)),
             kind => CmEvent::Closed(self.closed_by(kind, event.status)),
         })
     }
@@ -251,6 +252,7 @@ impl CmId for VerbsCmId {
         let sending = self.attributes(ibv_qp_state::IBV_QPS_RTS)?;
         Ok(CmTerms {
             path: transition::decode_path(&receiving)?,
+            pkey_index: self.attributes(ibv_qp_state::IBV_QPS_INIT)?.pkey_index,
             peer: Qpn::new(receiving.dest_qp_num)?,
             receive_psn: Psn::wrapping(receiving.rq_psn),
             send_psn: Psn::wrapping(sending.sq_psn),

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::Adapter;
 use super::peers::{Backoffs, RouteCache};
 use crate::base::{Gid, Result, RwLockReadGuard, bail, error};
-use crate::device::{Access, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid};
+use crate::device::{
+    Access, CmTerms, GidChoice, GidRule, PortInfo, PortState, Transition, choose_gid,
+};
 
 /// The top bit of a partition key says only whether membership is full.
 const PARTITION: u16 = 0x7fff;
@@ -68,6 +70,21 @@ impl Rail {
     /// Takes a queue pair from RESET to INIT on this port.
     pub fn init(&self, access: Access) -> Result<Transition> {
         Ok(Transition::Init { port: self.port, pkey_index: self.pkey_index()?, access })
+    }
+
+    /// The same, in the partition that RDMA CM has agreed, which the peer's IPoIB address decides.
+    pub(crate) fn init_agreed(&self, terms: &CmTerms, access: Access) -> Result<Transition> {
+        let pkey_index = terms.pkey_index;
+        if let Some(wanted) = self.adapter.config.pkey
+            && self
+                .info()
+                .pkeys
+                .get(usize::from(pkey_index))
+                .is_some_and(|key| (key ^ wanted) & PARTITION != 0)
+        {
+            bail!(Wire, "the peer's address is not in the partition of the pkey setting");
+        }
+        Ok(Transition::Init { port: self.port, pkey_index, access })
     }
 
     pub(super) fn pkey_index(&self) -> Result<u16> {

@@ -56,6 +56,8 @@ pub struct Route {
     pub path: Path,
     /// Bytes in one message.
     pub max_message: u32,
+    /// How the port gets to the peer that it was chosen for.
+    pub reach: Reach,
     infiniband: bool,
     chosen_for: Option<Gid>,
     is_counted: bool,
@@ -193,6 +195,7 @@ impl Route {
             local,
             path,
             max_message: info.max_message,
+            reach: choice.reach,
             infiniband,
             chosen_for,
             is_counted: true,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::progress::ChannelFailure;
 use super::{Ending, Locked, TransferPhase, TransferShared, TransferState};
 use crate::base::{Moment, Result, Status, error};
-use crate::device::DcTargetId;
+use crate::device::{DcTargetId, Reach};
 use crate::token::channel::Channel;
 use crate::token::dial::RcConnection;
 use crate::token::{TokenEnd, TokenService};
@@ -70,6 +70,9 @@ impl TransferShared {
         let made = made.map_err(|failure| match failure.status {
             Status::Declined => self.service.decline(failure),
             Status::Limit => failure,
+            Status::Wire if self.route.reach == Reach::NoRoute => self
+                .service
+                .decline(error!(Declined, "no port has a route to the client: {failure}")),
             _ => failure.with_status(Status::Wire),
         });
         let mut state = self.state.lock();
@@ -188,9 +191,7 @@ impl TransferShared {
         if state.filed != Moment::NEVER {
             service.deadlines.lock().remove(state.filed, id);
         }
-        let was_not_reached = matches!(why, TokenEnd::TimedOut | TokenEnd::Unanswered)
-            || (why == TokenEnd::Unreachable
-                && fault.as_ref().is_some_and(|it| it.status == Status::Wire));
+        let was_not_reached = matches!(why, TokenEnd::TimedOut | TokenEnd::Unanswered);
         // A transfer of no bytes has not tried the port.
         if was_not_reached || (why == TokenEnd::Done && self.request.size > 0) {
             self.route.note_outcome(why == TokenEnd::Done);
