@@ -49,15 +49,17 @@ fn the_ring_takes_under_64_bytes_a_record_and_gives_them_back() {
 #[test]
 fn short_sessions_with_long_deadlines_leave_nothing_behind() {
     const OPEN: u128 = 4000;
+    // Enough that the hash tables, which may double once on the way, do not count for much.
+    const ROUND: u128 = 40 * OPEN;
     let (table, id) = (Table::new(), |number: u128| SessionId(number.to_ne_bytes()));
     let mut held = Vec::with_capacity(10);
-    for number in 0..20 * OPEN {
+    for number in 0..2 * ROUND {
         let mut session = Session::new(Op::Get, &[0; 32], ());
         session.set_client_deadline(Moment(100_000));
         table.insert(id(number), session).unwrap();
         table.remove_if(id(number.wrapping_sub(OPEN)), |_| ((), true));
-        held.extend((number % (10 * OPEN) == 10 * OPEN - 1).then(|| HELD.get()));
+        held.extend((number % ROUND == ROUND - 1).then(|| HELD.get()));
     }
     // Two bytes for each session that came and went in between.
-    assert!(held[1] - held[0] < 20 * OPEN as isize, "{held:?}");
+    assert!(held[1] - held[0] < 2 * ROUND as isize, "{held:?}");
 }

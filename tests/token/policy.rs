@@ -155,6 +155,7 @@ fn a_client_that_refuses_a_dial_does_not_rest_the_port() {
     let address = rustix::net::getsockname(&socket).unwrap().try_into().unwrap();
     exchange.request.token.endpoint = TokenEndpoint::V3(address);
     refused(exchange.serve(&rig), Status::Wire, "refused");
+    eventually("the ports are idle", || rig.engine.rails().iter().all(|rail| rail.load() == 0));
     assert_eq!(chosen(), usual);
 }
 
