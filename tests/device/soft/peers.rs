@@ -34,12 +34,12 @@ fn a_silent_peer_runs_out_the_retries() {
 #[test]
 fn a_slow_peer_is_waited_for() {
     let mock = MockPeer::new();
-    // Silence for about a second would be the end.
-    let mut end = sending_to(&mock, Retries { count: 0, ..LONG_RETRIES });
+    let mut end = sending_to(&mock, SHORT_RETRIES);
     let mut connection = mock.accept();
-    for _ in 0..150 {
+    // Each pause outlasts the retries. Together they outlast the longest silence, of 5 s.
+    for _ in 0..6 {
+        thread::sleep(Duration::from_secs(1));
         connection.send(Frame::Keepalive);
-        thread::sleep(Duration::from_millis(10));
     }
     acknowledge(&mut connection);
     end.expect(1, WorkStatus::SUCCESS);

@@ -1,7 +1,7 @@
 //! When a requester tries again, and when it gives up.
 //!
 //! TCP loses nothing, so requests are sent again only if the peer refused them or the
-//! connection closed. A silent peer gets the time that all the retries would have taken.
+//! connection closed. A silent peer gets at least the time that all the retries would have taken.
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -11,8 +11,9 @@ use crate::device::soft::qp::{QpContext, SoftQp};
 use crate::device::soft::timers::TimerId;
 use crate::device::{Retries, WorkStatus};
 
-/// A peer is a process, and may wait this long for a core.
-const MIN_REPLY_TIMEOUT: Duration = Duration::from_millis(100);
+/// A NIC answers whatever its host is doing. Our peer is a process, which a busy host can keep from
+/// its socket for longer than all the retries take.
+const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The peer says when it has a receive, so endless retries need only check that it is still there.
 const ENDLESS_RNR_WAIT: Duration = Duration::from_millis(50);
 /// With the most retries, a peer that is connected may be silent for as long as it likes.
