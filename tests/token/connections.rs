@@ -55,7 +55,7 @@ fn one_principal_keeps_only_its_share_of_connections() {
     for (who, kept) in [(ALICE, 2), (BOB, 4)] {
         let exchange = Exchange::at(&rig, who, (TokenWire::V3, Get), 0, 10).unwrap();
         let open = [(); 5].map(|()| rig.server.open_token(&exchange.request).unwrap());
-        open.iter().for_each(|it| it.finish(&exchange.whole(), Wait::Block).unwrap());
+        open.iter().for_each(|it| it.finish(exchange.whole(), Wait::Block).unwrap());
         assert_eq!(counts(&rig).1, kept);
     }
 }
@@ -129,7 +129,7 @@ fn a_dead_connection_that_will_not_stop_does_not_hold_up_a_shutdown() {
     rig.server.open_token(&exchange.request).unwrap().connected(Wait::Block).unwrap();
     rig.faults.fail(|verb| verb == Verb::Destroy(Kind::Qp));
     let transfer = rig.server.open_token(&exchange.request).unwrap();
-    let result = start(|wait| transfer.finish(&exchange.whole(), wait));
+    let result = start(|wait| transfer.finish(exchange.whole(), wait));
     eventually("it is poisoned", || rig.server.stats().poisoned > 0);
     rig.server.shut_down();
     assert!(result.try_recv().is_err());

@@ -33,7 +33,7 @@ fn every_way_of_ending_stops_a_transfer_and_frees_its_memory() {
         let (rig, mut exchange) = silent_client();
         let transfer = rig.server.open_token(&exchange.request).unwrap();
         transfer.connected(Wait::Block).unwrap();
-        let result = start(|wait| transfer.move_windows(&exchange.whole(), wait));
+        let result = start(|wait| transfer.move_windows(exchange.whole(), wait));
         refused(exchange.object.deregister(), Status::State, "in use");
         let destroyed = rig.faults.count(Verb::Destroy(Kind::Qp));
         end(&rig, transfer);
@@ -49,7 +49,7 @@ fn a_silent_client_times_out_and_delays_no_other() {
     let (rig, mut silent) = silent_client();
     let stalled = rig.server.open_token(&silent.request).unwrap();
     stalled.connected(Wait::Block).unwrap();
-    let waiting = start(|wait| stalled.finish(&silent.whole(), wait));
+    let waiting = start(|wait| stalled.finish(silent.whole(), wait));
     silent.request.timeout_ms = 500;
     refused(silent.serve(&rig), Status::Wire, "did not answer within 500 ms");
 
@@ -77,7 +77,7 @@ fn a_queue_pair_that_will_not_stop_holds_back_its_memory_and_its_error() {
     let (rig, mut exchange) = silent_client();
     let transfer = rig.server.open_token(&exchange.request).unwrap();
     transfer.connected(Wait::Block).unwrap();
-    let moved = start(|wait| transfer.move_windows(&exchange.whole(), wait));
+    let moved = start(|wait| transfer.move_windows(exchange.whole(), wait));
     rig.faults.fail(|verb| verb == Verb::Destroy(Kind::Qp));
     let cancelled = start(|wait| transfer.cancel(wait));
     eventually("it is poisoned", || rig.server.stats().poisoned > 0);
@@ -102,7 +102,7 @@ fn transfers_and_their_buffers_share_the_sessions_quota() {
     refused(rig.publish_at(ALICE, Get, 0, 1), Status::Limit, "max_user_sessions");
     transfer.borrow(60).unwrap();
     refused(transfer.borrow(60), Status::Limit, "max_user_staging_bytes");
-    transfer.finish(&exchange.whole(), Wait::Block).unwrap();
+    transfer.finish(exchange.whole(), Wait::Block).unwrap();
     exchange.serve(&rig).unwrap();
     drop(transfer);
     assert_eq!(rig.server.stats().staged_bytes, 0);

@@ -18,7 +18,7 @@ fn no_failed_call_causes_a_crash_a_hang_a_false_success_or_a_leak() {
             for exchange in &exchanges {
                 let Ok(transfer) = rig.server.open_token(&exchange.request) else { continue };
                 let _ = transfer.borrow(100);
-                let result = start(|wait| transfer.finish(&exchange.whole(), wait));
+                let result = start(|wait| transfer.finish(exchange.whole(), wait));
                 // A queue pair that cannot be destroyed rightly holds the result back.
                 let result = loop {
                     match result.recv_timeout(Duration::from_millis(5)) {

@@ -75,7 +75,7 @@ impl Exchange {
 
     /// Any success with the wrong bytes is a panic.
     pub fn serve(&self, rig: &Rig) -> Result<()> {
-        rig.server.open_token(&self.request)?.finish(&self.whole(), Wait::Block)?;
+        rig.server.open_token(&self.request)?.finish(self.whole(), Wait::Block)?;
         assert!(self.received(rig) == self.bytes, "it succeeded with the wrong bytes");
         Ok(())
     }

@@ -97,7 +97,7 @@ fn a_bad_window_is_refused_and_the_transfer_goes_on() {
         );
     }
     assert_eq!(exchange.received(&rig), [0; 100]);
-    transfer.finish(&exchange.whole(), Wait::Block).unwrap();
+    transfer.finish(exchange.whole(), Wait::Block).unwrap();
 }
 
 #[test]
