@@ -88,7 +88,7 @@ impl State {
 impl LinkShared {
     /// Makes a hello, and takes it to `listener` or gives it to the application.
     pub(crate) fn send_hello(&self, listener: Option<String>) {
-        self.run(move |link| {
+        self.start_opening(move |link| {
             let addresses = match listener.as_deref().map(resolve).transpose() {
                 Ok(addresses) => addresses,
                 Err(failure) => return link.fail(failure),
@@ -125,7 +125,7 @@ impl LinkShared {
         route: Result<Route>,
         mut reply_path: ReplyPath,
     ) {
-        self.run(move |link| {
+        self.start_opening(move |link| {
             let paired = link.set_up(|| link.pair(link.offer(route?)?, &theirs, false));
             if let Some(from) = paired
                 && let Err(failure) = reply_path.send(&Greeting::Welcome { from, to: theirs.nonce })

@@ -6,7 +6,7 @@ use super::{new_link, or_default, rc_bytes, rc_link, rc_link_opts};
 use crate::base::{bail, error};
 use crate::ffi::device::rc_device;
 use crate::ffi::pointers::{
-    Gift, Growable, c_text, free_handle, held, input, new_handle, output, read_growable,
+    Gift, Growable, c_text, free_handle, held, input, output, read_growable, write_held,
 };
 use crate::ffi::queue::rc_queue;
 use crate::ffi::status::{c_string, guard};
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn rc_listener_create(
     out: *mut *mut rc_listener,
 ) -> c_int {
     guard(|| {
-        let (engine, events) = (&input(device, "device")?.0, input(queue, "queue")?.sink());
+        let (engine, events) = (&held(device, "device")?.0, input(queue, "queue")?.sink());
         let (opts, default) = (read_growable(opts, "opts")?, ListenerOptions::default());
         let address = match (opts.flags, c_text(address)) {
             (0, address) => Some(or_default(address, "0".into())),
@@ -103,13 +103,12 @@ pub unsafe extern "C" fn rc_listener_create(
             max_links: or_default(opts.max_links, default.max_links),
             connect_timeout_ms: or_default(opts.connect_timeout_ms, default.connect_timeout_ms),
         };
-        new_handle(out, || {
-            let listener = Listener::new(engine, address.as_deref(), options, events, tag)?;
-            Ok(rc_listener {
-                address: listener.address().map(|it| c_string(it.to_string())),
-                listener,
-            })
-        })
+        output(out, "out")?;
+        let store = |listener: Listener| {
+            let address = listener.address().map(|it| c_string(it.to_string()));
+            write_held(out, rc_listener { address, listener })
+        };
+        Listener::new_into(engine, address.as_deref(), options, events, tag, store).map(drop)
     })
 }
 

@@ -39,7 +39,12 @@ pub(crate) struct Acceptor {
 }
 
 impl ListenerShared {
-    pub(super) fn start_accepting(self: &Arc<Self>, socket: TcpListener) -> Result<()> {
+    /// Calls `first` once it can no longer fail, and before any peer is served.
+    pub(super) fn start_accepting<T>(
+        self: &Arc<Self>,
+        socket: TcpListener,
+        first: impl FnOnce() -> T,
+    ) -> Result<T> {
         let mut acceptor = self.acceptor.lock();
         *acceptor = Some(Acceptor {
             watch: Some(self.watch(&socket)?),
@@ -49,7 +54,7 @@ impl ListenerShared {
             last_number: 0,
             refused: Vec::new(),
         });
-        Ok(())
+        Ok(first())
     }
 
     /// Fails if a connection can no longer be answered.

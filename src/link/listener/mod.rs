@@ -92,6 +92,18 @@ impl Listener {
         events: EventSink,
         tag: u64,
     ) -> Result<Self> {
+        Self::new_into(engine, address, options, events, tag, |listener| listener)
+    }
+
+    /// The same, but `store` gets the listener before its first event.
+    pub(crate) fn new_into<T>(
+        engine: &Arc<Engine>,
+        address: Option<&str>,
+        options: ListenerOptions,
+        events: EventSink,
+        tag: u64,
+        store: impl FnOnce(Self) -> T,
+    ) -> Result<T> {
         let socket = address.map(bind).transpose()?;
         let listener = Arc::new_cyclic(|listener: &Weak<ListenerShared>| {
             let listener = listener.clone();
@@ -110,10 +122,11 @@ impl Listener {
             }
         });
         let address = socket.as_ref().and_then(|socket| socket.local_addr().ok());
-        if let Some(socket) = socket {
-            listener.start_accepting(socket)?;
+        let store = || store(Self { shared: listener.clone(), address, _engine: engine.clone() });
+        match socket {
+            Some(socket) => listener.start_accepting(socket, store),
+            None => Ok(store()),
         }
-        Ok(Self { shared: listener, address, _engine: engine.clone() })
     }
 
     /// Where it listens.

@@ -123,7 +123,6 @@ impl LinkShared {
         permit: Option<Permit>,
     ) -> Arc<Self> {
         let connection = Connection::new(Moment::now(), &options);
-        let deadline = connection.poll_timeout();
         let state = State {
             connection,
             handshake: Some(Box::default()),
@@ -156,8 +155,13 @@ impl LinkShared {
         if let Some(group) = &link.options.group {
             group.add(&link);
         }
-        link.timer.fire_by(deadline);
         link
+    }
+
+    /// Starts the connect timer, and has a worker take the first step. No event comes before this.
+    pub(super) fn start_opening(&self, first_step: impl FnOnce(&Self) + Send + 'static) {
+        self.timer.fire_by(self.state.lock().poll_timeout());
+        self.run(first_step);
     }
 
     /// Makes a call on the connection, with the time, and does what follows from it.
