@@ -1,7 +1,7 @@
 //! A port serves DC only after a write and a read to a target of its own have passed on it. Our DC
 //! code has not met every firmware, and a client that is declined can still use plain HTTP.
 
-use std::sync::atomic::AtomicBool;
+use std::mem;
 use std::sync::{Arc, Weak};
 
 use super::channel::PooledInitiator;
@@ -23,14 +23,14 @@ struct CheckResult {
     rail: Weak<Rail>,
     /// With when to check again.
     failure: Option<(Error, Moment)>,
+    /// A worker has been asked to check it again.
+    is_rechecking: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct DcChecks {
     verdicts: Mutex<Vec<CheckResult>>,
     running: Mutex<()>,
-    /// A worker has been asked to check a port again.
-    pub(super) is_rechecking: AtomicBool,
 }
 
 impl DcChecks {
@@ -43,11 +43,12 @@ impl DcChecks {
         self.verdict(rail).unwrap_or(Ok(()))
     }
 
-    /// Whether a port's last check failed, and if so, whether another is due.
-    pub(super) fn recheck_is_due(&self, rail: &Arc<Rail>) -> Option<bool> {
-        let verdicts = self.verdicts.lock();
-        let (_, until) = verdicts.iter().find(|known| known.is_for(rail))?.failure.as_ref()?;
-        Some(Moment::now() >= *until)
+    /// `None` unless a port's last check failed. Gives `true` once when another check is due.
+    pub(super) fn claim_recheck(&self, rail: &Arc<Rail>) -> Option<bool> {
+        let mut verdicts = self.verdicts.lock();
+        let known = verdicts.iter_mut().find(|known| known.is_for(rail))?;
+        let is_due = Moment::now() >= known.failure.as_ref()?.1;
+        Some(is_due && !mem::replace(&mut known.is_rechecking, true))
     }
 
     /// Runs the check, unless its verdict is known.
@@ -72,7 +73,7 @@ impl DcChecks {
             result.clone().err().map(|failure| (failure, Moment::now().after(RECHECK_MS)));
         let mut verdicts = self.verdicts.lock();
         verdicts.retain(|known| known.rail.strong_count() > 0 && !known.is_for(rail));
-        verdicts.push(CheckResult { rail: Arc::downgrade(rail), failure });
+        verdicts.push(CheckResult { rail: Arc::downgrade(rail), failure, is_rechecking: false });
         result
     }
 

@@ -11,7 +11,6 @@ mod transfer;
 mod windows;
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
@@ -197,15 +196,14 @@ impl TokenService {
     /// A port that has failed DC's check is tried again by a worker, so that no request is
     /// declined for it while another port works.
     fn may_serve_dc(self: &Arc<Self>, rail: &Arc<Rail>) -> bool {
-        let Some(is_due) = self.dc_checks.recheck_is_due(rail) else {
+        let Some(is_due) = self.dc_checks.claim_recheck(rail) else {
             return rail.adapter.device.backend().dc().is_ok();
         };
-        if is_due && !self.dc_checks.is_rechecking.swap(true, SeqCst) {
+        if is_due {
             let (service, rail) = (self.clone(), rail.clone());
             self.active.enter();
             self.fabric.runtime.run(move || {
                 let _ = service.dc_checks.run(&service.fabric, &rail);
-                service.dc_checks.is_rechecking.store(false, SeqCst);
                 service.active.leave();
             });
         }
