@@ -36,3 +36,22 @@ fn no_failed_call_causes_a_crash_a_hang_a_false_success_or_a_leak() {
         assert!(calls > 10, "only {calls} calls were swept");
     }
 }
+
+#[test]
+fn a_failure_to_arm_a_kept_queue_does_not_outlive_its_transfer() {
+    for kind in kinds() {
+        let rig = Setup { settings: &[("spin_us", "0")], ..Setup::default() }.open();
+        let exchange = Exchange::new(&rig, kind, 1 << 20);
+        exchange.serve(&rig).unwrap();
+        // So slowly that the work has usually completed by then, and the transfer succeeds.
+        rig.faults.fail(|verb| {
+            if verb == Verb::Arm {
+                std::thread::sleep(std::time::Duration::from_millis(100));
+            }
+            verb == Verb::Arm
+        });
+        let _ = exchange.serve(&rig);
+        rig.faults.heal();
+        (0..3).for_each(|_| exchange.serve(&rig).unwrap());
+    }
+}

@@ -10,7 +10,7 @@ use atomic_waker::AtomicWaker;
 use hashbrown::HashMap;
 
 use super::{Adapter, Spinner};
-use crate::base::{Error, Mutex, Result, error};
+use crate::base::{Mutex, Result, error};
 use crate::device::{Completions, Cq};
 use crate::engine::runtime::yield_now;
 
@@ -85,7 +85,9 @@ impl Interrupt {
 #[derive(Default)]
 struct Signal {
     armed: AtomicBool,
-    failure: Mutex<Option<Error>>,
+    /// The reactor could not arm it, so the waiter tries for itself. The error is not kept, since
+    /// the next waiter may be another transfer.
+    arms_itself: AtomicBool,
     waker: AtomicWaker,
 }
 
@@ -183,8 +185,11 @@ impl WatchedCq {
         self.signal.waker.register(context.waker());
         self.cq.poll(out)?;
         if out.is_empty() && !self.signal.armed.swap(true, SeqCst) {
-            self.arm(wait_mode);
+            let armed = self.arm(wait_mode);
             self.cq.poll(out)?;
+            if out.is_empty() && !self.adapter.is_lost() {
+                armed?;
+            }
         }
         if !out.is_empty() {
             return Poll::Ready(Ok(()));
@@ -192,25 +197,26 @@ impl WatchedCq {
         if self.adapter.is_lost() {
             return Poll::Ready(Err(error!(Wire, "{} has failed or gone", self.adapter.name())));
         }
-        self.signal.failure.lock().take().map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
+        Poll::Pending
     }
 
-    fn arm(&self, wait_mode: WaitMode) {
-        fn arm(cq: &Cq, signal: &Signal) {
-            if let Err(failure) = cq.arm() {
-                signal.armed.store(false, SeqCst);
-                *signal.failure.lock() = Some(failure);
-            }
-        }
+    fn arm(&self, wait_mode: WaitMode) -> Result<()> {
         // On Soft-RoCE arming is a kernel call, which a request's thread leaves to the reactor.
-        if wait_mode == WaitMode::Yield || !self.adapter.traits.arms_in_kernel {
-            return arm(&self.cq, &self.signal);
+        if wait_mode == WaitMode::Yield
+            || !self.adapter.traits.arms_in_kernel
+            || self.signal.arms_itself.swap(false, SeqCst)
+        {
+            return self.cq.arm().inspect_err(|_| self.signal.armed.store(false, SeqCst));
         }
         let (cq, signal) = (self.cq.clone(), self.signal.clone());
         self.adapter.runtime.run_on_reactor(move || {
-            arm(&cq, &signal);
+            if cq.arm().is_err() {
+                signal.arms_itself.store(true, SeqCst);
+                signal.armed.store(false, SeqCst);
+            }
             signal.waker.wake();
         });
+        Ok(())
     }
 
     fn spin(&self, out: &mut Completions, mode: WaitMode, interrupt: &Interrupt) -> Result<()> {
